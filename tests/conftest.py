@@ -1,0 +1,25 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of real profiles beside the checkout."""
+    folder = Path(__file__).resolve().parents[2] / "shared"
+    if not (folder / "profiles").is_dir():
+        if os.environ.get("CI"):
+            pytest.fail("CI needs the real profiles in ../shared")
+        pytest.skip("../shared is absent")
+    return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    """Tests leave the user's cache alone, unless TRACEGEN_CACHE names one."""
+    os.environ.setdefault("TRACEGEN_CACHE", str(tmp_path_factory.mktemp("cache")))

@@ -1,0 +1,1 @@
+"""Runs workloads and records what they launch."""

@@ -1,0 +1,1 @@
+"""The sequence model: its data, training and scores."""

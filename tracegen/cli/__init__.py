@@ -1,0 +1,1 @@
+"""One small module per command: read the settings, call the library, print."""

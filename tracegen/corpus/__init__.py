@@ -1,0 +1,1 @@
+"""The only code that knows a corpus's paths: storage, groups and splits."""

@@ -1,0 +1,52 @@
+"""KernelSight's classes, in its order."""
+
+from typing import NamedTuple
+
+from tracegen.errors import InputError
+
+_CHILDREN = {
+    "matmul": "bmm gemm matvec",
+    "conv": "conv1d_standard conv2d_depthwise conv2d_pointwise conv2d_standard conv3d_standard "
+    "convtranspose1d convtranspose2d convtranspose3d",
+    "activation": "elu gelu hardsigmoid hardswish hardtanh leaky_relu mish other relu selu sigmoid "
+    "softplus softsign swish tanh",
+    "normalization": "batchnorm frobeniusnorm groupnorm instancenorm l1norm l2norm layernorm rmsnorm",
+    "softmax": "log_softmax logsumexp softmax",
+    "pooling": "avg_pool global_avg_pool max_pool",
+    "reduction": "argmax argmin cumprod cumsum max mean min prod sum",
+    "attention": "scaled_dot_product",
+    "loss": "cross_entropy hinge huber kldiv mse triplet_margin",
+    "elementwise": "add bias_add cast clamp div mul residual_add scalar_multiplication scaling sub",
+    "memory_movement": "copy embedding gather scatter transpose",
+    "other": "dropout misc",
+}
+
+L1: tuple[str, ...] = tuple(_CHILDREN)
+L2: tuple[str, ...] = tuple(f"{l1}_{name}" for l1, names in _CHILDREN.items() for name in names.split())
+PARENT: tuple[int, ...] = tuple(i for i, names in enumerate(_CHILDREN.values()) for _ in names.split())
+"""The L1 index of each L2 class."""
+
+
+class Label(NamedTuple):
+    """Indices into `L1` and `L2`. -1 is unknown; a label may know its L1 class alone."""
+
+    l1: int
+    l2: int
+
+    @property
+    def name(self) -> str | None:
+        """The finest name that is known."""
+        return L2[self.l2] if self.l2 >= 0 else L1[self.l1] if self.l1 >= 0 else None
+
+
+UNLABELLED = Label(-1, -1)
+
+_BY_NAME = {name: Label(i, -1) for i, name in enumerate(L1)}
+_BY_NAME |= {name: Label(PARENT[i], i) for i, name in enumerate(L2)}
+
+
+def label_named(name: str) -> Label:
+    """The label of an L1 or L2 class name."""
+    if name not in _BY_NAME:
+        raise InputError(f"{name!r} is not a class; use a name from docs/labels.md, such as matmul or matmul_gemm")
+    return _BY_NAME[name]

@@ -1,0 +1,1 @@
+"""Turns profilers' files into Recordings."""

@@ -1,0 +1,20 @@
+"""Where the files that ship with tracegen lie, and where it caches its own."""
+
+import os
+from pathlib import Path
+
+import platformdirs
+
+_PACKAGE = Path(__file__).resolve().parent
+
+
+def bundled(name: str) -> Path:
+    """The absolute path of `configs`, `models` or `data/starter`: the checkout's, else the wheel's."""
+    checkout = _PACKAGE.parent
+    is_checkout = (checkout / "pyproject.toml").is_file() and (checkout / "configs").is_dir()
+    return (checkout if is_checkout else _PACKAGE / "_bundled") / name
+
+
+def cache_dir(name: str) -> Path:
+    """A folder in the user's cache, or under `TRACEGEN_CACHE` where that is set."""
+    return Path(os.environ.get("TRACEGEN_CACHE") or platformdirs.user_cache_dir("tracegen")).resolve() / name

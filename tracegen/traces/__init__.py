@@ -1,0 +1,1 @@
+"""Recordings, channel sets, binning and the npz format."""

@@ -1,0 +1,1 @@
+"""What can be run: each source yields `Workload` objects."""

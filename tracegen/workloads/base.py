@@ -1,0 +1,68 @@
+"""What every workload source yields, and how sources are found."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from tracegen.errors import InputError
+
+if TYPE_CHECKING:
+    import torch
+
+
+@dataclass(frozen=True)
+class Program:
+    """A workload with its inputs made, ready to run again and again."""
+
+    run: Callable[[], Any]
+    """One iteration. It launches the same kernels every time, and returns its result."""
+    check: Callable[[], None] | None = None
+    """Runs the program and raises if its result is wrong. Never called on meta tensors."""
+
+
+@dataclass(frozen=True)
+class Workload:
+    motif: str
+    variant: str
+    """A relative path, empty for the motif's baseline."""
+    group: str
+    """The operation and its shapes, without dtype, seed, strides or launch options."""
+    build: Callable[[torch.device], Program]
+    """Makes the inputs on a CUDA, CPU or meta device."""
+    declared: str | None = None
+    """The L2 class, if the workload is one operation."""
+    skip: str | None = None
+    """Why it cannot run anywhere, if that is known beforehand."""
+    details: Mapping[str, Any] = field(default_factory=dict)
+    """JSON values that are kept with its Recording."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.motif}/{self.variant}".rstrip("/")
+
+
+class Skip(Exception):
+    """Raised where a workload cannot run on this device. The message is the reason."""
+
+
+LAUNCHES_NOTHING = "launches nothing"
+
+
+@dataclass(frozen=True)
+class Source:
+    """A module with a function `workloads(**options)`, and the options to call it with."""
+
+    module: str
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    def workloads(self) -> list[Workload]:
+        make = importlib.import_module(self.module).workloads
+        try:
+            inspect.signature(make).bind(**self.options)
+        except TypeError as error:
+            raise InputError(f"{self.module} {error}; see its settings in docs/workloads.md") from None
+        return list(make(**self.options))
