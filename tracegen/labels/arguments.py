@@ -1,0 +1,45 @@
+"""Reads a call's arguments. Each function answers None where the profile does not say."""
+
+import re
+
+from tracegen.labels.call import Call
+
+Shape = tuple[int, ...]
+
+_NOT_TENSORS = ("", "Scalar", "ScalarList", "TensorList", "GenericList")
+
+
+def shape(call: Call, index: int) -> Shape | None:
+    """The sizes of a tensor argument; empty for a scalar."""
+    sizes = call.dims[index] if index < len(call.dims) else None
+    if not isinstance(sizes, list | tuple) or not all(isinstance(size, int) for size in sizes):
+        return None
+    if not sizes and kind(call, index) in ("TensorList", "GenericList"):
+        return None
+    return tuple(sizes)
+
+
+def kind(call: Call, index: int) -> str | None:
+    return call.types[index] if index < len(call.types) else None
+
+
+def dtype(call: Call, index: int) -> str | None:
+    """The element type of a tensor argument."""
+    name = kind(call, index)
+    return None if name in _NOT_TENSORS else name
+
+
+def value(call: Call, index: int) -> str | None:
+    return (call.values[index] or None) if index < len(call.values) else None
+
+
+def number(call: Call, index: int) -> float | None:
+    try:
+        return float(value(call, index) or "")
+    except ValueError:
+        return None
+
+
+def integers(call: Call, index: int) -> Shape | None:
+    text = value(call, index)
+    return None if text is None else tuple(int(digits) for digits in re.findall(r"-?\d{1,19}", text))

@@ -1,0 +1,177 @@
+"""Rules that need evidence: each takes a call and the calls inside it, and returns a class name.
+
+Where the evidence is absent they return an L1 class.
+"""
+
+from collections.abc import Callable, Sequence
+from math import prod
+
+from tracegen.labels.arguments import Shape, dtype, integers, kind, number, shape, value
+from tracegen.labels.call import Call
+
+Inner = Sequence[Call]
+Rule = str | Callable[[Call, Inner], str]
+
+_DTYPE_CODES = {
+    "unsigned char": 0, "signed char": 1, "short int": 2, "int": 3, "long int": 4,
+    "c10::Half": 5, "float": 6, "double": 7, "bool": 11, "c10::BFloat16": 15,
+}  # fmt: skip
+_PRODUCTS = {
+    "aten::mm": "matmul_gemm", "aten::addmm": "matmul_gemm", "aten::mv": "matmul_matvec",
+    "aten::bmm": "matmul_bmm", "aten::baddbmm": "matmul_bmm",
+}  # fmt: skip
+
+
+def _inside(inner: Inner, *names: str) -> Call | None:
+    return next((call for call in inner if call.name in names), None)
+
+
+def _product(left: Shape, right: Shape) -> str:
+    if len(right) > 2:
+        return "matmul_bmm" if len(left) > 1 else "matmul_matvec"
+    return "matmul_matvec" if prod(left[:-1]) == 1 or prod(right[1:]) == 1 else "matmul_gemm"
+
+
+def _inner_product(inner: Inner) -> str:
+    call = _inside(inner, *_PRODUCTS)
+    return _PRODUCTS[call.name] if call else "matmul"
+
+
+def mm(first: int) -> Rule:
+    """A product of the matrices at arguments `first` and `first + 1`."""
+
+    def rule(call: Call, inner: Inner) -> str:
+        left, right = shape(call, first), shape(call, first + 1)
+        return _product(left, right) if left and right else "matmul_gemm"
+
+    return rule
+
+
+def matmul(call: Call, inner: Inner) -> str:
+    left, right = shape(call, 0), shape(call, 1)
+    return _product(left, right) if left and right else _inner_product(inner)
+
+
+def linear(call: Call, inner: Inner) -> str:
+    left, weight = shape(call, 0), shape(call, 1)
+    return _product(left, weight[::-1]) if left and weight else _inner_product(inner)
+
+
+def _operands(call: Call) -> tuple[Shape, Shape] | None:
+    """The shapes of a binary operator's operands, smaller first."""
+    left, right = shape(call, 0), shape(call, 1)
+    if left is None or right is None:
+        return None
+    return (left, right) if (prod(left), len(left)) < (prod(right), len(right)) else (right, left)
+
+
+def _is_broadcast_vector(small: Shape, large: Shape) -> bool:
+    return sum(size > 1 for size in small) == 1 and prod(small) < prod(large)
+
+
+def add(call: Call, inner: Inner) -> str:
+    if "_foreach_" in call.name:
+        return "elementwise_add"
+    operands = _operands(call)
+    if operands is None:
+        return "elementwise"
+    return "elementwise_bias_add" if _is_broadcast_vector(*operands) else "elementwise_add"
+
+
+def mul(call: Call, inner: Inner) -> str:
+    if kind(call, 1) in ("Scalar", "ScalarList"):
+        return "elementwise_scalar_multiplication"
+    if kind(call, 1) == "TensorList":
+        return "elementwise_mul"
+    operands = _operands(call)
+    if operands is None:
+        return "elementwise"
+    small, large = operands
+    if not small or prod(small) == 1 < prod(large):
+        return "elementwise_scalar_multiplication"
+    return "elementwise_scaling" if _is_broadcast_vector(small, large) else "elementwise_mul"
+
+
+def extreme(reduction: str) -> Rule:
+    """`max` or `min`: elementwise between two tensors, else a reduction."""
+
+    def rule(call: Call, inner: Inner) -> str:
+        if _inside(inner, "aten::maximum", "aten::minimum") or (dtype(call, 1) and len(call.types) == 2):
+            return "elementwise"
+        return reduction if call.types else "reduction"
+
+    return rule
+
+
+def avg_pool(rank: int) -> Rule:
+    def rule(call: Call, inner: Inner) -> str:
+        first = int("backward" in call.name)
+        source, window = shape(call, first), integers(call, first + 1)
+        whole = source and window and source[-rank:] in (window, window * rank)
+        padded = any(integers(call, first + 3) or ())
+        return "pooling_global_avg_pool" if whole and not padded else "pooling_avg_pool"
+
+    return rule
+
+
+def adaptive_avg_pool(rank: int) -> Rule:
+    def rule(call: Call, inner: Inner) -> str:
+        output = shape(call, 0) if "backward" in call.name else integers(call, 1)
+        if output:
+            return "pooling_global_avg_pool" if prod(output[-rank:]) == 1 else "pooling_avg_pool"
+        # PyTorch turns a pool with one output into a mean, and runs its own kernel for any other.
+        if _inside(inner, "aten::mean"):
+            return "pooling_global_avg_pool"
+        own = _inside(inner, "aten::_adaptive_avg_pool2d", "aten::_adaptive_avg_pool3d")
+        return "pooling_avg_pool" if own else "pooling"
+
+    return rule
+
+
+def norm(call: Call, inner: Inner) -> str:
+    call = _inside(inner, "aten::linalg_vector_norm") or call
+    order, source, over = number(call, 1), shape(call, 0), integers(call, 2)
+    if order is None:
+        return "normalization"
+    if order != 2:
+        return "normalization_l1norm" if order == 1 else "reduction"
+    rank = len(over or source or ())
+    return "normalization_frobeniusnorm" if rank > 1 else "normalization_l2norm"
+
+
+def elu(call: Call, inner: Inner) -> str:
+    """SELU's backward arrives as ELU's with a scale."""
+    scale = number(call, 2)
+    return "activation_selu" if scale is not None and 1.0506 < scale < 1.0508 else "activation_elu"
+
+
+def threshold(call: Call, inner: Inner) -> str:
+    """`threshold_backward` is how PyTorch names ReLU's backward."""
+    if "backward" in call.name:
+        return "activation_other" if number(call, 2) else "activation_relu"
+    settings = (number(call, 1), number(call, 2))
+    if None in settings:
+        return "activation"
+    return "activation_other" if any(settings) else "activation_relu"
+
+
+def _cast_or_copy(same: bool) -> str:
+    return "memory_movement_copy" if same else "elementwise_cast"
+
+
+def copy(call: Call, inner: Inner) -> str:
+    target, source = dtype(call, 0), dtype(call, 1)
+    return _cast_or_copy(target == source) if target and source else "memory_movement"
+
+
+def convert(call: Call, inner: Inner) -> str:
+    """`to` and its relatives, which name the new type by a tensor or by a code."""
+    for pair in (_inside(inner, "aten::copy_"), call):
+        if pair and dtype(pair, 0) and dtype(pair, 1):
+            return copy(pair, ())
+    old = _DTYPE_CODES.get(dtype(call, 0) or "")
+    takes_device_first = call.name == "aten::to" and len(call.values) == 6
+    new = value(call, 2 if takes_device_first else 1)
+    if old is None or not call.values:
+        return "elementwise"
+    return _cast_or_copy(new in (None, str(old)))
