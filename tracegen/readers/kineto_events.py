@@ -1,0 +1,113 @@
+"""The fields of a PyTorch profiler event that are read, and their values in our units."""
+
+import decimal
+import math
+from typing import Any
+
+import msgspec
+from msgspec import Raw, field
+
+from tracegen.labels.call import Call
+
+_ABSENT = Raw(b"null")
+_EXACT = decimal.Context(prec=40, traps=[])
+_MAX_US = decimal.Decimal(2**62 // 1000)
+_NUMBER = msgspec.json.Decoder(decimal.Decimal)
+
+
+class Args(msgspec.Struct, frozen=True, gc=False):
+    correlation: Any = None
+    external_id: Any = field(default=None, name="External id")
+    dims: Raw = field(default=_ABSENT, name="Input Dims")
+    old_dims: Raw = field(default=_ABSENT, name="Input dims")
+    types: Raw = field(default=_ABSENT, name="Input type")
+    values: Raw = field(default=_ABSENT, name="Concrete Inputs")
+    device: Any = None
+    stream: Any = None
+    size: Any = field(default=None, name="bytes")
+    grid: Any = None
+    block: Any = None
+    registers: Any = field(default=None, name="registers per thread")
+    shared_memory: Any = field(default=None, name="shared memory")
+    occupancy: Any = field(default=None, name="est. achieved occupancy %")
+
+
+NO_ARGS = Args()
+
+
+class Event(msgspec.Struct, gc=False):
+    """Times stay text until they are needed: a float cannot hold 16 digits and three decimals."""
+
+    ph: str | None = None
+    cat: str | None = None
+    name: str | None = None
+    pid: int | float | str | None = None
+    tid: int | float | str | None = None
+    ts: Raw = _ABSENT
+    dur: Raw = _ABSENT
+    args: Args | None = None
+
+
+def interval(event: Event) -> tuple[int, int] | None:
+    """Start and end in nanoseconds, or None if the event has no usable times."""
+    try:
+        start, duration = _NUMBER.decode(event.ts), _NUMBER.decode(event.dur)
+        if not (start.copy_abs() < _MAX_US and 0 <= duration < _MAX_US):
+            return None
+    except (ValueError, ArithmeticError):
+        return None
+    start_ns = round(start.scaleb(3, _EXACT))
+    return start_ns, start_ns + round(duration.scaleb(3, _EXACT))
+
+
+def integer(value: Any, default: int = -1) -> int:
+    """An id or a size, which may be written as `7`, `"7"` or `"stream 7"`."""
+    if isinstance(value, str):
+        digits = value.rpartition(" ")[2]
+        value = int(digits) if digits.isdecimal() and len(digits) < 20 else None
+    elif isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return value if isinstance(value, int) and 0 <= value < 2**63 else default
+
+
+def launch_shape(args: Args) -> list[float]:
+    """A row of `Recording.shape`. A kernel that ran has no zero but in its shared memory, so 0 is missing."""
+    sizes = (*_triple(args.grid), *_triple(args.block), args.registers)
+    return [
+        *(_amount(size) or math.nan for size in sizes),
+        _amount(args.shared_memory),
+        _amount(args.occupancy) or math.nan,
+    ]
+
+
+def _triple(value: Any) -> list[Any]:
+    return value if isinstance(value, list) and len(value) == 3 else [None] * 3
+
+
+def _amount(value: Any) -> float:
+    return value if isinstance(value, int | float) and 0 <= value < 2**63 else math.nan
+
+
+def make_call(name: str, dims: bytes, types: bytes, values: bytes) -> Call:
+    """A call from the JSON text of its arguments."""
+    return Call(name, _tuples(_list(dims)), tuple(map(str, _list(types))), tuple(map(str, _list(values))))
+
+
+def _list(text: bytes) -> list[Any]:
+    try:
+        value = msgspec.json.decode(text.decode(errors="replace"))
+    except (msgspec.DecodeError, RecursionError):
+        return []
+    return value if isinstance(value, list) else []
+
+
+def _tuples(sizes: list[Any], depth: int = 3) -> tuple[Any, ...]:
+    """Nested lists of sizes as tuples, so that a Call can be hashed. A list of tensors is the deepest."""
+    return tuple(
+        size
+        if isinstance(size, int)
+        else _tuples(size, depth - 1)
+        if depth and isinstance(size, list)
+        else ()
+        for size in sizes
+    )

@@ -1,0 +1,83 @@
+"""Opens a profile as a stream of UTF-8, whatever its compression and encoding."""
+
+import codecs
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BufferedIOBase
+from pathlib import Path
+
+from isal import igzip, isal_zlib
+
+from tracegen.errors import InputError
+
+_GZIP = b"\x1f\x8b"
+_HEAD_BYTES = 1 << 16
+
+
+def refusal(path: Path, cause: str, remedy: str) -> InputError:
+    return InputError(" ".join(f"{path}: {cause}; {remedy}".splitlines()))
+
+
+def cut_short(path: Path) -> InputError:
+    return refusal(path, "the file is cut short", "copy it again, or let the profiler finish writing it")
+
+
+class Source:
+    """A file's content, decompressed and without a byte-order mark. Binary content passes unchanged."""
+
+    def __init__(self, path: Path, stream: BufferedIOBase, max_bytes: int) -> None:
+        self.path = path
+        self._stream = stream
+        self._max_bytes = max_bytes
+        self._count = 0
+        start = self._read_raw(_HEAD_BYTES)
+        encoding = json.detect_encoding(start)
+        is_utf8 = encoding.startswith("utf-8")
+        self._decoder = None if is_utf8 else codecs.getincrementaldecoder(encoding)("replace")
+        self.head = self._as_utf8(start).removeprefix(codecs.BOM_UTF8)
+        """The first 64 KiB or so, by which a format is recognised. `read` starts with them too."""
+        self._pending = self.head
+
+    def read(self, size: int) -> bytes:
+        """About `size` further bytes; empty only at the end."""
+        while not self._pending and (raw := self._read_raw(size)):
+            self._pending = self._as_utf8(raw)
+        data, self._pending = self._pending[:size], self._pending[size:]
+        return data
+
+    def _as_utf8(self, raw: bytes) -> bytes:
+        return self._decoder.decode(raw).encode() if self._decoder else raw
+
+    def _read_raw(self, size: int) -> bytes:
+        try:
+            raw = self._stream.read(min(size, self._max_bytes - self._count + 1))
+        except EOFError:
+            raise cut_short(self.path) from None
+        except (igzip.BadGzipFile, isal_zlib.IsalError) as error:
+            raise refusal(self.path, f"its gzip data is damaged ({error})", "copy it again") from None
+        self._count += len(raw)
+        if self._count > self._max_bytes:
+            raise _too_large(self.path, self._max_bytes)
+        return raw
+
+
+def _too_large(path: Path, max_bytes: int) -> InputError:
+    cause = f"its content is larger than the limit of {max_bytes:,} bytes"
+    return refusal(path, cause, "profile fewer steps, or raise max_bytes")
+
+
+@contextmanager
+def open_source(path: Path, max_bytes: int) -> Iterator[Source]:
+    try:
+        with path.open("rb") as file:
+            if file.peek(2).startswith(_GZIP):
+                with igzip.IGzipFile(fileobj=file) as unzipped:
+                    yield Source(path, unzipped, max_bytes)
+            elif path.stat().st_size > max_bytes:
+                raise _too_large(path, max_bytes)
+            else:
+                yield Source(path, file, max_bytes)
+    except OSError as error:
+        cause = f"it cannot be read ({error.strerror or error})"
+        raise refusal(path, cause, "name a profile file that you may read") from None
