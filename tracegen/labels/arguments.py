@@ -12,7 +12,7 @@ _NOT_TENSORS = ("", "Scalar", "ScalarList", "TensorList", "GenericList")
 def shape(call: Call, index: int) -> Shape | None:
     """The sizes of a tensor argument; empty for a scalar."""
     sizes = call.dims[index] if index < len(call.dims) else None
-    if not isinstance(sizes, list | tuple) or not all(isinstance(size, int) for size in sizes):
+    if not isinstance(sizes, list | tuple) or not all(isinstance(size, int) and size >= 0 for size in sizes):
         return None
     if not sizes and kind(call, index) in ("TensorList", "GenericList"):
         return None

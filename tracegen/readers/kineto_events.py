@@ -85,6 +85,7 @@ def _triple(value: Any) -> list[Any]:
 
 
 def _amount(value: Any) -> float:
+    value = integer(value) if isinstance(value, str) else value
     return value if isinstance(value, int | float) and 0 <= value < 2**63 else math.nan
 
 
@@ -104,10 +105,5 @@ def _list(text: bytes) -> list[Any]:
 def _tuples(sizes: list[Any], depth: int = 3) -> tuple[Any, ...]:
     """Nested lists of sizes as tuples, so that a Call can be hashed. A list of tensors is the deepest."""
     return tuple(
-        size
-        if isinstance(size, int)
-        else _tuples(size, depth - 1)
-        if depth and isinstance(size, list)
-        else ()
-        for size in sizes
+        _tuples(size, depth - 1) if depth and isinstance(size, list) else integer(size) for size in sizes
     )

@@ -54,7 +54,7 @@ class Source:
             raw = self._stream.read(min(size, self._max_bytes - self._count + 1))
         except EOFError:
             raise cut_short(self.path) from None
-        except (igzip.BadGzipFile, isal_zlib.IsalError) as error:
+        except (igzip.BadGzipFile, isal_zlib.error) as error:  # type: ignore[misc]
             raise refusal(self.path, f"its gzip data is damaged ({error})", "copy it again") from None
         self._count += len(raw)
         if self._count > self._max_bytes:

@@ -1,0 +1,215 @@
+import gzip
+import json
+import re
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tracegen.errors import InputError
+from tracegen.labels.call import Call
+from tracegen.readers import kineto, trace_events
+from tracegen.readers.profile import read_profile
+from tracegen.readers.source import open_source
+from tracegen.traces.recording import Context
+
+
+def event(cat, name, ts, dur, pid=9, tid=9, **args):
+    return {"ph": "X", "cat": cat, "name": name, "pid": pid, "tid": tid, "ts": ts, "dur": dur, "args": args}
+
+
+SHAPE = {"grid": [4, 2, 1], "block": [128, 1, 1], "registers per thread": 32, "shared memory": 0}
+INPUTS = {"Input Dims": [[2, 3], []], "Input type": ["float", "Scalar"], "Concrete Inputs": ["", "2"]}
+AWKWARD = 'é}, {"traceEvents": ["\\", "x": nan'
+EVENTS = [
+    event("user_annotation", "step", 0, 100),
+    event("python_function", "nn.Module: Net_0", 1, 90),
+    event("python_function", "PATH", 2, 80, nested=[{"a": 1}, {"b": 2}]),
+    event("cpu_op", "aten::empty", 5, 5),
+    event("cpu_op", "aten::mul", 10, 10, **INPUTS),
+    event("cpu_op", "aten::relu", 10, 10, tid=8),
+    event("cuda_runtime", "cudaGraphLaunch", 10, 4, correlation=1),
+    event(
+        "kernel",
+        "NAME",
+        30,
+        2.5,
+        device=0,
+        stream=7,
+        correlation=1,
+        **SHAPE,
+        **{"est. achieved occupancy %": 0},
+    ),
+    event("kernel", AWKWARD, 31, 4, device=1, stream=8, correlation=1),
+    event("kernel", "orphan", 25, 1, device=0, stream=7, correlation=2),
+    event(
+        "gpu_memcpy", "Memcpy HtoD (Pinned -> Device)", 22, 1, device=0, stream=7, bytes=64, bandwidth=0.125
+    ),
+]
+DOCUMENT = {
+    "meta": {"traceEvents": []},
+    "traceEvents": EVENTS,
+    "deviceProperties": [{"id": 0, "name": "GPU"}],
+}
+CLEAN = json.dumps(DOCUMENT, indent=1, ensure_ascii=False).encode()
+SLOPPY = CLEAN.replace(b"PATH", b"C:\\new\\users\\").replace(b"NAME", b"a\\q\t\xff").replace(b"0.125", b"inf")
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("profiles")
+
+    def read(content, name="p.json", chunk_bytes=None, **options):
+        path = folder / name
+        path.write_bytes(content if isinstance(content, bytes) else json.dumps(content).encode())
+        if chunk_bytes is None:
+            return read_profile(path, **options)
+        with open_source(path, 1 << 30) as source:
+            return kineto.read(source, chunk_bytes)
+
+    return read
+
+
+def plain(recording):
+    columns = {**vars(recording), **{f"transfers.{k}": v for k, v in vars(recording.transfers).items()}}
+    return {key: repr(value) for key, value in columns.items()}
+
+
+def test_what_a_recording_holds(read):
+    r = read(CLEAN)
+    assert [r.names[i] for i in r.name_id] == ["orphan", "NAME", AWKWARD]
+    assert (r.start_ns.tolist(), r.end_ns.tolist()) == ([25000, 30000, 31000], [26000, 32500, 35000])
+    assert (r.device.tolist(), r.stream.tolist()) == ([0, 0, 1], [7, 7, 8])
+    np.testing.assert_array_equal(r.shape[1], [4, 2, 1, 128, 1, 1, 32, 0, np.nan])
+    inside = Context(
+        (Call("aten::mul", ((2, 3), ()), ("float", "Scalar"), ("", "2")),), ("Net_0",), ("step",)
+    )
+    assert [r.contexts[i] for i in r.context_id] == [Context(), inside, inside]
+    assert (r.transfers.kind.tolist(), r.transfers.size.tolist()) == (["Memcpy HtoD"], [64])
+    p = r.provenance
+    assert (p.source, p.backend, p.device, p.details) == (
+        "measured",
+        "kineto",
+        {"name": "GPU"},
+        {"file": "p.json"},
+    )
+    assert re.fullmatch("profile:[0-9a-f]{16}", p.group)
+    assert read(CLEAN.replace(b"2.5", b"2.501")).provenance.group != p.group
+
+
+def test_times_are_exact(read):
+    r = read(b'[{"ph": "X", "cat": "kernel", "name": "k", "ts": 1712195498123456.789, "dur": 1.001}]')
+    assert (r.start_ns[0], r.end_ns[0]) == (1712195498123456789, 1712195498123457790)
+
+
+def test_old_categories_and_text_ids(read):
+    r = read(
+        [
+            event("Operator", "aten::mm", 0, 9, pid="9", tid="9", **{"Input dims": [[2, 2]]}),
+            event("Runtime", "cudaLaunchKernel", 1, 2, correlation=5),
+            event("Kernel", "k", 3, 1, pid="1", tid="stream 7", correlation=5),
+        ]
+    )
+    assert (r.device[0], r.stream[0], r.contexts[0].operators) == (1, 7, (Call("aten::mm", ((2, 2),)),))
+
+
+def test_a_correlation_id_of_two_processes_gives_no_operator(read):
+    other = [event("cpu_op", "aten::mm", 0, 9, pid=4), event("cuda_runtime", "l", 1, 1, pid=4, correlation=1)]
+    assert read(EVENTS + other).contexts == (Context(),)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        gzip.compress(CLEAN),
+        CLEAN.replace(b"\n", b"\r\n"),
+        *(CLEAN.decode().encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-16-be")),
+        gzip.compress(CLEAN.decode().encode("utf-16")),
+        EVENTS[::-1],
+        json.loads(CLEAN, parse_int=float),
+        json.loads(CLEAN, parse_int=str),
+    ],
+    ids=["gzip", "crlf", "bom", "utf-16", "utf-16-be", "gzip-utf-16", "reversed-list", "floats", "text"],
+)
+def test_other_spellings_are_the_same_group(read, content):
+    assert read(content, "é a=1,b.txt").provenance.group == read(CLEAN).provenance.group
+
+
+def test_unescaped_text_is_read(read):
+    assert set(read(SLOPPY).names) == {"orphan", "a\\q\t\ufffd", AWKWARD}
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "empty"),
+        (b" \n", "empty"),
+        (gzip.compress(b""), "empty"),
+        (gzip.compress(CLEAN)[:-20], "cut short"),
+        (gzip.compress(CLEAN)[:-8] + bytes(8), "gzip data is damaged"),
+        (gzip.compress(CLEAN)[:10] + b"\xff" * 40, "gzip data is damaged"),
+        (b"[INFO] hello", "not a known kind"),
+        (b'{"nodes": []}', "no traceEvents"),
+        (b'{"traceEvents": []}', "ProfilerActivity.CUDA"),
+        (CLEAN + CLEAN, "damaged"),
+        (CLEAN.replace(b"2.5", b"-1"), "no valid start and duration"),
+        (CLEAN.replace(b"2.5", b"1e99"), "no valid start and duration"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_refusals_name_the_file_the_cause_and_a_remedy(read, content, cause):
+    with pytest.raises(InputError, match=rf"^\S*p\.json: (?=.*; ).*{cause}.*\Z"):
+        read(content)
+
+
+def test_a_missing_file_or_a_folder_is_refused(tmp_path):
+    for path in (tmp_path, tmp_path / "absent"):
+        with pytest.raises(InputError, match="cannot be read"):
+            read_profile(path)
+
+
+def test_limits(read, monkeypatch):
+    for content in (CLEAN, gzip.compress(CLEAN)):
+        assert len(read(content, max_bytes=len(CLEAN))) == 3
+        with pytest.raises(InputError, match="limit"):
+            read(content, max_bytes=len(CLEAN) - 1)
+    monkeypatch.setattr(trace_events, "MAX_PIECE_BYTES", 1000)
+    with pytest.raises(InputError, match="longer than"):
+        read(CLEAN.replace(b"NAME", b"x" * 5000), chunk_bytes=100)
+
+
+@given(st.sampled_from([CLEAN, SLOPPY, json.dumps(EVENTS).encode("utf-16")]), st.integers(1, 3000))
+def test_any_chunk_size_gives_the_same_recording(read, content, chunk_bytes):
+    assert plain(read(content, chunk_bytes=chunk_bytes)) == plain(read(content, chunk_bytes=1 << 20))
+
+
+@given(st.integers(1, len(CLEAN) - 1))
+def test_any_truncation_is_refused_as_cut_short(read, length):
+    with pytest.raises(InputError, match="cut short"):
+        read(CLEAN[:length])
+
+
+@settings(max_examples=300)
+@given(
+    st.sampled_from([CLEAN, gzip.compress(CLEAN)]), st.floats(0, 1), st.integers(0, 9), st.binary(max_size=4)
+)
+def test_damaged_bytes_give_a_recording_or_a_refusal(read, content, where, length, junk):
+    at = int(where * len(content))
+    try:
+        read(content[:at] + junk + content[at + length :])
+    except InputError as error:
+        assert "\n" not in str(error)
+
+
+@settings(max_examples=200)
+@given(st.data(), st.recursive(st.none() | st.integers() | st.floats() | st.text(), st.lists, max_leaves=4))
+def test_odd_values_give_a_recording_or_a_refusal(read, data, value):
+    document = json.loads(CLEAN)
+    events = document["traceEvents"]
+    holder = data.draw(st.sampled_from([document, *events, *(e["args"] for e in events if e["args"])]))
+    holder[data.draw(st.sampled_from(sorted(holder)))] = value
+    try:
+        read(document)
+    except InputError as error:
+        assert "\n" not in str(error)
