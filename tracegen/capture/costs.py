@@ -1,0 +1,237 @@
+"""Which kernels an ATen operator launches, from its arithmetic and its tensors alone."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tracegen.capture import kernels as k
+from tracegen.capture.dispatch import Dispatched, tensors_in
+from tracegen.capture.h100 import WARP, Kernel
+from tracegen.capture.kernels import Arithmetic
+
+
+def _by_name(table: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for names, value in table.items() for name in names.split()}
+
+
+_ARITHMETIC = _by_name({
+    "copy clone to_copy cat stack fill zero zeros ones full zeros_like ones_like full_like": (0, 0, 0),
+    "add sub rsub mul neg abs sum mean prod cumsum cumprod avg_pool2d avg_pool3d": (1, 0, 0),
+    "linalg_vector_norm": (1, 0, 0),
+    "relu threshold clamp_min clamp_max maximum minimum amax amin where masked_fill": (0, 0, 1),
+    "eq ne lt le gt ge": (0, 0, 1),
+    "clamp hardtanh": (0, 0, 2),
+    "max min argmax argmin max_pool2d_with_indices max_pool3d_with_indices": (0, 0, 4),
+    "leaky_relu prelu_kernel": (1, 0, 1),
+    "hardsigmoid": (2, 0, 2),
+    "hardswish huber_loss smooth_l1_loss": (3, 0, 2),
+    "div reciprocal sqrt rsqrt exp": (5, 1, 1),
+    "sigmoid": (9, 2, 2),
+    "silu softmax log_softmax": (10, 2, 2),
+    "tanh": (9, 2, 3),
+    "elu celu expm1 log log1p xlogy": (12, 1, 4),
+    "gelu erf sin cos": (14, 1, 7),
+    "sort topk": (0, 0, 40),
+    "softplus log_sigmoid_forward log_sigmoid pow": (22, 2, 7),
+    "mish": (30, 3, 9),
+    "native_layer_norm native_batch_norm native_group_norm var std var_mean": (6, 0.25, 1),
+    "native_dropout bernoulli uniform normal rand randn rand_like randn_like": (12, 0, 12),
+})  # fmt: skip
+_UNKNOWN = (2, 0, 1)
+
+_NO_KERNEL = _by_name({
+    "empty empty_like empty_strided empty_permuted new_empty new_empty_strided resize set unsafe_view "
+    "unsafe_split unsafe_split_with_sizes reshape_alias sparse_coo_tensor_with_dims_and_tensors": None
+})  # fmt: skip
+_READS_NOTHING = ("fill", "zero", "normal", "uniform", "new_zeros", "new_ones", "new_full")
+
+
+@dataclass(frozen=True)
+class _Op:
+    name: str
+    cost: Arithmetic
+    args: dict[str, Any]
+    ins: list[Tensor]
+    outs: list[Tensor]
+    backward: bool
+
+    @property
+    def largest(self) -> Tensor:
+        return max(self.ins, key=Tensor.numel)
+
+    def axes(self) -> tuple[int, bool]:
+        """The number of elements along `dim`, and whether they are neighbours in memory."""
+        x, dim = self.largest, self.args.get("dim")
+        if dim is None or dim == [] or x.dim() == 0 or x.layout != torch.strided:
+            return x.numel(), True
+        dims = [dim] if isinstance(dim, int) else dim
+        return math.prod(x.shape[d] for d in dims), any(x.stride(d) == 1 for d in dims)
+
+
+def _reduce(op: _Op, passes: int = 1) -> list[Kernel]:
+    length, inner = op.axes()
+    return [k.rows(op.name, op.cost, op.ins, op.outs, length, inner, passes)]
+
+
+def _scan(op: _Op) -> list[Kernel]:
+    return [k.scan(op.name, op.cost, op.ins, op.outs, *op.axes())]
+
+
+def _generic(op: _Op) -> list[Kernel]:
+    """Arithmetic on every element, and then a reduction if there are far fewer outputs than inputs."""
+    if not op.ins or op.outs[0].numel() * WARP > op.largest.numel():
+        return [k.pointwise(op.name, op.cost, op.ins, op.outs)]
+    total = k.rows(
+        "sum", Arithmetic(1, 0, 0), [op.largest], op.outs, op.largest.numel() // op.outs[0].numel()
+    )
+    return [k.pointwise(op.name, op.cost, op.ins, [op.largest]), total]
+
+
+def _logsumexp(op: _Op) -> list[Kernel]:
+    x, out = op.largest, op.outs[0]
+    return [
+        *_reduce(replace(op, name="amax", cost=_cost("amax"))),
+        *(k.pointwise(name, _cost(name), ins, [x]) for name, ins in (("sub", [x, out]), ("exp", [x]))),
+        *_reduce(replace(op, name="sum", cost=_cost("sum"))),
+        *(k.pointwise(name, _cost(name), [out], [out]) for name in ("log", "add")),
+    ]
+
+
+def _layer_norm(op: _Op) -> list[Kernel]:
+    return [k.rows(op.name, op.cost, op.ins, op.outs, math.prod(op.args["normalized_shape"]), passes=2)]
+
+
+def _channel_norm(op: _Op) -> list[Kernel]:
+    """Statistics, unless running ones serve, and then their application."""
+    x = op.largest
+    apply = k.pointwise(op.name, Arithmetic(2, 0, 0), op.ins, [x])
+    if not op.args.get("training", op.args.get("train", "no_training" not in op.name)):
+        return [apply]
+    sets = x.shape[0] * op.args["group"] if "group" in op.args else x.shape[1]
+    return [k.rows("moments", op.cost, [x], op.outs[1:], x.numel() // sets), apply]
+
+
+def _pool(op: _Op) -> list[Kernel]:
+    sides = op.args.get("kernel_size")
+    taps = math.prod(sides) if sides else op.ins[0].numel() / op.outs[0].numel()
+    return [k.window(op.name, op.cost, op.ins, op.outs, max(taps, 1))]
+
+
+def _indices(op: _Op) -> list[Tensor]:
+    return tensors_in([op.args.get(name) for name in ("index", "indices", "target")])
+
+
+def _gather(op: _Op) -> list[Kernel]:
+    count = op.args["target"].numel() if "target" in op.args else op.outs[0].numel()
+    return [k.indexed(op.name, count, op.outs[0], _indices(op), scatter=False, add=False)]
+
+
+def _scatter(op: _Op) -> list[Kernel]:
+    sources = tensors_in([op.args.get(name) for name in ("src", "source", "values", "grad_output")])
+    count = max(t.numel() for t in (*sources, *_indices(op)))
+    add = op.backward or op.name.endswith(("add", "reduce")) or bool(op.args.get("accumulate"))
+    return [k.indexed(op.name, count, op.outs[0], _indices(op), scatter=True, add=add)]
+
+
+def _matmul(op: _Op) -> list[Kernel]:
+    a, b = op.ins[1:3] if "add" in op.name else op.ins[:2]
+    if a.layout != torch.strided or b.layout != torch.strided:
+        return _gather(op)
+    m, n = a.shape[-2] if a.dim() > 1 else 1, b.shape[-1] if b.dim() > 1 else 1
+    return [k.product(op.name, [a, b], op.outs, m, n, a.shape[-1], math.prod(a.shape[:-2]), tf32=False)]
+
+
+def _convolution(op: _Op) -> list[Kernel]:
+    """An implicit product for each result, or a window where a group has one channel; then the bias."""
+    x, weight, groups = op.args["input"], op.args["weight"], op.args["groups"]
+    y = op.args["grad_output"] if op.backward else op.outs[0]
+    taps, places = weight[0].numel(), (x if op.args["transposed"] else y).numel() // weight.shape[0]
+    depthwise = groups > 1 and weight.shape[1] == 1
+    launched = []
+    for out in op.outs:
+        if out.dim() == 1:
+            launched.append(k.rows("sum", _cost("sum"), [y], [out], y.numel() // out.numel()))
+        elif depthwise and op.backward and out.shape == weight.shape:
+            launched.append(k.rows(op.name, Arithmetic(taps, 0, taps), [x, y], [out], places, passes=taps))
+        elif depthwise:
+            share = places * weight.numel() / out.numel()
+            launched.append(k.window(op.name, Arithmetic(1, 0, 0), op.ins, [out], share))
+        else:
+            kernel = k.product(op.name, op.ins, [out], places, len(weight) // groups, taps, groups, tf32=True)
+            launched.append(replace(kernel, alu=kernel.alu + places * (taps - weight.shape[1]) / 8))
+    if op.args.get("bias") is not None:
+        launched.append(k.pointwise("add", _cost("add"), [y, op.args["bias"]], [y]))
+    return launched
+
+
+def _attention(op: _Op) -> list[Kernel]:
+    """Two products, or five backward, around a softmax whose scores never reach memory."""
+    query, keys = op.args["query"], op.args["key"].shape[-2]
+    *batch, queries, depth = query.shape
+    keys = max(keys // 2, 1) if op.args.get("is_causal") else keys
+    terms = keys * (5 if op.backward else 2)
+    kernel = k.product(op.name, op.ins, op.outs, queries, depth, terms, math.prod(batch), tf32=True)
+    scores = math.prod(batch) * queries * keys
+    return [replace(kernel, fma=kernel.fma + 4 * scores, xu=scores, alu=kernel.alu + 2 * scores)]
+
+
+_RULES: dict[str, Callable[[_Op], list[Kernel]]] = _by_name({
+    "sum nansum mean prod max min amax amin argmax argmin any all var std var_mean": _reduce,
+    "norm linalg_vector_norm": _reduce,
+    "softmax log_softmax safe_softmax": partial(_reduce, passes=2),
+    "cumsum cumprod cummax cummin logcumsumexp sort topk": _scan,
+    "logsumexp": _logsumexp,
+    "native_layer_norm fused_rms_norm": _layer_norm,
+    "native_batch_norm native_batch_norm_legit native_batch_norm_legit_no_training cudnn_batch_norm "
+    "native_group_norm": _channel_norm,
+    "avg_pool2d avg_pool3d max_pool2d_with_indices max_pool3d_with_indices adaptive_avg_pool2d "
+    "adaptive_avg_pool3d adaptive_max_pool2d adaptive_max_pool3d": _pool,
+    "gather index index_select embedding take nll_loss_forward nll_loss2d_forward": _gather,
+    "scatter scatter_add scatter_reduce index_put index_add index_copy embedding_dense": _scatter,
+    "mm bmm mv dot addmm addmv baddbmm addbmm scaled_mm int_mm": _matmul,
+    "convolution": _convolution,
+    "scaled_dot_product_efficient_attention scaled_dot_product_flash_attention "
+    "scaled_dot_product_cudnn_attention": _attention,
+})  # fmt: skip
+
+
+def _cost(name: str) -> Arithmetic:
+    return Arithmetic(*_ARITHMETIC.get(name, _UNKNOWN))
+
+
+def work_of(call: Dispatched) -> list[Kernel] | int:
+    """The kernels that a call launches, or the bytes of a plain copy, which needs none."""
+    full = call.operator.overloadpacket.__name__.strip("_")
+    name, backward, _ = full.partition("_backward")
+    everything = tensors_in(call.arguments)
+    written = call.outputs or (everything if call.operator._schema.is_mutable else [])
+    outs = [t for t in written if t.is_meta and t.numel()]
+    if (
+        not outs
+        or call.operator.is_view
+        or torch.Tag.inplace_view in call.operator.tags
+        or name in _NO_KERNEL
+    ):
+        return []
+    ins = [t for t in everything if t.is_meta and t.numel()]
+    if name in ("copy", "clone", "to_copy"):
+        source, out = everything[-1], outs[0]
+        alike = source.dtype == out.dtype and k.steps(source) == k.steps(out) and k.is_dense(out)
+        if alike or not source.is_meta:
+            return k.size(outs)
+        ins = [source]
+    elif name in _READS_NOTHING or name.endswith("_like"):
+        ins = []
+    if name == "log_sigmoid_forward":
+        outs = outs[:1]  # its buffer is empty on CUDA
+    if name == "div" and len(ins) == 1:
+        name = "mul"  # by the reciprocal of the scalar
+    cost = _cost(name)
+    op = _Op(full, cost._replace(fma=cost.fma + bool(backward)), call.arguments, ins, outs, bool(backward))
+    whole = ins and all(t.numel() for t in everything if t.dim() > 1)
+    return _RULES.get(name, _generic)(op) if whole else _generic(op)

@@ -1,0 +1,147 @@
+"""Runs a program on meta tensors, and lists the operators that a GPU would be given."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from tracegen.capture.fused import COMPOSITE, cuda_choices
+from tracegen.labels.call import Call
+from tracegen.traces.recording import Context
+from tracegen.workloads.base import Skip
+from tracegen.workloads.streams import Branch, current_branch
+
+_MARK = "tracegen::dispatched"
+_ARTEFACTS = {_MARK, "PythonDispatchMode"}
+_STAND_IN_BYTES = 2**28
+_SILENT = "6"
+"""Above every level of Kineto's log, which otherwise prints two lines per profile."""
+
+
+@dataclass(frozen=True)
+class Dispatched:
+    """One operator call below autograd and every composite operator."""
+
+    operator: Any
+    arguments: dict[str, Any]
+    """By their names in the schema; those left at their defaults are absent."""
+    outputs: list[Tensor]
+    branch: Branch
+
+
+def observe(run: Callable[[], Any]) -> list[tuple[Dispatched, Context]]:
+    """Each operator that `run` dispatches, with the operators that a profile shows around it."""
+    os.environ.setdefault("KINETO_LOG_LEVEL", _SILENT)
+    # The profiler under `torch.profiler.profile`, without that wrapper's cost per start.
+    with cuda_choices(), torch.autograd.profiler.profile(record_shapes=True) as profile, _Observer() as seen:
+        run()
+    assert profile.kineto_results is not None
+    return list(zip(seen.calls, _contexts(profile.kineto_results.events()), strict=True))
+
+
+def tensors_in(value: Any) -> list[Tensor]:
+    return [leaf for leaf in tree_leaves(value) if isinstance(leaf, Tensor)]
+
+
+class _Observer(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.calls: list[Dispatched] = []
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if torch.is_inference_mode_enabled() and func.has_kernel_for_dispatch_key(COMPOSITE):
+            with self:  # autograd is off, and has not split it into its parts
+                return func._op_dk(COMPOSITE, *args, **kwargs)
+        with _unprofiled():
+            try:
+                result = func(*args, **kwargs)
+            except RuntimeError as error:
+                result = _on_stand_ins(func, args, kwargs, error)
+            names = (argument.name for argument in func._schema.arguments)
+            arguments = dict(zip(names, args, strict=False)) | kwargs
+            self.calls.append(Dispatched(func, arguments, tensors_in(result), current_branch()))
+        with torch._C._profiler._RecordFunctionFast(_MARK):
+            return result
+
+
+@contextmanager
+def _unprofiled() -> Iterator[None]:
+    """Hides the second dispatch of an operator, and the operators that compute its meta result."""
+    torch.autograd._enable_record_function(False)
+    try:
+        yield
+    finally:
+        torch.autograd._enable_record_function(True)
+
+
+def _on_stand_ins(func: Any, args: Any, kwargs: Any, error: RuntimeError) -> Any:
+    """Finds on the CPU the result of an operator that has no meta kernel or needs values."""
+    needs_values = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(func.tags)
+    if not needs_values and not isinstance(error, NotImplementedError):
+        raise error
+    reason = f"{func} does not run on meta tensors"
+    if sum(t.numel() * t.element_size() for t in tensors_in((args, kwargs))) > _STAND_IN_BYTES:
+        raise Skip(f"{reason}, and is too large for the CPU") from error
+    originals: dict[int, Tensor] = {}
+
+    def stand_in(tensor: Tensor) -> Tensor:
+        if not tensor.is_meta:
+            return tensor
+        value = int(tensor.is_floating_point() or tensor.dtype == torch.bool)  # an index of 0 is in range
+        made = torch.full(tensor.shape, value, dtype=tensor.dtype, device="cpu")
+        made = made if tensor.layout == torch.strided else made.to_sparse(layout=tensor.layout)
+        originals[id(made)] = tensor
+        return made
+
+    device = kwargs.get("device") or "meta"
+    args, kwargs = tree_map_only(Tensor, stand_in, (args, kwargs))
+    try:
+        result = func(*args, **(kwargs | {"device": "cpu"} if "device" in kwargs else kwargs))
+        return tree_map_only(
+            Tensor, lambda t: originals[id(t)] if id(t) in originals else t.to(device), result
+        )
+    except RuntimeError as failure:
+        raise Skip(f"{reason} or the CPU") from failure
+
+
+def _contexts(events: list[Any]) -> Iterator[Context]:
+    """What encloses each mark."""
+    stack: list[Any] = []
+    for event in sorted(events, key=lambda e: (e.start_ns(), -e.end_ns())):
+        while stack and stack[-1].end_ns() < event.end_ns():
+            stack.pop()
+        if event.name() == _MARK:
+            yield Context(
+                operators=tuple(_call(e) for e in stack if not e.is_user_annotation()),
+                ranges=tuple(e.name() for e in stack if e.is_user_annotation()),
+            )
+        elif event.name() not in _ARTEFACTS:
+            stack.append(event)
+
+
+def _call(event: Any) -> Call:
+    # Only the structured form has the sizes within a list of tensors; older PyTorch lacks it.
+    dims = getattr(event, "structured_input_shapes", event.shapes)()
+    return Call(
+        event.name(), _tuples(dims), tuple(event.dtypes()), tuple(map(_text, event.concrete_inputs()))
+    )
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
+
+
+def _text(value: Any) -> str:
+    """A scalar or list as a Chrome trace writes it."""
+    if isinstance(value, list):
+        return f"[{', '.join(map(_text, value))}]"
+    if isinstance(value, float):
+        return f"{value:.0f}." if value.is_integer() and abs(value) < 1e10 else f"{value:.17g}"
+    return "" if value is None else str(value)
