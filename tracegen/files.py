@@ -2,8 +2,10 @@
 
 import csv
 import io
+import itertools
 import json
 import os
+import re
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -47,3 +49,18 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) 
 
 def _inert(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+
+
+def safe_name(text: str) -> str:
+    """A user's text as one harmless path component. Different texts may give the same name."""
+    return re.sub(r"[^A-Za-z0-9_.-]+", "_", text).strip("._-")[:100] or "unnamed"
+
+
+def set_aside(paths: Sequence[Path]) -> Path:
+    """Move files of one folder into its next free `earlier/<n>`, and return that."""
+    earlier = paths[0].parent / "earlier"
+    folder = next(earlier / str(n) for n in itertools.count(1) if not (earlier / str(n)).exists())
+    folder.mkdir(parents=True)
+    for path in paths:
+        path.replace(folder / path.name)
+    return folder

@@ -66,9 +66,7 @@ def test_the_name_seeds_the_noise_and_the_label_does_nothing():
     assert same(first, estimate(replace(workload, declared="activation_relu", group="other")))
     renamed = estimate(replace(workload, variant="activation_relu/x"))
     assert not same(first, renamed)
-    np.testing.assert_allclose(
-        channel_values(first, "counters"), channel_values(renamed, "counters"), atol=0.15
-    )
+    np.testing.assert_allclose(channel_values(first, "counters"), channel_values(renamed, "counters"), atol=0.15)
 
 
 def test_operators_of_one_cost_look_the_same():
@@ -120,9 +118,7 @@ def test_outer_operators_are_restored_once_each():
     x = empty(2, 4, 64, 32)
     assert stacks(of(F.selu, x)) == [["aten::selu", "aten::elu"]]
     assert stacks(of(F.dropout, x)) == [["aten::dropout", "aten::native_dropout"]]
-    assert [s[0] for s in stacks(of(F.scaled_dot_product_attention, x, x, x))] == [
-        "aten::scaled_dot_product_attention"
-    ]
+    assert [s[0] for s in stacks(of(F.scaled_dot_product_attention, x, x, x))] == ["aten::scaled_dot_product_attention"]
     assert {s[0] for s in stacks(of(F.scaled_dot_product_attention, *[x[0]] * 3))} == {
         "aten::scaled_dot_product_attention"
     }

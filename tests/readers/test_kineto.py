@@ -43,9 +43,7 @@ EVENTS = [
     ),
     event("kernel", AWKWARD, 31, 4, device=1, stream=8, correlation=1),
     event("kernel", "orphan", 25, 1, device=0, stream=7, correlation=2),
-    event(
-        "gpu_memcpy", "Memcpy HtoD (Pinned -> Device)", 22, 1, device=0, stream=7, bytes=64, bandwidth=0.125
-    ),
+    event("gpu_memcpy", "Memcpy HtoD (Pinned -> Device)", 22, 1, device=0, stream=7, bytes=64, bandwidth=0.125),
 ]
 DOCUMENT = {
     "meta": {"traceEvents": []},
@@ -82,9 +80,7 @@ def test_what_a_recording_holds(read):
     assert (r.start_ns.tolist(), r.end_ns.tolist()) == ([25000, 30000, 31000], [26000, 32500, 35000])
     assert (r.device.tolist(), r.stream.tolist()) == ([0, 0, 1], [7, 7, 8])
     np.testing.assert_array_equal(r.shape[1], [4, 2, 1, 128, 1, 1, 32, 0, np.nan])
-    inside = Context(
-        (Call("aten::mul", ((2, 3), ()), ("float", "Scalar"), ("", "2")),), ("Net_0",), ("step",)
-    )
+    inside = Context((Call("aten::mul", ((2, 3), ()), ("float", "Scalar"), ("", "2")),), ("Net_0",), ("step",))
     assert [r.contexts[i] for i in r.context_id] == [Context(), inside, inside]
     assert (r.transfers.kind.tolist(), r.transfers.size.tolist()) == (["Memcpy HtoD"], [64])
     p = r.provenance
@@ -191,9 +187,7 @@ def test_any_truncation_is_refused_as_cut_short(read, length):
 
 
 @settings(max_examples=300)
-@given(
-    st.sampled_from([CLEAN, gzip.compress(CLEAN)]), st.floats(0, 1), st.integers(0, 9), st.binary(max_size=4)
-)
+@given(st.sampled_from([CLEAN, gzip.compress(CLEAN)]), st.floats(0, 1), st.integers(0, 9), st.binary(max_size=4))
 def test_damaged_bytes_give_a_recording_or_a_refusal(read, content, where, length, junk):
     at = int(where * len(content))
     try:

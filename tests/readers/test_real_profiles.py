@@ -29,9 +29,7 @@ from tracegen.readers.profile import read_profile
         ("kineto_odd/one_triton_kernel", 1, 1760, 1),
     ],
 )
-def test_every_launch_is_kept_and_those_under_aten_are_labelled(
-    shared, name, launches, total_ns, outside_aten
-):
+def test_every_launch_is_kept_and_those_under_aten_are_labelled(shared, name, launches, total_ns, outside_aten):
     recording = read_profile(shared / f"profiles/{name}.json.gz")
     assert (len(recording), recording.duration_ns.sum()) == (launches, total_ns)
     assert (np.diff(recording.start_ns) >= 0).all()

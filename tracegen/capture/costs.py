@@ -86,9 +86,7 @@ def _generic(op: _Op) -> list[Kernel]:
     """Arithmetic on every element, and then a reduction if there are far fewer outputs than inputs."""
     if not op.ins or op.outs[0].numel() * WARP > op.largest.numel():
         return [k.pointwise(op.name, op.cost, op.ins, op.outs)]
-    total = k.rows(
-        "sum", Arithmetic(1, 0, 0), [op.largest], op.outs, op.largest.numel() // op.outs[0].numel()
-    )
+    total = k.rows("sum", Arithmetic(1, 0, 0), [op.largest], op.outs, op.largest.numel() // op.outs[0].numel())
     return [k.pointwise(op.name, op.cost, op.ins, [op.largest]), total]
 
 
@@ -211,12 +209,7 @@ def work_of(call: Dispatched) -> list[Kernel] | int:
     everything = tensors_in(call.arguments)
     written = call.outputs or (everything if call.operator._schema.is_mutable else [])
     outs = [t for t in written if t.is_meta and t.numel()]
-    if (
-        not outs
-        or call.operator.is_view
-        or torch.Tag.inplace_view in call.operator.tags
-        or name in _NO_KERNEL
-    ):
+    if not outs or call.operator.is_view or torch.Tag.inplace_view in call.operator.tags or name in _NO_KERNEL:
         return []
     ins = [t for t in everything if t.is_meta and t.numel()]
     if name in ("copy", "clone", "to_copy"):

@@ -104,9 +104,7 @@ def _on_stand_ins(func: Any, args: Any, kwargs: Any, error: RuntimeError) -> Any
     args, kwargs = tree_map_only(Tensor, stand_in, (args, kwargs))
     try:
         result = func(*args, **(kwargs | {"device": "cpu"} if "device" in kwargs else kwargs))
-        return tree_map_only(
-            Tensor, lambda t: originals[id(t)] if id(t) in originals else t.to(device), result
-        )
+        return tree_map_only(Tensor, lambda t: originals[id(t)] if id(t) in originals else t.to(device), result)
     except RuntimeError as failure:
         raise Skip(f"{reason} or the CPU") from failure
 
@@ -129,9 +127,7 @@ def _contexts(events: list[Any]) -> Iterator[Context]:
 def _call(event: Any) -> Call:
     # Only the structured form has the sizes within a list of tensors; older PyTorch lacks it.
     dims = getattr(event, "structured_input_shapes", event.shapes)()
-    return Call(
-        event.name(), _tuples(dims), tuple(event.dtypes()), tuple(map(_text, event.concrete_inputs()))
-    )
+    return Call(event.name(), _tuples(dims), tuple(event.dtypes()), tuple(map(_text, event.concrete_inputs())))
 
 
 def _tuples(value: Any) -> Any:

@@ -120,9 +120,7 @@ def _schedule(steps: list[_Step], durations: Floats, host_ns: Floats) -> tuple[I
     for times, spans in zip(queued.tolist(), lengths.tolist(), strict=True):
         free = {(): max(free.values(), default=0)}
         for step, time, span in zip(steps, times, spans, strict=True):
-            starts.append(
-                max([time, *(t for other, t in free.items() if not concurrent(other, step.branch))])
-            )
+            starts.append(max([time, *(t for other, t in free.items() if not concurrent(other, step.branch))]))
             free[step.branch] = starts[-1] + span + _GAP_NS
     start = np.array(starts, np.int64)
     return start, start + lengths.ravel()

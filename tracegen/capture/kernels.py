@@ -138,9 +138,7 @@ def window(name: str, cost: Arithmetic, ins: Sequence[Tensor], outs: Sequence[Te
     )
 
 
-def indexed(
-    name: str, count: int, moved: Tensor, indices: Sequence[Tensor], scatter: bool, add: bool
-) -> Kernel:
+def indexed(name: str, count: int, moved: Tensor, indices: Sequence[Tensor], scatter: bool, add: bool) -> Kernel:
     """Moves `count` elements to or from indexed places. The longer the run per index, the more coalesced."""
     width = moved.element_size()
     run = max(count / max(max(map(elements, indices), default=1), 1), 1)
@@ -166,15 +164,11 @@ def product(
     tile = 128 if batch * _blocks(m, 128) * _blocks(n, 128) >= SMS else 64
     blocks = batch * _blocks(m, tile) * _blocks(n, tile)
     padded = blocks * tile * tile * k
-    kernel = Kernel(
-        name, size(ins), size(outs), blocks, threads=2 * tile, alu=padded / 256 + 4 * batch * m * n
-    )
+    kernel = Kernel(name, size(ins), size(outs), blocks, threads=2 * tile, alu=padded / 256 + 4 * batch * m * n)
     loaded = terms / tile * width / 2  # neighbouring blocks share their loads
     kernel = replace(kernel, reuse=max(loaded / max(kernel.read, 1), 1), barriers=padded / 2048)
     if width > 4 or (width == 4 and not tf32):
-        return replace(
-            kernel, fma=padded * width / 4, shared=padded / 16, registers=tile, shared_memory=256 * tile
-        )
+        return replace(kernel, fma=padded * width / 4, shared=padded / 16, registers=tile, shared_memory=256 * tile)
     return replace(
         kernel,
         tensor=2 * padded * _TENSOR_TIME[width],

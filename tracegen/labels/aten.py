@@ -25,8 +25,7 @@ _BY_NAME = {
     "activation_hardtanh": "hardtanh relu6",
     "activation_leaky_relu": "leaky_relu",
     "activation_mish": "mish",
-    "activation_other": "celu glu hardshrink softshrink log_sigmoid prelu prelu_kernel rrelu "
-    "rrelu_with_noise",
+    "activation_other": "celu glu hardshrink softshrink log_sigmoid prelu prelu_kernel rrelu rrelu_with_noise",
     "activation_relu": "relu",
     "activation_selu": "selu",
     "activation_sigmoid": "sigmoid expit",
@@ -101,8 +100,7 @@ _BY_NAME = {
     "memory_movement_gather": "gather index index_select take take_along_dim masked_select",
     "memory_movement_scatter": "scatter scatter_add scatter_reduce index_put index_put_impl index_add "
     "index_copy index_fill index_reduce put masked_scatter slice_scatter select_scatter",
-    "memory_movement_transpose": "transpose_copy permute_copy t_copy pixel_shuffle pixel_unshuffle "
-    "channel_shuffle",
+    "memory_movement_transpose": "transpose_copy permute_copy t_copy pixel_shuffle pixel_unshuffle channel_shuffle",
     "other_dropout": "dropout feature_dropout alpha_dropout feature_alpha_dropout masked_scale",
     "other_misc": "rand rand_like randn randn_like randint randint_like randperm random uniform normal "
     "bernoulli exponential multinomial poisson sort argsort msort unique unique2 unique_dim "

@@ -104,6 +104,4 @@ def _list(text: bytes) -> list[Any]:
 
 def _tuples(sizes: list[Any], depth: int = 3) -> tuple[Any, ...]:
     """Nested lists of sizes as tuples, so that a Call can be hashed. A list of tensors is the deepest."""
-    return tuple(
-        _tuples(size, depth - 1) if depth and isinstance(size, list) else integer(size) for size in sizes
-    )
+    return tuple(_tuples(size, depth - 1) if depth and isinstance(size, list) else integer(size) for size in sizes)

@@ -90,9 +90,7 @@ class TraceEvents(Generic[E]):
                 break
             if _NEXT_EVENT.match(self._text, end + 1):
                 try:
-                    events = self._decoder.decode(
-                        b"".join((opening, memoryview(self._text)[: end + 1], b"]"))
-                    )
+                    events = self._decoder.decode(b"".join((opening, memoryview(self._text)[: end + 1], b"]")))
                 except _UNDECODABLE:
                     break
                 self._text = self._text[end + 1 :]

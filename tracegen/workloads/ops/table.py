@@ -19,9 +19,7 @@ class Operation:
     """Takes any shape of those kinds whose axes, batch apart, are all at least 2."""
 
 
-_ACTIVATIONS = (
-    "elu gelu hardsigmoid hardswish hardtanh leaky_relu mish relu selu sigmoid softplus softsign tanh"
-)
+_ACTIVATIONS = "elu gelu hardsigmoid hardswish hardtanh leaky_relu mish relu selu sigmoid softplus softsign tanh"
 
 _BY_FAMILIES: dict[tuple[str, ...], dict[str, Maker]] = {
     ("tokens", "images"): {
@@ -64,9 +62,7 @@ _BY_FAMILIES: dict[tuple[str, ...], dict[str, Maker]] = {
     },
     ("tokens",): {
         "matmul_matvec": m.matvec,
-        "normalization_layernorm": call(
-            lambda x, w, b: F.layer_norm(x, w.shape, w, b), normal, features, features
-        ),
+        "normalization_layernorm": call(lambda x, w, b: F.layer_norm(x, w.shape, w, b), normal, features, features),
         "normalization_rmsnorm": call(lambda x, w: F.rms_norm(x, w.shape, w), normal, features),
         "loss_cross_entropy": m.cross_entropy,
         "loss_kldiv": call(F.kl_div, m.log_probabilities, m.probabilities, reduction="batchmean"),
@@ -105,7 +101,5 @@ _BY_FAMILIES: dict[tuple[str, ...], dict[str, Maker]] = {
 }
 
 OPERATIONS: dict[str, Operation] = {
-    l2: Operation(l2, families, make)
-    for families, makers in _BY_FAMILIES.items()
-    for l2, make in makers.items()
+    l2: Operation(l2, families, make) for families, makers in _BY_FAMILIES.items() for l2, make in makers.items()
 }

@@ -1,0 +1,2 @@
+# Simulated traces; needs no GPU.
+name: estimate

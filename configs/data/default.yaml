@@ -1,0 +1,2 @@
+# data/captured if it can be split, else the simulated starter.
+name: default

@@ -1,0 +1,2 @@
+# The simulated starter in data/estimated, built on first use.
+name: simulated

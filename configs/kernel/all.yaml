@@ -1,0 +1,2 @@
+# Every workload that needs no source.
+{}

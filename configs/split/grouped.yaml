@@ -1,0 +1,3 @@
+# Stratified by dominant L2 class, with every group on one side.
+name: grouped
+max_per_class: null

@@ -1,0 +1,80 @@
+"""A checkpoint: weights, and one JSON string that says what they are."""
+
+import pickle
+import warnings
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import torch
+
+from tracegen.classify.network import Architecture, Scaling
+from tracegen.errors import InputError
+from tracegen.files import atomic_write
+from tracegen.labels.taxonomy import L1, L2
+from tracegen.traces.channels import CHANNELS
+from tracegen.traces.steps import StepKind
+from tracegen.traces.versions import require_known_version
+
+BEST, LAST = "model.ckpt", "last.ckpt"
+
+
+class ModelMeta(msgspec.Struct, frozen=True, kw_only=True):
+    format_version: int
+    architecture: Architecture
+    steps: StepKind
+    channel_set: str
+    channels: tuple[str, ...]
+    classes: dict[str, tuple[str, ...]]
+    scaling: Scaling
+    source: str
+    """`measured` or `simulated`."""
+    corpus: str
+    training_groups: tuple[str, ...]
+    training_traces: tuple[str, ...]
+    step_counts: dict[str, tuple[int, ...]]
+    """Training steps per class, for `l1` and `l2`."""
+    trace_counts: dict[str, tuple[int, ...]]
+    """Training traces per dominant class."""
+    seed: int
+    epoch: int = 0
+    validation: dict[str, float] = {}
+
+
+def write_checkpoint(path: Path, content: dict[str, Any]) -> None:
+    with atomic_write(path) as stream:
+        try:
+            torch.save(content, stream)
+        except RuntimeError as error:  # how torch reports a failed write, such as on a full disk
+            raise OSError(f"could not write {path}") from error
+
+
+def read_checkpoint(path: Path) -> tuple[ModelMeta, dict[str, Any]]:
+    """The meta and the weights. Nothing in the file is executed."""
+    remedy = "give the model.ckpt that `tracegen train` wrote"
+    if not path.is_file():
+        raise InputError(f"{path}: no such checkpoint; {remedy}")
+    if not zipfile.is_zipfile(path):
+        raise InputError(f"{path}: is not a checkpoint, or is cut short; {remedy}")
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            content = torch.load(path, map_location="cpu", weights_only=True)
+        fields = msgspec.json.decode(content["meta"], type=dict)
+        require_known_version(path, fields.get("format_version"))
+        meta = msgspec.convert(fields, ModelMeta)
+        weights = {name.removeprefix("network."): tensor for name, tensor in content["state_dict"].items()}
+    except pickle.UnpicklingError:
+        raise InputError(f"{path}: holds pickled objects, which are never loaded; {remedy}") from None
+    except (RuntimeError, EOFError, LookupError, TypeError, AttributeError, msgspec.MsgspecError) as error:
+        raise InputError(f"{path}: is not a tracegen checkpoint ({error!r}); {remedy}") from None
+    _require_same(path, "channels", meta.channels, CHANNELS.get(meta.channel_set, ()))
+    _require_same(path, "L1 classes", meta.classes.get("l1", ()), L1)
+    _require_same(path, "L2 classes", meta.classes.get("l2", ()), L2)
+    return meta, weights
+
+
+def _require_same(path: Path, what: str, stored: tuple[str, ...], ours: tuple[str, ...]) -> None:
+    if stored != ours:
+        difference = ", ".join(sorted(set(stored) ^ set(ours))) or "their order"
+        raise InputError(f"{path}: its {what} differ from the data's in {difference}; train a model on this data")

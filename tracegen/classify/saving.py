@@ -1,0 +1,55 @@
+"""Keeps `model.ckpt` and `last.ckpt` current, and stops a run that no longer improves.
+
+Lightning's own callback rewrites `last.ckpt` only when the score improves, and numbers its files
+when a folder is used twice.
+"""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import lightning as L
+import msgspec
+from lightning.pytorch.plugins.io import TorchCheckpointIO
+
+from tracegen.classify.checkpoint import BEST, LAST, ModelMeta, read_checkpoint, write_checkpoint
+from tracegen.classify.module import Learner
+from tracegen.progress import notice
+
+
+class AtomicCheckpointIO(TorchCheckpointIO):
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None) -> None:
+        write_checkpoint(Path(path), checkpoint)
+
+
+class KeepBestAndLast(L.Callback):
+    def __init__(self, out: Path, meta: ModelMeta, *, resumed: bool, quiet: bool) -> None:
+        self.out, self.meta, self.quiet = out, meta, quiet
+        self.best = -math.inf
+        if resumed and (out / BEST).exists():
+            self.best = read_checkpoint(out / BEST)[0].validation["score"]
+        self.waited = 0
+
+    def on_train_epoch_end(self, trainer: L.Trainer, learner: L.LightningModule) -> None:
+        assert isinstance(learner, Learner)
+        scores = learner.validation
+        self.meta = msgspec.structs.replace(self.meta, epoch=trainer.current_epoch + 1, validation=scores)
+        improved = scores["score"] > self.best
+        self.best, self.waited = (scores["score"], 0) if improved else (self.best, self.waited + 1)
+        if improved and trainer.is_global_zero:
+            weights = {name: tensor.cpu() for name, tensor in learner.network.state_dict().items()}
+            write_checkpoint(self.out / BEST, {"state_dict": weights, "meta": self._json()})
+        trainer.save_checkpoint(self.out / LAST, weights_only=False)
+        trainer.should_stop |= self.waited >= learner.fit.patience
+        if trainer.is_global_zero and not self.quiet:
+            notice(
+                f"Epoch {self.meta.epoch}/{trainer.max_epochs}: validation macro-F1 per step is "
+                f"{scores['l1_macro_f1']:.3f} (L1) and {scores['l2_macro_f1']:.3f} (L2)"
+                + (", the best so far" if improved else ", stopping early" if trainer.should_stop else "")
+            )
+
+    def on_save_checkpoint(self, trainer: L.Trainer, learner: L.LightningModule, checkpoint: dict[str, Any]) -> None:
+        checkpoint["meta"] = self._json()
+
+    def _json(self) -> str:
+        return msgspec.json.encode(self.meta).decode()

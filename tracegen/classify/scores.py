@@ -1,0 +1,55 @@
+"""Scores from confusion matrices. Rows are the truth, columns the prediction."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tracegen.traces.recording import Floats, Ints
+
+
+@dataclass(frozen=True)
+class Confusion:
+    counts: Ints
+
+    @classmethod
+    def of(cls, truth: NDArray[np.integer], predicted: NDArray[np.integer], classes: int) -> "Confusion":
+        """Items whose truth is unknown (-1) are left out."""
+        known = truth >= 0
+        cells = truth[known].astype(np.int64) * classes + predicted[known]
+        return cls(np.bincount(cells, minlength=classes**2).reshape(classes, classes))
+
+    @property
+    def support(self) -> Ints:
+        return self.counts.sum(1)
+
+    @property
+    def recall(self) -> Floats:
+        return self.counts.diagonal() / np.maximum(self.support, 1)
+
+    @property
+    def precision(self) -> Floats:
+        return self.counts.diagonal() / np.maximum(self.counts.sum(0), 1)
+
+    @property
+    def f1(self) -> Floats:
+        return 2 * self.counts.diagonal() / np.maximum(self.support + self.counts.sum(0), 1)
+
+    @property
+    def accuracy(self) -> float | None:
+        return float(self.counts.trace() / self.counts.sum()) if self.counts.any() else None
+
+    @property
+    def macro_f1(self) -> float | None:
+        """The mean F1 of the classes that occur in the truth."""
+        return float(self.f1[self.support > 0].mean()) if self.counts.any() else None
+
+    def summary(self) -> dict[str, Any]:
+        return {"accuracy": self.accuracy, "macro_f1": self.macro_f1, "n": int(self.counts.sum())}
+
+    def always(self, answer: int) -> "Confusion":
+        """What a model that gives one answer to everything would score."""
+        counts = np.zeros_like(self.counts)
+        counts[:, answer] = self.support
+        return Confusion(counts)

@@ -1,0 +1,128 @@
+"""One parser for every command: Hydra's `key=value` settings, and files by position."""
+
+import os
+import re
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeVar
+from unittest import mock
+
+import hydra
+import msgspec
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException, MissingConfigException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from tracegen.errors import InputError
+from tracegen.resources import bundled
+
+T = TypeVar("T")
+
+_TEXT_KEYS = {"root", "out", "ckpt", "source", "only"}
+"""Paths and globs, which Hydra would take for lists, numbers or sweeps."""
+_SETTING = re.compile(r"[+~]{0,2}[A-Za-z_][\w./@]*=.*", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """What a command's `run` is given."""
+
+    settings: dict[str, Any]
+    files: list[Path] = field(default_factory=list)
+    job: int | None = None
+    """The job's number in a multirun."""
+
+    def get(self, key: str, kind: type[T] | Any) -> T:
+        return typed(self.settings[key], kind, key)
+
+    def path(self, key: str) -> Path | None:
+        return Path(str(self.settings[key])).expanduser() if self.settings[key] else None
+
+
+def typed(value: Any, kind: type[T] | Any, key: str) -> T:
+    try:
+        return msgspec.convert(value, kind)
+    except msgspec.ValidationError as error:
+        if isinstance(error.__cause__, InputError):
+            raise error.__cause__ from None
+        problem = str(error).replace("`$.", f"`{key}." if key else "`")
+        raise InputError(f"bad setting {key}: {problem}; see --help for the defaults") from None
+
+
+def run_command(name: str, module: ModuleType, arguments: Sequence[str]) -> int:
+    """Run `module.run`. A module with `TAKES_FILES` gets files, and one with `SWEEPS` accepts `--multirun`."""
+    if {"-h", "--help"} & set(arguments):
+        defaults = (bundled("configs") / f"{name}.yaml").read_text()
+        print(f"{module.__doc__}\nSettings, as key=value, with their defaults:\n\n{defaults}")
+        return 0
+    multirun = {"-m", "--multirun"} & set(arguments) if getattr(module, "SWEEPS", False) else set()
+    files, overrides = [], []
+    for argument in arguments:
+        if argument in multirun:
+            continue
+        if getattr(module, "TAKES_FILES", False) and (os.path.lexists(argument) or not _SETTING.fullmatch(argument)):
+            files.append(Path(argument))
+        elif _SETTING.fullmatch(argument):
+            overrides.append(_quoted(argument))
+        else:
+            raise InputError(f"{argument!r} is not a setting; write key=value, and see `tracegen {name} --help`")
+    if multirun:
+        return _sweep(name, module.run, overrides)
+    return module.run(Invocation(compose(name, overrides), files)) or 0
+
+
+def compose(name: str, overrides: Sequence[str] = ()) -> dict[str, Any]:
+    try:
+        with hydra.initialize_config_dir(str(bundled("configs")), version_base="1.3"):
+            return _plain(hydra.compose(name, list(overrides)))
+    except (HydraException, OmegaConfBaseException) as error:
+        raise _refusal(name, error) from None
+
+
+def _sweep(name: str, run: Callable[[Invocation], int | None], overrides: list[str]) -> int:
+    argv = sys.argv
+
+    def job(config: DictConfig) -> None:
+        sys.argv = argv
+        run(Invocation(_plain(config), job=int(HydraConfig.get().job.num)))
+
+    ours = [
+        "hydra.sweep.dir=runs/${now:%Y-%m-%d_%H-%M-%S}",
+        "hydra/job_logging=none",
+        "hydra/hydra_logging=none",
+    ]
+    words = [argv[0], "--multirun", "--config-path", str(bundled("configs")), *ours, *overrides]
+    try:
+        with mock.patch.object(sys, "argv", words), mock.patch.dict(os.environ, HYDRA_FULL_ERROR="1"):
+            hydra.main(None, name, version_base="1.3")(job)()
+    except (HydraException, OmegaConfBaseException) as error:
+        raise _refusal(name, error) from None
+    return 0
+
+
+def _plain(config: DictConfig) -> dict[str, Any]:
+    settings = OmegaConf.to_container(config, resolve=True)
+    assert isinstance(settings, dict)
+    return {str(key): value for key, value in settings.items()}
+
+
+def _quoted(setting: str) -> str:
+    key, _, value = setting.partition("=")
+    if key.lstrip("+") not in _TEXT_KEYS:
+        return setting
+    literal = re.sub(r"(\\*)\$\{", r"\1\1\\${", value)
+    return f"{key}={QuotedString(literal, Quote.single).with_quotes()}"
+
+
+def _refusal(name: str, error: Exception) -> InputError:
+    cause = str(error).strip().splitlines()[0].rstrip(".")
+    if isinstance(error, MissingConfigException) and error.options:
+        return InputError(f"{cause}; choose from {', '.join(error.options)}")
+    if "Ambiguous value" in cause:
+        return InputError(f"{cause}; write a list as [a,b], or add --multirun to sweep")
+    return InputError(f"{cause}; `tracegen {name} --help` lists the settings")

@@ -1,0 +1,46 @@
+"""Which corpus a command trains on."""
+
+from pathlib import Path
+
+from tracegen.cli.arguments import Invocation
+from tracegen.cli.places import CAPTURED, ESTIMATED
+from tracegen.cli.sources import read_source
+from tracegen.cli.split import split_rule
+from tracegen.corpus.index import read_index
+from tracegen.corpus.layout import find_traces
+from tracegen.corpus.splits import CannotSplit, Split, current_split
+from tracegen.progress import notice
+
+
+def training_split(call: Invocation, root: Path | None) -> Split:
+    """The split of `root`; without one, of the user's captures, or else of the simulated starter."""
+    rule = split_rule(call)
+
+    def split_of(root: Path) -> Split:
+        split = current_split(root, read_index(root, call.get("max_array_bytes", int)), rule)
+        made = split.rule
+        if not made or (made.name, made.max_per_class) != (rule.name, rule.max_per_class):
+            kind = made.name if made else "own"
+            notice(f"Using the corpus's {kind} split as it is; `tracegen split root={root}` makes another.")
+        if leaked := split.leaked():
+            notice(f"{leaked} of {len(split.parts['test'])} test traces share a group with training.")
+        return split
+
+    if root:
+        return split_of(root)
+    if call.get("data", dict)["name"] == "default":
+        try:
+            if find_traces(CAPTURED):
+                return split_of(CAPTURED)
+            notice(f"{CAPTURED} holds no traces; on a GPU, `tracegen capture kernel=ops` fills it.")
+        except CannotSplit as error:
+            notice(f"{error}.")
+    notice(f"Using the simulated starter corpus in {ESTIMATED}. Its scores say nothing about a real GPU.")
+    _build_starter()
+    return split_of(ESTIMATED)
+
+
+def _build_starter() -> None:
+    from tracegen.capture.sweep import sweep
+
+    sweep(read_source("ops").workloads(), ESTIMATED)

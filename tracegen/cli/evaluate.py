@@ -1,0 +1,50 @@
+"""usage: tracegen evaluate [ckpt=FILE] [root=DIR] [part=test|val|train|all] [out=DIR]
+
+Scores a model and writes its report. By default: the newest run, on its own test split.
+"""
+
+from pathlib import Path
+from typing import Literal
+
+from tracegen.cli.arguments import Invocation
+from tracegen.cli.places import newest
+from tracegen.cli.tables import print_table
+from tracegen.corpus.index import read_index
+from tracegen.corpus.splits import current_split
+from tracegen.errors import InputError
+
+
+def run(call: Invocation) -> None:
+    from tracegen.classify.checkpoint import BEST
+    from tracegen.classify.evaluation import evaluate
+    from tracegen.classify.model import Model
+    from tracegen.report.evaluation import write_evaluation
+
+    part: str = call.get("part", Literal["test", "val", "train", "all"])
+    checkpoint = call.path("ckpt") or newest(BEST)
+    if not checkpoint:
+        raise InputError(f"there is no runs/*/{BEST}; run `tracegen train`, or name a model with ckpt=FILE")
+    checkpoint = checkpoint / BEST if checkpoint.is_dir() else checkpoint
+    model = Model.load(checkpoint)
+    root = call.path("root") or Path(model.meta.corpus)
+    if not root.is_dir():
+        raise InputError(f"{root}: no such corpus; name the one to score on with root=DIR")
+    entries = read_index(root, call.get("max_array_bytes", int))
+    result = evaluate(model, entries if part == "all" else current_split(root, entries).parts[part], part)
+    metrics = result.metrics
+    page = write_evaluation(
+        call.path("out") or checkpoint.parent,
+        metrics,
+        {key: confusion.counts for key, confusion in result.confusions.items()},
+        result.per_class(),
+        result.per_trace(),
+        result.traces,
+        [prediction.steps.l1 for prediction in result.predictions],
+    )
+    print(f"{checkpoint} on {metrics['data']['n_traces']} {metrics['data']['source']} traces ({part}):")
+    rows = []
+    for unit, level in result.confusions:
+        sides = metrics[unit][level], metrics[unit][level]["majority"]
+        rows.append([unit, level.upper(), *(side[score] for side in sides for score in ("accuracy", "macro_f1"))])
+    print_table(["per", "level", "accuracy", "macro-F1", "majority accuracy", "majority macro-F1"], rows, 2)
+    print(*metrics["warnings"], f"Report: {page.resolve()}", sep="\n")

@@ -1,0 +1,53 @@
+"""usage: tracegen import FILE... root=DIR
+
+Turns profiles into labelled traces, in windows of 512 launches. A folder stands for the files in it.
+"""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from tracegen.cli.arguments import Invocation
+from tracegen.cli.main import complain
+from tracegen.cli.places import CAPTURED
+from tracegen.corpus.store import require_source, store_profile
+from tracegen.errors import InputError
+from tracegen.readers.profile import read_profile
+from tracegen.traces.labelling import CODE_L1, CODE_L2, launch_codes
+
+TAKES_FILES = True
+
+
+def run(call: Invocation) -> int:
+    root = call.path("root") or CAPTURED
+    require_source(root, "measured")
+
+    def import_file(path: Path) -> None:
+        recording = read_profile(path, call.get("max_bytes", int))
+        traces, new = store_profile(root, recording, path.name.partition(".")[0])
+        codes = launch_codes(recording, declared_wins=False)
+        print(
+            f"{path}: {len(recording)} launches, {recording.duration_ns.sum()} ns, "
+            f"{(CODE_L1[codes] >= 0).mean():.1%} with an L1 class, {(CODE_L2[codes] >= 0).mean():.1%} with L2; "
+            + (f"{new} new traces in {root}" if new else f"its {traces} traces are in {root} already")
+        )
+
+    return for_each_file(call.files, import_file)
+
+
+def for_each_file(paths: Sequence[Path], handle: Callable[[Path], None]) -> int:
+    """Handle every good file and name each bad one. The exit status is 2 if any was bad."""
+    if not paths:
+        raise InputError("no file given; name one or more profiles, or a folder of them")
+    status = 0
+    for given in paths:
+        files = sorted(p for p in given.rglob("[!.]*") if p.is_file()) if given.is_dir() else [given]
+        if not files:
+            complain(f"{given}: is an empty folder; name a profile, or a folder of them")
+            status = 2
+        for path in files:
+            try:
+                handle(path)
+            except InputError as error:
+                complain(error)
+                status = 2
+    return status

@@ -1,0 +1,54 @@
+"""The `tracegen` command."""
+
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from tracegen.errors import InputError
+from tracegen.progress import notice
+
+COMMANDS = {
+    # name: (module, what it does)
+    "capture": ("capture", "run workloads into a corpus"),
+    "list": ("listing", "list workloads"),
+    "import": ("importing", "turn profiles into labelled traces"),
+    "split": ("split", "split a corpus into train, val and test"),
+    "train": ("train", "train a model"),
+    "evaluate": ("evaluate", "score a model and write its report"),
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status: 2 for a mistake that the user can mend."""
+    name, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    try:
+        return _dispatch(name, arguments)
+    except BrokenPipeError:  # the reader has seen enough, as with `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except InputError as error:
+        complain(error)
+    except OSError as error:
+        complain(f"{error}; check the path, its permissions and the free disk space, then run it again")
+    except KeyboardInterrupt:
+        notice("Interrupted. What was finished is kept.")
+        return 130
+    return 2
+
+
+def complain(error: object) -> None:
+    notice("tracegen: " + " ".join(str(error).splitlines()))
+
+
+def _dispatch(name: str, arguments: list[str]) -> int:
+    if name in ("-h", "--help", "help"):
+        print("usage: tracegen COMMAND [FILE...] [key=value ...]\n\nWhich operation is this GPU running?\n")
+        print(*(f"  {command:10} {summary}" for command, (_, summary) in COMMANDS.items()), sep="\n")
+        print("\n`tracegen COMMAND --help` lists a command's settings.")
+        return 0
+    if name not in COMMANDS:
+        raise InputError(f"{name!r} is not a command; use one of {', '.join(COMMANDS)}")
+    from tracegen.cli.arguments import run_command
+
+    return run_command(name, importlib.import_module(f"tracegen.cli.{COMMANDS[name][0]}"), arguments)

@@ -1,0 +1,65 @@
+"""Where a trace's files lie in a corpus."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from tracegen.errors import InputError
+
+_TENSOR = "input/tensor_input.npz"
+
+
+@dataclass(frozen=True, order=True)
+class Location:
+    """A trace's place: `kernels/<motif>/_out/<variant>` under a root."""
+
+    root: Path
+    motif: str
+    variant: str
+
+    def __post_init__(self) -> None:
+        inside = PurePosixPath(self.motif, self.variant)
+        if inside.is_absolute() or ".." in inside.parts:
+            raise InputError(f"{str(inside)!r} would leave the corpus; give the workload a plain name")
+
+    @property
+    def path(self) -> str:
+        """The trace as a split file names it."""
+        return str(PurePosixPath("kernels", self.motif, "_out", self.variant, _TENSOR))
+
+    @property
+    def name(self) -> str:
+        return f"{self.motif}/{self.variant}".rstrip("/")
+
+    @property
+    def folder(self) -> Path:
+        return self.tensor.parents[1]
+
+    @property
+    def tensor(self) -> Path:
+        """Written last, so a trace is whole if this file exists."""
+        return self.root / self.path
+
+    @property
+    def labels(self) -> Path:
+        return self.folder / "labels" / "labels.npz"
+
+    @property
+    def recording(self) -> Path:
+        return self.folder / "recording.npz"
+
+
+def find_traces(root: Path) -> list[Location]:
+    """Every finished trace under `root`, sorted."""
+    found = []
+    for folder, _, files in os.walk(root / "kernels", followlinks=True):
+        if "tensor_input.npz" in files:
+            key = Path(folder, "tensor_input.npz").relative_to(root).as_posix()
+            if match := re.fullmatch(f"kernels/([^/]+)/_out/(?:(.+)/)?{_TENSOR}", key):
+                found.append(Location(root, match[1], match[2] or ""))
+    return sorted(found)
+
+
+def split_file(root: Path, part: str) -> Path:
+    return root / "splits" / f"{part}.json"

@@ -1,0 +1,155 @@
+"""Making, extending and reading the files in `splits/`."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from tracegen.corpus.assign import PARTS, SplitRule, assign, class_of
+from tracegen.corpus.index import Entry, common_source
+from tracegen.corpus.layout import split_file
+from tracegen.corpus.store import corpus_lock
+from tracegen.errors import InputError
+from tracegen.files import set_aside, write_json
+from tracegen.labels.taxonomy import L1, L2
+from tracegen.progress import notice
+from tracegen.traces.versions import FORMAT_VERSION, require_known_version
+
+
+class CannotSplit(InputError):
+    """The corpus is sound, but too small or too uniform."""
+
+
+@dataclass(frozen=True)
+class Split:
+    parts: dict[str, list[Entry]]
+    rule: SplitRule | None
+    """None for split files that tracegen did not make."""
+
+    def leaked(self) -> int:
+        """How many test traces share a group with training."""
+        trained = {entry.group for entry in self.parts["train"]}
+        return sum(entry.group in trained for entry in self.parts["test"])
+
+    def coverage(self) -> dict[str, list[int]]:
+        """Traces per dominant class, in train, val and test."""
+        counts = [Counter(map(class_of, self.parts[part])) for part in PARTS]
+        return {name: [c[name] for c in counts] for name in (*L2, *L1, "") if any(c[name] for c in counts)}
+
+
+class _Row(msgspec.Struct):
+    path: str
+
+
+class _File(msgspec.Struct):
+    traces: list[_Row]
+    format_version: int = FORMAT_VERSION
+    rule: SplitRule | None = None
+
+
+def read_listing(path: Path) -> tuple[list[str], SplitRule | None]:
+    """The traces that a split or tag file names, and the rule that made it."""
+    try:
+        listing = msgspec.json.decode(path.read_bytes().decode("utf-8-sig"), type=_File)
+    except (msgspec.MsgspecError, UnicodeError) as error:
+        raise InputError(f"{path}: is not a split file ({error}); run `tracegen split fresh=true`") from None
+    require_known_version(path, listing.format_version)
+    return [row.path for row in listing.traces], listing.rule
+
+
+def current_split(root: Path, entries: Sequence[Entry], default: SplitRule | None = None) -> Split:
+    """The corpus's split: made by `default` if there is none, and extended if traces were added."""
+    earlier, rule = _read(root, entries)
+    if set(earlier.values()) == set(PARTS) and len(earlier) == len(entries):
+        return _arrange(entries, earlier, rule)
+    with corpus_lock(root):
+        earlier, rule = _read(root, entries)
+        rule = rule if earlier else default or SplitRule()
+        parts = _checked(root, entries, assign(entries, rule or SplitRule(), earlier))
+        split = _arrange(entries, parts, rule)
+        if parts != earlier:
+            if earlier:
+                notice(f"{len(parts) - len(earlier)} new traces extend the split; no trace changed its part.")
+            _write(root, split)
+    return split
+
+
+def make_split(root: Path, entries: Sequence[Entry], rule: SplitRule, *, fresh: bool = False) -> Split:
+    """Split by `rule`. A split by the same rule is extended unless `fresh`; any other is set aside."""
+    files = [path for part in PARTS if (path := split_file(root, part)).exists()]
+    if not fresh and all(read_listing(path)[1] == rule for path in files):
+        return current_split(root, entries, rule)
+    split = _arrange(entries, _checked(root, entries, assign(entries, rule, {})), rule)
+    with corpus_lock(root):
+        if files:
+            notice(f"The earlier split is kept in {set_aside(files)}.")
+        _write(root, split)
+    return split
+
+
+def _read(root: Path, entries: Sequence[Entry]) -> tuple[dict[str, str], SplitRule | None]:
+    known = {entry.path for entry in entries}
+    parts: dict[str, str] = {}
+    rule = None
+    for part in PARTS:
+        if (file := split_file(root, part)).exists():
+            paths, rule = read_listing(file)
+            for path in paths:
+                if path not in known:
+                    raise InputError(
+                        f"{file}: names {path}, which is missing; restore it or run `tracegen split fresh=true`"
+                    )
+                if parts.setdefault(path, part) != part:
+                    raise InputError(f"{file}: {path} is also in {parts[path]}; run `tracegen split fresh=true`")
+    return parts, rule
+
+
+def _checked(root: Path, entries: Sequence[Entry], parts: dict[str, str]) -> dict[str, str]:
+    common_source(entries)
+    classes = set(map(class_of, entries)) - {""}
+    more = "import more profiles, or run `tracegen capture kernel=ops`, which adds every class"
+    if len(classes) < 2:
+        found = f"only the class {classes.pop()}" if classes else "no labelled trace"
+        raise CannotSplit(f"{root}: has {found}, and a classifier needs two classes; {more}")
+    if set(parts.values()) != set(PARTS):
+        groups = len({entry.group for entry in entries})
+        raise CannotSplit(f"{root}: has too few groups to split ({groups}, and no class is in three); {more}")
+    return parts
+
+
+def _arrange(entries: Sequence[Entry], parts: Mapping[str, str], rule: SplitRule | None) -> Split:
+    ordered = sorted(entries, key=lambda entry: entry.path)
+    return Split({part: [e for e in ordered if parts.get(e.path) == part] for part in PARTS}, rule)
+
+
+def _write(root: Path, split: Split) -> None:
+    rule = split.rule
+    for part in reversed(PARTS):
+        listing = {
+            "format_version": FORMAT_VERSION,
+            "split": part,
+            "seed": rule.seed if rule else None,
+            "rule": asdict(rule) if rule else None,
+            "n": len(split.parts[part]),
+            "notes": f"{rule.name} split by tracegen" if rule else "an outside split, extended by tracegen",
+            "traces": [_row(entry) for entry in split.parts[part]],
+        }
+        write_json(split_file(root, part), listing)
+
+
+def _row(entry: Entry) -> dict[str, Any]:
+    return {
+        "path": entry.path,
+        "motif": entry.location.motif,
+        "group": entry.group,
+        "n_kernels": entry.n_kernels,
+        "n_unique_kernels": entry.n_unique_kernels,
+        "T": entry.n_bins,
+        "l1_labels": entry.l1_labels,
+        "l2_labels": entry.l2_labels,
+        "dominant_l1": L1[entry.label.l1] if entry.label.l1 >= 0 else None,
+        "dominant_l2": L2[entry.label.l2] if entry.label.l2 >= 0 else None,
+    }

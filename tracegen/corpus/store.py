@@ -1,0 +1,60 @@
+"""Adding Recordings to a corpus."""
+
+from pathlib import Path
+
+from filelock import FileLock
+
+from tracegen.corpus.index import read_entry
+from tracegen.corpus.layout import Location, find_traces
+from tracegen.errors import InputError
+from tracegen.files import safe_name
+from tracegen.traces.npz import write_arrays
+from tracegen.traces.recording import Recording
+from tracegen.traces.recording_file import write_recording
+from tracegen.traces.trace import make_trace
+
+IMPORTED = "imported"
+
+
+def corpus_lock(root: Path) -> FileLock:
+    """Held by whoever writes to the corpus. It dies with its process."""
+    root.mkdir(parents=True, exist_ok=True)
+    return FileLock(root / ".lock")
+
+
+def require_source(root: Path, source: str) -> None:
+    """Refuse to put measured traces beside simulated ones, or the other way round."""
+    for location in find_traces(root)[:1]:
+        if (found := read_entry(location).source) != source:
+            raise InputError(f"{root}: holds {found} traces, and these are {source}; give another root=DIR")
+
+
+def store(location: Location, recording: Recording, *, overwrite: bool = False) -> bool:
+    """Write a Recording and its trace. False if a finished trace is there already."""
+    tensor, labels = make_trace(recording)
+    with corpus_lock(location.root):
+        if location.tensor.exists() and not overwrite:
+            return False
+        location.tensor.unlink(missing_ok=True)
+        write_recording(location.recording, recording)
+        write_arrays(location.labels, labels)
+        write_arrays(location.tensor, tensor)
+    return True
+
+
+def store_profile(root: Path, recording: Recording, name: str) -> tuple[int, int]:
+    """Store a profile as windows of launches. Returns how many traces it has, and how many are new.
+
+    The folder ends in the profile's group, a digest of its content. So a profile is stored once under
+    any file name, and two profiles of one name are both kept.
+    """
+    digest = safe_name(recording.provenance.group.rpartition(":")[2])
+    profiles = Location(root, IMPORTED, "").folder
+    with corpus_lock(root):
+        folder = next(profiles.glob(f"*-{digest}"), profiles / f"{safe_name(name)}-{digest}")
+        folder.mkdir(parents=True, exist_ok=True)
+    new = [
+        store(Location(root, IMPORTED, f"{folder.name}/w{index:05d}"), window)
+        for index, window in enumerate(recording.windows())
+    ]
+    return len(new), sum(new)

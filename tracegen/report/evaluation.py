@@ -1,0 +1,97 @@
+"""The files that `evaluate` writes."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tracegen.files import atomic_write, write_csv, write_json
+from tracegen.labels.taxonomy import L1, L2
+from tracegen.report.figures import confusion_figure, png, trace_figure
+from tracegen.report.page import write_page
+from tracegen.traces.channels import CHANNELS
+from tracegen.traces.recording import Ints
+from tracegen.traces.steps import Steps
+
+Row = Mapping[str, Any]
+
+_NAMES = {"l1": L1, "l2": L2}
+_EXAMPLES = 3
+_CONFUSIONS = 12
+
+
+def write_evaluation(
+    out: Path,
+    metrics: Row,
+    confusions: Mapping[tuple[str, str], Ints],
+    per_class: Sequence[Row],
+    per_trace: Sequence[Row],
+    traces: Sequence[Steps],
+    predicted_l1: Sequence[Ints],
+) -> Path:
+    """Write the tables, figures and page, and return the page's path.
+
+    `confusion_l1` and `confusion_l2` count traces; the same names with `_bin` or `_launch` count steps.
+    """
+    simulated = "simulated" in (metrics["data"]["source"], metrics["model"]["source"])
+    mark = "simulated" if simulated else "measured"
+    matrices = []
+    for (unit, level), counts in confusions.items():
+        names, stem = _NAMES[level], f"confusion_{level}" + ("" if unit == "trace" else f"_{unit}")
+        image = png(confusion_figure(counts, f"{level.upper()} per {unit}, {metrics['data']['part']} ({mark})"))
+        with atomic_write(out / f"{stem}.png") as stream:
+            stream.write(image)
+        rows = ([name, *row] for name, row in zip(names, counts.tolist(), strict=True))
+        write_csv(out / f"{stem}.csv", [f"true class ({mark})", *names], rows)
+        matrices.append({"unit": unit, "level": level, "image": image, "mistakes": _commonest(counts, names)})
+    per_class = [{**row, "source": mark} for row in per_class]
+    for name, table in (("per_class", per_class), ("predictions", per_trace)):
+        write_csv(out / f"{name}.csv", list(table[0]), (list(row.values()) for row in table))
+    write_json(out / "metrics.json", metrics)
+
+    examples = []
+    for i in _examples(per_trace):
+        row, trace = per_trace[i], traces[i]
+        strips = {"true L1": trace.l1, "predicted L1": np.where(trace.weight > 0, predicted_l1[i], -1)}
+        title = f"true: {row['true_l2'] or row['true_l1'] or 'unlabelled'}, predicted: {row['l2']} ({mark})"
+        model = metrics["model"]
+        figure = trace_figure(trace.values, CHANNELS[model["channels"]], strips, title, model["steps"])
+        examples.append({"path": row["path"], "image": png(figure)})
+    page = out / "report.html"
+    write_page(
+        page,
+        "evaluation.html",
+        m=metrics,
+        mark=mark,
+        matrices=matrices,
+        per_class=per_class,
+        examples=examples,
+    )
+    return page
+
+
+def _commonest(counts: Ints, names: Sequence[str]) -> list[Row]:
+    wrong = counts - np.diag(counts.diagonal())
+    cells = sorted(np.argwhere(wrong).tolist(), key=lambda cell: -wrong[cell[0], cell[1]])[:_CONFUSIONS]
+    return [
+        {
+            "true": names[i],
+            "predicted": names[j],
+            "count": wrong[i, j],
+            "share": wrong[i, j] / counts[i].sum(),
+        }
+        for i, j in cells
+    ]
+
+
+def _examples(per_trace: Sequence[Row]) -> list[int]:
+    """The most confident right and wrong answers, each of another L1 class."""
+    chosen: list[int] = []
+    for right in (True, False):
+        by_class: dict[str, int] = {}
+        for i, row in sorted(enumerate(per_trace), key=lambda pair: -pair[1]["l2_confidence"]):
+            if (row["true_l1"] == row["l1"] and row["true_l2"] in ("", row["l2"])) == right:
+                by_class.setdefault(row["true_l1"], i)
+        chosen += list(by_class.values())[:_EXAMPLES]
+    return chosen

@@ -1,0 +1,80 @@
+"""Confusion matrices and trace heat maps."""
+
+import io
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch, Rectangle
+from numpy.typing import NDArray
+
+from tracegen.labels.taxonomy import L1, L2, PARENT
+from tracegen.report.page import COLOURS
+
+
+def png(figure: Figure) -> bytes:
+    stream = io.BytesIO()
+    figure.savefig(stream, format="png", dpi=110, bbox_inches="tight")
+    return stream.getvalue()
+
+
+def confusion_figure(counts: NDArray[Any], title: str) -> Figure:
+    """Rows are normalised and named with their support. The 73 classes are boxed by L1 class."""
+    fine = len(counts) == len(L2)
+    names, support = L2 if fine else L1, counts.sum(1)
+    shares = counts / np.where(support, support, np.nan)[:, None]
+    figure = Figure(figsize=(15, 15) if fine else (7.5, 7))
+    axes = figure.subplots()
+    axes.set_facecolor("#ececec")
+    image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="nearest")
+    size = 8.5 if fine else 10
+    axes.set_xticks(range(len(names)), names, rotation=90, fontsize=size)
+    axes.set_yticks(range(len(names)), [f"{n} ({s})" for n, s in zip(names, support, strict=True)], fontsize=size)
+    for label, count in zip(axes.get_yticklabels(), support, strict=True):
+        label.set_color("black" if count else "#999999")
+    for row, column in np.argwhere(shares >= 0.005):
+        share = shares[row, column]
+        colour = "white" if share > 0.55 else "black"
+        axes.text(column, row, f"{share * 100:.0f}", ha="center", va="center", fontsize=5.5 if fine else 9, c=colour)
+    if fine:
+        _box_families(axes)
+    axes.set_xlabel("Predicted class")
+    axes.set_ylabel("True class (support); grey rows have none")
+    axes.set_title(f"{title}\n% of each row", parse_math=False)
+    figure.colorbar(image, ax=axes, fraction=0.02, pad=0.02, format=lambda share, _: f"{share:.0%}")
+    return figure
+
+
+def _box_families(axes: Axes) -> None:
+    for index, name in enumerate(L1):
+        first, size = PARENT.index(index) - 0.5, PARENT.count(index)
+        axes.add_patch(Rectangle((first, first), size, size, fill=False, edgecolor=COLOURS[name], linewidth=2))
+        axes.axhline(first, color="#bbbbbb", linewidth=0.4)
+        axes.axvline(first, color="#bbbbbb", linewidth=0.4)
+
+
+def trace_figure(
+    values: NDArray[Any], channels: Sequence[str], strips: Mapping[str, NDArray[Any]], title: str, unit: str
+) -> Figure:
+    """Channels as a heat map, over one strip of L1 classes for each entry of `strips`."""
+    figure = Figure(figsize=(11, 1.6 + 0.17 * len(channels)))
+    heat, below = figure.subplots(2, sharex=True, height_ratios=[len(channels), 1.3 * len(strips)])
+    heat.set_facecolor("#ececec")
+    top = max(1.0, float(np.nan_to_num(values).max()))
+    image = heat.imshow(values, aspect="auto", cmap="viridis", vmin=0, vmax=top, interpolation="nearest")
+    heat.set_yticks(range(len(channels)), channels, fontsize=8)
+    heat.set_title(title, fontsize=10, parse_math=False)
+    classes = np.array(list(strips.values()))
+    palette = ListedColormap(["white", *(COLOURS[name] for name in L1)])
+    below.imshow(classes, aspect="auto", cmap=palette, vmin=-1.5, vmax=len(L1) - 0.5, interpolation="nearest")
+    below.set_yticks(range(len(strips)), list(strips), fontsize=8)
+    below.set_xlabel(f"{unit} (grey: missing or idle; white: no label)", fontsize=8)
+    figure.subplots_adjust(hspace=0.06, bottom=0.2)
+    figure.colorbar(image, ax=[heat, below], fraction=0.02, pad=0.01)
+    legend = [Patch(color=COLOURS[L1[i]], label=L1[i]) for i in np.unique(classes) if i >= 0]
+    if legend:
+        figure.legend(handles=legend, loc="upper center", bbox_to_anchor=(0.5, 0.06), ncols=6, fontsize=8)
+    return figure

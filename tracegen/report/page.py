@@ -1,0 +1,25 @@
+"""Rendering pages. Each is one file that works offline, and all text in it is escaped."""
+
+import base64
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from tracegen.files import write_text
+from tracegen.labels.taxonomy import L1
+
+_PALETTE = "#1f77b4 #d62728 #2ca02c #9467bd #e377c2 #17becf #8c564b #ff7f0e #393b79 #bcbd22 #5fb59a #555555"
+COLOURS = dict(zip(L1, _PALETTE.split(), strict=True))
+
+
+def write_page(path: Path, template: str, **values: Any) -> None:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("tracegen.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+    )
+    environment.filters["png"] = lambda data: f"data:image/png;base64,{base64.b64encode(data).decode()}"
+    environment.filters["score"] = lambda value: "n/a" if value is None else f"{value:.3f}"
+    write_text(path, environment.get_template(template).render(values))

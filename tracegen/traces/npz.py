@@ -1,0 +1,88 @@
+"""Reading `.npz` files from strangers without running them, and writing our own atomically."""
+
+import math
+import pickletools
+import zipfile
+import zlib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from tokenize import TokenError
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+
+from tracegen.errors import InputError
+from tracegen.files import atomic_write
+
+Arrays = dict[str, NDArray[Any]]
+
+MAX_ARRAY_BYTES = 1 << 30
+
+_TEXT_OPCODES = {"SHORT_BINUNICODE", "BINUNICODE", "BINUNICODE8", "UNICODE"}
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    ValueError,
+    TokenError,
+    SyntaxError,
+    RuntimeError,
+    OSError,
+)
+
+
+def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
+    with atomic_write(path) as stream:
+        np.savez_compressed(stream, allow_pickle=False, **arrays)
+
+
+def read_arrays(
+    path: Path, required: Iterable[str], optional: Iterable[str] = (), max_bytes: int = MAX_ARRAY_BYTES
+) -> Arrays:
+    """The named arrays. A pickled array of strings is read as text; no pickle is ever executed."""
+    required = list(required)
+    try:
+        with zipfile.ZipFile(path) as archive:
+            present = {name.removesuffix(".npy") for name in archive.namelist()}
+            if absent := [key for key in required if key not in present]:
+                raise InputError(f"{path}: has no array {absent[0]!r}; write the trace again or remove it")
+            keys = [*required, *(key for key in optional if key in present)]
+            return {key: _read_member(archive, key, max_bytes) for key in keys}
+    except InputError:
+        raise
+    except FileNotFoundError:
+        raise InputError(f"{path}: is missing; restore it or remove the trace's folder") from None
+    except (*_DAMAGE, KeyError) as error:
+        raise InputError(f"{path}: is damaged ({error}); restore it or remove the trace's folder") from None
+
+
+def _read_member(archive: zipfile.ZipFile, key: str, max_bytes: int) -> NDArray[Any]:
+    with archive.open(f"{key}.npy") as stream:
+        old = npy.read_magic(stream) == (1, 0)
+        shape, fortran, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(stream)
+        count = math.prod(shape)
+        size = archive.getinfo(f"{key}.npy").file_size if dtype.hasobject else count * dtype.itemsize
+        if size > max_bytes:
+            raise InputError(
+                f"{archive.filename}: array {key!r} has {size} bytes, over the limit of {max_bytes}; "
+                "raise max_array_bytes if the file is sound"
+            )
+        if dtype.hasobject:
+            return _pickled_strings(stream, count)
+        return np.frombuffer(stream.read(size), dtype, count).reshape(shape, order="F" if fortran else "C")
+
+
+def _pickled_strings(stream: IO[bytes], count: int) -> NDArray[np.str_]:
+    """The strings of a pickled object array, or none if it holds anything else.
+
+    NumPy pickles the elements last, as one list.
+    """
+    strings: list[str] = []
+    for opcode, argument, _ in pickletools.genops(stream.read()):
+        if opcode.name == "EMPTY_LIST":
+            strings = []
+        elif opcode.name in _TEXT_OPCODES:
+            strings.append(str(argument))
+    return np.array(strings if len(strings) == count else [], np.str_)

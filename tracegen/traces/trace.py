@@ -1,0 +1,96 @@
+"""A Recording as KernelSight's two sets of arrays."""
+
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from tracegen.labels.taxonomy import L1, L2, PARENT
+from tracegen.traces.binning import Bins
+from tracegen.traces.channels import CHANNELS, channel_values, richest_set
+from tracegen.traces.labelling import CODE_L1, CODE_L2, N_CODES, bin_time, leading_codes
+from tracegen.traces.npz import Arrays
+from tracegen.traces.recording import Ints, Recording
+from tracegen.traces.versions import FORMAT_VERSION
+
+
+class Meta(msgspec.Struct, frozen=True):
+    """The `meta` string of `tensor_input.npz`."""
+
+    format_version: int
+    source: str
+    backend: str = ""
+    group: str = ""
+    missing: tuple[str, ...] = ()
+    device: Any = None
+    flags: tuple[str, ...] = ()
+
+
+def make_trace(recording: Recording) -> tuple[Arrays, Arrays]:
+    """The arrays of `tensor_input.npz` and of `labels.npz`. Times count from the first launch."""
+    origin = recording.start_ns.min()
+    kernels = np.column_stack([recording.start_ns, recording.end_ns]) - origin
+    bins = Bins.over(kernels[:, 0], kernels[:, 1])
+    channel_set = richest_set(recording)
+    names, values = np.array(CHANNELS[channel_set]), channel_values(recording, channel_set)
+    p = recording.provenance
+    missing = tuple(names[np.isnan(values).all(1)].tolist())
+    meta = Meta(FORMAT_VERSION, p.source, p.backend, p.group, missing, p.device, p.flags)
+    tensor = {
+        "data": (np.nan_to_num(bins.mean(values)) * bins.busy).astype(np.float32),
+        "counter_names": names,
+        "time_edges_ns": bins.edges,
+        "kernels": kernels,
+        "kernel_names": np.array(recording.names, np.str_)[recording.name_id],
+        "kernel_function_index": recording.name_id,
+        "meta": np.array(msgspec.json.encode(meta).decode()),
+    }
+    return tensor, _label_arrays(recording, bins)
+
+
+def _label_arrays(recording: Recording, bins: Bins) -> Arrays:
+    time = bin_time(recording, bins)
+    codes = leading_codes(time)
+    active = time > 0
+    l1_multihot = active @ (CODE_L1[:, None] == np.arange(len(L1)))
+    n_active = l1_multihot.sum(1).astype(np.int32)
+    return {
+        "workload_l1": CODE_L1[codes].astype(np.int32),
+        "workload_l2": CODE_L2[codes].astype(np.int32),
+        "workload_l1_multihot": l1_multihot.astype(np.uint8),
+        "workload_l2_multihot": active[:, : len(L2)].astype(np.uint8),
+        "multihot_n_active": n_active,
+        "multihot_has_overlap": np.array((n_active > 1).any()),
+        "mask_labeled": CODE_L1[codes] >= 0,
+        "mask_any_kernel": bins.busy > 0,
+        **_segment_arrays(recording, bins, codes),
+        "vocab_l1": np.array(L1),
+        "vocab_l2": np.array(L2),
+        "l2_parent_l1": np.array(PARENT, np.int32),
+        "time_edges_ns": bins.edges,
+    }
+
+
+def _segment_arrays(recording: Recording, bins: Bins, codes: Ints) -> Arrays:
+    """A segment is a run of bins with one label. It is named after the kernel with the most time in it."""
+    cuts = np.flatnonzero(np.diff(codes, prepend=-1, append=-1))
+    labelled = codes[cuts[:-1]] != N_CODES - 1
+    starts, ends = cuts[:-1][labelled], cuts[1:][labelled]
+    segment_id = np.full(len(codes), -1, np.int32)
+    kernel_time = bins.time_per(recording.name_id, len(recording.names))
+    names = []
+    for index, (start, end) in enumerate(zip(starts, ends, strict=True)):
+        segment_id[start:end] = index
+        names.append(recording.names[kernel_time[start:end].sum(0).argmax()])
+    arrays = {
+        "segment_id": segment_id,
+        "segment_starts": starts.astype(np.int32),
+        "segment_ends": ends.astype(np.int32),
+        "segment_kernel_names": np.array(names, np.str_),
+        "segment_position": np.arange(len(starts), dtype=np.int32),
+    }
+    for level, of_code in (("l1", CODE_L1), ("l2", CODE_L2)):
+        labels = of_code[codes[starts]].astype(np.int32)
+        arrays[f"segment_label_{level}"] = labels
+        arrays[f"segment_predecessor_{level}"] = np.r_[np.int32(-1), labels][:-1]
+    return arrays

@@ -1,0 +1,119 @@
+"""Reading and checking a stored trace, ours or KernelSight's."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from tracegen.errors import InputError
+from tracegen.labels.taxonomy import L1, L2
+from tracegen.traces.binning import busy_share
+from tracegen.traces.channels import CHANNELS
+from tracegen.traces.labelling import CODE_L1, CODE_L2, to_codes
+from tracegen.traces.npz import MAX_ARRAY_BYTES, Arrays, read_arrays
+from tracegen.traces.recording import Floats, Ints
+from tracegen.traces.steps import Steps
+from tracegen.traces.trace import Meta
+from tracegen.traces.versions import require_known_version
+
+_REMEDY = "write the trace again or remove its folder"
+_PER_KERNEL_ROWS = 13
+"""KernelSight's first 13 channels are 0 in an idle bin; the next four are sampled over time."""
+
+
+@dataclass(frozen=True)
+class StoredTrace:
+    steps: Steps
+    channel_set: str
+    meta: Meta | None
+    """None for a trace that tracegen did not write."""
+    l1_labels: tuple[str, ...]
+    l2_labels: tuple[str, ...]
+    n_kernels: int
+    n_unique_kernels: int
+
+
+def read_trace(tensor_path: Path, labels_path: Path, max_bytes: int = MAX_ARRAY_BYTES) -> StoredTrace:
+    optional = ("counter_names", "time_edges_ns", "kernels", "kernel_function_index", "meta")
+    tensor = read_arrays(tensor_path, ["data"], optional, max_bytes)
+    optional_labels = ("vocab_l1", "vocab_l2", "workload_l2_multihot")
+    labels = read_arrays(labels_path, ["workload_l1", "workload_l2"], optional_labels, max_bytes)
+    data = tensor["data"]
+    if data.ndim != 2 or data.dtype.kind not in "fiu" or not data.size:
+        raise InputError(f"{tensor_path}: `data` is not numbers of shape [channels, bins]; {_REMEDY}")
+    if not (np.abs(data) <= np.finfo(np.float32).max).all():
+        raise InputError(f"{tensor_path}: `data` holds NaN or infinity; {_REMEDY}")
+    channel_set, meta = _channel_set(tensor_path, tensor), _meta(tensor_path, tensor)
+    codes = _codes(labels_path, labels, data.shape[1])
+
+    values, busy = data.astype(np.float32), _timed_busy_share(tensor)
+    if meta and busy is not None:
+        values = np.divide(values, busy, out=np.full(values.shape, np.nan), where=busy > 0).astype(np.float32)
+    else:
+        # How others weight their bins is unknown, so their values are left as they are.
+        active = data[:_PER_KERNEL_ROWS].any(0) if data[:_PER_KERNEL_ROWS].any() else data.any(0)
+        if busy is None or np.count_nonzero(busy[active]) < 0.9 * active.sum():
+            busy = active.astype(float)
+    values[np.isin(CHANNELS[channel_set], meta.missing if meta else ())] = np.nan
+
+    present = set(codes.tolist())
+    multihot = labels.get("workload_l2_multihot", np.zeros(0))
+    if multihot.shape == (len(codes), len(L2)) and multihot.dtype.kind in "biu":
+        present |= set(np.flatnonzero(multihot.any(0)).tolist())
+    return StoredTrace(
+        Steps(values, busy.astype(np.float32), codes),
+        channel_set,
+        meta,
+        l1_labels=tuple(sorted({L1[i] for i in CODE_L1[list(present)] if i >= 0})),
+        l2_labels=tuple(sorted({L2[i] for i in CODE_L2[list(present)] if i >= 0})),
+        n_kernels=tensor.get("kernels", np.zeros(0)).size // 2,
+        n_unique_kernels=len(np.unique(tensor.get("kernel_function_index", []))),
+    )
+
+
+def _texts(arrays: Arrays, key: str) -> tuple[str, ...]:
+    return tuple(arrays.get(key, np.zeros(0)).ravel().astype(np.str_).tolist())
+
+
+def _channel_set(path: Path, tensor: Arrays) -> str:
+    names = _texts(tensor, "counter_names")
+    for channel_set, expected in CHANNELS.items():
+        if len(tensor["data"]) == len(expected) and names in ((), expected):
+            return channel_set
+    known = CHANNELS["counters"]
+    odd = next((f", with {a!r} in place of {b!r}" for a, b in zip(names, known, strict=False) if a != b), "")
+    raise InputError(f"{path}: has {len(tensor['data'])} channels{odd}; use one of the channel sets in docs/formats.md")
+
+
+def _meta(path: Path, tensor: Arrays) -> Meta | None:
+    if "meta" not in tensor:
+        return None
+    try:
+        meta = msgspec.json.decode("".join(_texts(tensor, "meta")), type=Meta)
+    except msgspec.MsgspecError as error:
+        raise InputError(f"{path}: `meta` is damaged ({error}); {_REMEDY}") from None
+    require_known_version(path, meta.format_version)
+    return meta
+
+
+def _codes(path: Path, labels: Arrays, bins: int) -> Ints:
+    for level, classes in (("l1", L1), ("l2", L2)):
+        row, vocab = labels[f"workload_{level}"], _texts(labels, f"vocab_{level}")
+        if row.shape != (bins,) or row.dtype.kind not in "iu" or row.min() < -1 or row.max() >= len(classes):
+            raise InputError(
+                f"{path}: `workload_{level}` is not {bins} integers from -1 to {len(classes) - 1}; {_REMEDY}"
+            )
+        if vocab and vocab != classes:
+            odd = next((a for a, b in zip(vocab, classes, strict=False) if a != b), f"{len(vocab)} classes")
+            raise InputError(f"{path}: `vocab_{level}` differs at {odd!r}; use the classes in docs/labels.md")
+    return to_codes(labels["workload_l1"].astype(np.int64), labels["workload_l2"].astype(np.int64))
+
+
+def _timed_busy_share(tensor: Arrays) -> Floats | None:
+    kernels, edges = tensor.get("kernels", np.zeros(0)), tensor.get("time_edges_ns", np.zeros(0))
+    numeric = kernels.dtype.kind in "iuf" and edges.dtype.kind in "iuf"
+    if not numeric or kernels.shape[1:] != (2,) or edges.shape != (tensor["data"].shape[1] + 1,):
+        return None
+    start, end = kernels.astype(np.int64).T
+    return np.clip(busy_share(start, end, edges.astype(np.int64)), 0, 1)
