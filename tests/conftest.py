@@ -4,6 +4,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
@@ -23,3 +26,20 @@ def shared():
 def _own_cache(tmp_path_factory):
     """Tests leave the user's cache alone, unless TRACEGEN_CACHE names one."""
     os.environ.setdefault("TRACEGEN_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture
+def tracegen(tmp_path, monkeypatch, capsys):
+    """Runs a command in an empty folder, checks its exit status, and returns what it printed."""
+    from tracegen.cli.main import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, status=0):
+        capsys.readouterr()
+        returned = main([str(argument) for argument in arguments])
+        printed = capsys.readouterr()
+        assert returned == status, printed.err
+        return printed
+
+    return run

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from tracegen.corpus.coverage import Need, cover
+from tracegen.corpus.coverage import cover
 from tracegen.corpus.index import Entry
 from tracegen.errors import InputError
 from tracegen.labels.taxonomy import L1
@@ -57,12 +57,17 @@ def assign(entries: Sequence[Entry], rule: SplitRule, earlier: Mapping[str, str]
             holders[name].append(unit)
     scarce = {unit for held in holders.values() if len(held) < len(PARTS) for unit in held}
 
-    wishes = _wishes(holders, Counter(leader.values()))
+    # Rarest class first. Classes that lead three units come before all others, as they cannot conflict.
+    led = Counter(leader.values())
+    order = sorted(holders, key=lambda name: (led[name] < len(PARTS), name in L1, len(holders[name]), name))
+    common = [name for name in order if len(holders[name]) >= len(PARTS)]
+    wishes = [[(name, part) for part in reversed(PARTS)] for name in common]
     if rule.name == "stratified":
         for unit, (entry,) in units.items():
             if entry.label.l1 >= 0:
                 holders[f"any {L1[entry.label.l1]}"].append(unit)
         wishes += [[(name, "test")] for name in sorted(holders) if name.startswith("any ") and holders[name][2:]]
+    wishes += [[(name, "train")] for name in order] + [[(name, "test")] for name in common]
     candidates = {
         (name, part): sorted(held, key=lambda unit: (unit in scarce) != (part == "train"))
         for name, held in holders.items()
@@ -73,16 +78,8 @@ def assign(entries: Sequence[Entry], rule: SplitRule, earlier: Mapping[str, str]
     return {e.path: earlier.get(e.path, placed[unit]) for unit, members in units.items() for e in members}
 
 
-def _wishes(holders: Mapping[str, Sequence[str]], led: Counter[str]) -> list[list[Need]]:
-    """Rarest class first. Classes that lead three groups come before all others, as they cannot conflict."""
-    order = sorted(holders, key=lambda name: (led[name] < len(PARTS), name in L1, len(holders[name]), name))
-    common = [name for name in order if len(holders[name]) >= len(PARTS)]
-    everywhere = [[(name, part) for part in ("test", "val", "train")] for name in common]
-    return [*everywhere, *([(name, "train")] for name in order), *([(name, "test")] for name in common)]
-
-
 def _fill(placed: dict[str, str], leader: Mapping[str, str], size: Mapping[str, int]) -> None:
-    """Place the other units, class by class. What one class leaves short of 10% passes to the next."""
+    """Place the other units, class by class. One class's rounding error passes to the next."""
     strata: dict[str, list[str]] = defaultdict(list)
     for unit, name in leader.items():
         strata[name].append(unit)
@@ -90,7 +87,7 @@ def _fill(placed: dict[str, str], leader: Mapping[str, str], size: Mapping[str, 
     for name in sorted(strata, key=lambda name: (len(strata[name]), name)):
         for part in short:
             wanted = sum(size[unit] * (_HELD_OUT_SHARE - (placed.get(unit) == part)) for unit in strata[name])
-            short[part] = max(short[part], 0) + wanted
+            short[part] += max(wanted, 0)
         for unit in strata[name]:
             if unit not in placed:
                 part = max(short, key=short.__getitem__)
