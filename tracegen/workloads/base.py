@@ -39,6 +39,8 @@ class Workload:
     """Why it cannot run anywhere, if that is known beforehand."""
     details: Mapping[str, Any] = field(default_factory=dict)
     """JSON values that are kept with its Recording."""
+    libraries: tuple[str, ...] = ()
+    """The CUDA libraries that `build` loads on a GPU. A sweep compiles them beforehand."""
 
     @property
     def name(self) -> str:
