@@ -1,0 +1,79 @@
+"""What to ask Nsight Compute for on each chip, and the command line that asks."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from tracegen.errors import InputError
+from tracegen.readers.ncu.tool import diagnose, find_ncu
+from tracegen.traces.metrics import DURATION, METRICS
+
+__all__ = ["CHIPS", "explain", "find_ncu", "metrics_for", "profile_command"]
+
+_NO_TMA = {"tma_pct": None, "tma_inst": None}
+_NO_DRAM = {"dram_read_pct": None, "dram_write_pct": None}
+_SUBPIPE = {"hmma_pct": METRICS["hmma_pct"].replace("_op_hmma", "_subpipe_hmma")}
+_DRAM_OP = {short: METRICS[short].replace("bytes_", "bytes_op_") for short in _NO_DRAM}
+
+CHIPS: dict[tuple[int, int], dict[str, str | None]] = {
+    (7, 5): {**_NO_TMA},  # TU102
+    (8, 0): {**_NO_TMA},  # GA100
+    (8, 6): {**_NO_TMA},  # GA102
+    (8, 7): {**_NO_TMA, **_NO_DRAM},  # GA10B
+    (8, 9): {**_NO_TMA},  # AD102
+    (9, 0): {},  # GH100
+    (10, 0): {**_SUBPIPE},  # GB100
+    (10, 1): {**_SUBPIPE, **_NO_DRAM},  # GB10B before CUDA 13
+    (10, 3): {**_SUBPIPE},  # GB110
+    (11, 0): {**_SUBPIPE, **_NO_DRAM},  # GB10B
+    (12, 0): {**_SUBPIPE, **_DRAM_OP},  # GB202
+    (12, 1): {**_SUBPIPE, **_NO_DRAM},  # GB20B
+}
+"""By compute capability, the metrics that a chip names differently from Hopper, or lacks (None)."""
+
+_FLAGS = {
+    "--clock-control": "none",  # The default locks the clocks, for everyone on the GPU.
+    "--cache-control": "none",
+    "--pipeline-boost-state": "dynamic",
+    "--replay-mode": "kernel",
+    "--nvtx-push-pop-scope": "process",
+    "--apply-rules": "no",
+    "--import-sass": "no",
+}
+
+
+def metrics_for(capability: tuple[int, int]) -> list[str]:
+    """The duration and every metric of ours that the chip has. An unlisted chip counts as the one before it."""
+    known = [listed for listed in CHIPS if listed <= capability]
+    if not known:
+        raise InputError(
+            f"counters need compute capability 7.5 or later, and this GPU has {capability[0]}.{capability[1]}; "
+            "use backend=launch"
+        )
+    return [DURATION, *(name for name in {**METRICS, **CHIPS[max(known)]}.values() if name)]
+
+
+def profile_command(
+    ncu: Path,
+    metrics: Iterable[str],
+    out: Path,
+    *,
+    from_start: bool = False,
+    launch_count: int | None = None,
+    children: bool = False,
+) -> list[str]:
+    """The command up to the program, which the caller appends. It writes `out`, a `.ncu-rep` path."""
+    flags = {
+        **_FLAGS,
+        "--profile-from-start": "on" if from_start else "off",
+        "--target-processes": "all" if children else "application-only",
+        **({} if launch_count is None else {"--launch-count": str(launch_count)}),
+        "--metrics": ",".join(metrics),
+        "--export": str(out.absolute()).replace("%", "%%"),  # ncu expands macros such as %p.
+    }
+    return [str(ncu), *(word for flag in flags.items() for word in flag), "--nvtx", "--force-overwrite"]
+
+
+def explain(output: str) -> str | None:
+    """One line with the cause and the remedy, where `ncu` printed a known failure."""
+    advice = diagnose(output)
+    return f"{advice[0]}; {advice[1]}, or use backend=launch, which needs no counters" if advice else None
