@@ -9,6 +9,8 @@ import msgspec
 import numpy as np
 
 from tracegen.readers import kineto
+from tracegen.readers.ncu import report as ncu_report
+from tracegen.readers.ncu import text as ncu_text
 from tracegen.readers.source import Source, open_source, refusal
 from tracegen.traces.recording import Recording
 
@@ -20,7 +22,12 @@ class Format(NamedTuple):
     read: Callable[[Source], Recording]
 
 
-FORMATS = (Format("PyTorch profiler JSON", kineto.recognises, kineto.read),)
+FORMATS = (
+    Format("an Nsight Compute report", ncu_report.recognises, ncu_report.read),
+    # Before JSON, because the console text may start with a bracket.
+    Format("Nsight Compute CSV or text", ncu_text.recognises, ncu_text.read),
+    Format("PyTorch profiler JSON", kineto.recognises, kineto.read),
+)
 
 
 def read_profile(path: Path, max_bytes: int = 8 << 30) -> Recording:

@@ -1,0 +1,117 @@
+"""Turns a parsed table into a Recording."""
+
+import math
+import re
+from typing import Any
+
+import numpy as np
+
+from tracegen.readers.ncu import names
+from tracegen.readers.ncu.table import EXPORT, Launch, Table
+from tracegen.readers.source import refusal
+from tracegen.traces.metrics import DURATION, METRICS
+from tracegen.traces.recording import Context, Floats, Ints, Provenance, Recording
+
+_SIZES = re.compile(r"\(?\s*(\d{1,10}),\s*(\d{1,10}),\s*(\d{1,10})\s*\)?")
+_WHOLE = re.compile(r"\d{1,10}")
+_CAPABILITY = re.compile(r"(\d{1,2})[.,](\d)")
+_LARGEST = 2.0**62
+
+
+def to_recording(table: Table) -> Recording:
+    every = [table.launches[key] for key in sorted(table.launches)]
+    launches = [launch for launch in every if _value(table, launch, DURATION) > 0]
+    if not launches:
+        raise refusal(table.path, "it holds no kernel durations", f"profile again with {DURATION} among --metrics")
+    values = {metric: np.array([_value(table, launch, metric) for launch in launches]) for metric in names.SPELLINGS}
+    if values[DURATION].sum() >= _LARGEST:
+        raise refusal(table.path, "its durations add up to centuries", EXPORT)
+    duration = np.rint(values[DURATION]).astype(np.int64)
+    device = _indices(launches, "device")
+    end = np.zeros_like(duration)
+    for index in np.unique(device):
+        end[device == index] = np.cumsum(duration[device == index])
+    kernels: dict[str, int] = {}
+    stacks: dict[tuple[str, ...], int] = {}
+    name_id = np.array([kernels.setdefault(launch.text("name"), len(kernels)) for launch in launches], np.int64)
+    context_id = np.array([stacks.setdefault(launch.ranges, len(stacks)) for launch in launches], np.int64)
+    untimed = len(every) - len(launches)
+    recording = Recording(
+        start_ns=end - duration,
+        end_ns=end,
+        device=device,
+        stream=_indices(launches, "stream"),
+        name_id=name_id,
+        names=tuple(kernels),
+        shape=_shape(launches, values),
+        context_id=context_id,
+        contexts=tuple(Context(ranges=stack) for stack in stacks),
+        metrics=_metrics(values),
+        provenance=Provenance(
+            source="measured",
+            backend="ncu",
+            device=_gpu(launches[0]),
+            flags=("end_to_end", "launches_dropped") if untimed else ("end_to_end",),
+            details={"launches_without_duration": untimed} if untimed else {},
+        ),
+    )
+    return recording.take(np.argsort(recording.start_ns, kind="stable"))
+
+
+def _value(table: Table, launch: Launch, metric: str) -> float:
+    """In the base unit, from the best spelling that has a value."""
+    for name in names.SPELLINGS[metric]:
+        if name not in launch.cells:
+            continue
+        text, unit = launch.cells[name]
+        try:
+            value = table.numbers.parse(text)
+        except ValueError as error:
+            raise refusal(table.path, f"the value {text[:40]!r} of {name} {error}", EXPORT) from None
+        if math.isnan(value):
+            continue
+        scale = names.scale(metric, unit)
+        if scale is None:
+            raise refusal(table.path, f"{name} has the unknown unit {unit[:40]!r}", EXPORT)
+        if not 0 <= value * scale < _LARGEST:
+            raise refusal(table.path, f"the value {text[:40]!r} of {name} is out of range", EXPORT)
+        if metric == DURATION and not unit and not value.is_integer():
+            raise refusal(table.path, f"the value {text!r} of {name} has no unit and is not whole nanoseconds", EXPORT)
+        return value * scale
+    return math.nan
+
+
+def _metrics(values: dict[str, Floats]) -> dict[str, Floats]:
+    metrics = {metric: values[metric] for metric in METRICS.values()}
+    for metric, (part, whole) in names.SHARES.items():
+        share = 100 * values[part] / np.where(values[whole] > 0, values[whole], np.nan)
+        metrics[metric] = np.where(np.isnan(metrics[metric]), share, metrics[metric])
+    return {metric: column for metric, column in metrics.items() if not np.isnan(column).all()}
+
+
+def _indices(launches: list[Launch], what: str) -> Ints:
+    texts = (launch.text(what) for launch in launches)
+    return np.array([int(text) if _WHOLE.fullmatch(text) else 0 for text in texts], np.int64)
+
+
+def _sizes(launch: Launch, part: str) -> list[float]:
+    if found := _SIZES.fullmatch(launch.text(part)):
+        return [float(size) for size in found.groups()]
+    texts = (re.sub(r"[.,]00$|[.,\s]", "", launch.text(f"{part}_{axis}")) for axis in "xyz")
+    return [float(text) if _WHOLE.fullmatch(text) else math.nan for text in texts]
+
+
+def _shape(launches: list[Launch], values: dict[str, Floats]) -> Floats:
+    sizes = np.array([_sizes(launch, "grid") + _sizes(launch, "block") for launch in launches])
+    shared = np.rint(values[names.STATIC_SHARED] + values[names.DYNAMIC_SHARED])
+    # The PyTorch profiler's estimate: the theoretical occupancy, or less where the grid cannot fill the GPU once.
+    occupancy = np.floor(values[names.THEORETICAL_OCCUPANCY] * np.minimum(values[names.WAVES], 1) + 0.5)
+    return np.column_stack([sizes, values[names.REGISTERS], shared, np.where(occupancy > 0, occupancy, np.nan)])
+
+
+def _gpu(launch: Launch) -> dict[str, Any]:
+    """Under the PyTorch profiler's keys."""
+    gpu: dict[str, Any] = {"name": launch.text("gpu")} if launch.text("gpu") else {}
+    if found := _CAPABILITY.fullmatch(launch.text("capability") or f"{launch.text('major')}.{launch.text('minor')}"):
+        gpu.update(computeMajor=int(found[1]), computeMinor=int(found[2]))
+    return gpu

@@ -1,0 +1,60 @@
+"""Numbers as ncu prints them in any locale, and as spreadsheets save them."""
+
+import math
+import re
+from functools import lru_cache
+
+_MISSING = {"", "n/a", "na", "nan", "-nan", "inf", "-inf", "no data", "#n/a", "<null>"}
+_DECORATION = re.compile(r"\(!\)|[{(].*|[\s'\u2019%]")
+"""A warning mark, instance counts or values after the number, and separators that can only group digits."""
+
+_PATTERNS = {
+    mark: re.compile(
+        rf"[-+]?(?:\d+|[1-9]\d{{0,2}}(?:[{group}]\d\d)*(?:[{group}]\d{{3}})+)(?:[{mark}]\d+)?(?:e[-+]?\d+)?", re.ASCII
+    )
+    for mark, group in (".,", ",.")
+}
+_LONGEST = 64
+_WHOLE_UNITS = {"ns", "nsecond"}
+
+
+@lru_cache(maxsize=1 << 14)
+def _readings(text: str) -> dict[str, float]:
+    """The value under each decimal mark that the text fits."""
+    text = _DECORATION.sub("", text).lower() if text.strip().lower() not in _MISSING else ""
+    if text in _MISSING:
+        return dict.fromkeys(_PATTERNS, math.nan)
+    return {
+        mark: float(text.replace("," if mark == "." else ".", "").replace(",", "."))
+        for mark, pattern in _PATTERNS.items()
+        if len(text) <= _LONGEST and pattern.fullmatch(text)
+    }
+
+
+class Numbers:
+    """Learns a file's decimal mark from its values, since `1,234` alone has two readings."""
+
+    def __init__(self) -> None:
+        self._marks: set[str] = set()
+
+    def observe(self, text: str, unit: str) -> None:
+        if "," not in text and "." not in text:
+            return
+        readings = _readings(text)
+        if len(readings) == 1:
+            self._marks.update(readings)
+        elif unit in _WHOLE_UNITS:
+            whole = [mark for mark, value in readings.items() if value.is_integer()]
+            self._marks.update(whole if len(whole) == 1 else ())
+
+    def parse(self, text: str) -> float:
+        """NaN for a missing value. A ValueError says what is wrong with any other that cannot be read."""
+        readings = _readings(text)
+        if not readings:
+            raise ValueError("is not a number")
+        first = next(iter(readings.values()))
+        if math.isnan(first) or len(set(readings.values())) == 1:
+            return first
+        if len(self._marks) != 1:
+            raise ValueError("may hold a decimal mark or a thousands separator, and the file does not settle which")
+        return readings[next(iter(self._marks))]
