@@ -1,0 +1,117 @@
+"""The cache and the `build` command, with a script in the place of nvcc."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tracegen.errors import InputError
+from tracegen.workloads.cuda import build
+from tracegen.workloads.cuda.build import LIBRARIES, architecture, build_libraries, find_cutlass, find_nvcc
+
+NVCC = """#!/bin/sh
+home=$(dirname "$0")/..
+[ "$1" = --version ] && exec cat "$home/version"
+echo "$@" >> "$home/calls"
+for output; do :; done
+echo library > "$output"
+[ -e "$home/slow" ] && sleep 0.5
+[ -e "$home/broken" ] && printf 'a warning\\nx.cu(3): error: no such type\\n' && exit 1
+exit 0
+"""
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    for name, text in {"bin/nvcc": NVCC, "version": "13.0", "cutlass/include/cutlass/version.h": "4.2"}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    (tmp_path / "bin/nvcc").chmod(0o755)
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path))
+    monkeypatch.setenv("CUTLASS_PATH", str(tmp_path / "cutlass"))
+    monkeypatch.setenv("TRACEGEN_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(build, "SOURCES", shutil.copytree(build.SOURCES, tmp_path / "src"))
+    return tmp_path
+
+
+def built(name="cutlass_gemm", arch="sm_90a"):
+    return build_libraries([name], arch)[name]
+
+
+def calls(home):
+    return (home / "calls").read_text().splitlines()
+
+
+def test_the_table_names_every_source():
+    assert {library.source for library in LIBRARIES.values()} == {path.name for path in build.SOURCES.glob("*.cu")}
+
+
+def test_architectures():
+    assert [architecture(c) for c in [(8, 0), (8, 9), (9, 0), (12, 0)]] == ["sm_80", "sm_89", "sm_90a", "sm_120"]
+    assert isinstance(built(arch="sm_120"), Path)
+    assert built(arch="sm_75") == "cutlass_gemm needs sm_80 or later, not sm_75"
+    assert built("wgmma", "sm_100") == "wgmma needs sm_90a, not sm_100"
+    with pytest.raises(InputError, match="sm_90a for Hopper"):
+        built(arch="sm_90")
+
+
+def test_a_library_is_compiled_once(home):
+    first = built()
+    (home / "src/gather.cu").write_text("// another library")
+    assert built() == first
+    assert len(calls(home)) == 1 and "arch=compute_90a,code=sm_90a" in calls(home)[0]
+
+
+@pytest.mark.parametrize(
+    "file", ["src/cutlass_gemm.cu", "src/plan.cuh", "version", "cutlass/include/cutlass/version.h"]
+)
+def test_the_key_follows_sources_headers_and_versions(home, file):
+    first = built()
+    (home / file).write_text((home / file).read_text() + "\n")
+    assert built() != first
+
+
+def test_the_key_follows_flags_and_architecture(monkeypatch):
+    paths = {built(), built(arch="sm_80")}
+    monkeypatch.setattr(build, "FLAGS", (*build.FLAGS, "-lineinfo"))
+    assert len(paths | {built()}) == 3
+
+
+def test_a_failure_gives_its_reason_and_is_not_cached(home):
+    (home / "broken").touch()
+    assert built().startswith("cutlass_gemm does not compile: x.cu(3): error: no such type; see ")
+    assert not list((home / "cache").rglob("*.so"))
+    (home / "broken").unlink()
+    assert built().is_file()
+
+
+def test_missing_tools_are_named(home, monkeypatch):
+    assert find_nvcc() == home / "bin/nvcc"
+    monkeypatch.setenv("CUTLASS_PATH", str(home / "nothing"))
+    assert find_cutlass() is None and "CUTLASS_PATH" in built()
+    assert built("gather").is_file()
+    monkeypatch.setattr(build, "find_nvcc", lambda: None)
+    assert "needs nvcc" in built("gather")
+
+
+def test_processes_wait_for_each_other_and_need_no_torch(home):
+    (home / "slow").touch()
+    code = (
+        "import sys; from tracegen.workloads.cuda.build import build_libraries; "
+        "assert build_libraries(['gather'], 'sm_80')['gather'].is_file() and 'torch' not in sys.modules"
+    )
+    children = [subprocess.Popen([sys.executable, "-c", code], cwd=Path(__file__).parents[2]) for _ in range(3)]
+    assert [child.wait() for child in children] == [0, 0, 0]
+    assert len(calls(home)) == 1
+
+
+def test_the_command(tracegen, home):
+    printed = tracegen("build", "arch=sm_80").out
+    assert "cutlass_gemm-sm_80-" in printed and "skipped: needs sm_90a" in printed
+    assert "needs sm_90a" in tracegen("build", "arch=sm_80", "libraries=[wgmma]", status=2).err
+    assert "not a CUDA library" in tracegen("build", "libraries=[gemm]", status=2).err
+    assert "not a target" in tracegen("build", "arch=h100", status=2).err
+    (home / "broken").touch()
+    assert "does not compile" in tracegen("build", status=2).err

@@ -1,0 +1,154 @@
+"""Compiles the CUDA libraries into a cache. It needs neither a GPU nor PyTorch."""
+
+import hashlib
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+
+from tracegen.errors import InputError
+from tracegen.files import write_text
+from tracegen.progress import notice
+from tracegen.resources import cache_dir
+from tracegen.workloads.cuda.toolchain import CUTLASS_INCLUDES, find_cutlass, find_nvcc
+
+__all__ = ["LIBRARIES", "Library", "architecture", "build_libraries", "find_cutlass", "find_nvcc"]
+
+SOURCES = Path(__file__).resolve().parent / "src"
+HOPPER = "sm_90a"
+FLAGS = (
+    "-std=c++17", "-O3", "-DNDEBUG", "--expt-relaxed-constexpr", "-shared", "-Xcompiler=-fPIC,-fvisibility=hidden",
+)  # fmt: skip
+_BYTES_PER_JOB = 4 * 2**30
+
+
+@dataclass(frozen=True)
+class Library:
+    source: str
+    """A file in `SOURCES`."""
+    oldest: int = 0
+    """The lowest compute capability that it supports, as in 80 for sm_80."""
+    only: str | None = None
+    """The one architecture that it supports, if there is just one."""
+    cutlass: bool = False
+
+    def unsupported(self, arch: str) -> str | None:
+        if self.only and arch != self.only:
+            return f"needs {self.only}, not {arch}"
+        return f"needs sm_{self.oldest} or later, not {arch}" if _capability(arch) < self.oldest else None
+
+
+LIBRARIES = {
+    "cutlass_fmha": Library("cutlass_fmha.cu", only=HOPPER, cutlass=True),
+    "cutlass_gemm": Library("cutlass_gemm.cu", oldest=80, cutlass=True),
+    "cutlass_ws_overlap": Library("cutlass_ws_overlap.cu", only=HOPPER, cutlass=True),
+    "cutlass_fp8_gemm": Library("cutlass_fp8_gemm.cu", only=HOPPER, cutlass=True),
+    "cutlass_sparse_gemm": Library("cutlass_sparse_gemm.cu", only=HOPPER, cutlass=True),
+    "cutlass_grouped_gemm": Library("cutlass_grouped_gemm.cu", only=HOPPER, cutlass=True),
+    "vector_add": Library("vector_add.cu"),
+    "gather": Library("gather.cu"),
+    "scatter": Library("scatter.cu"),
+    "reduction": Library("reduction.cu"),
+    "wgmma": Library("wgmma.cu", only=HOPPER),
+}
+
+
+def architecture(capability: tuple[int, int]) -> str:
+    """What to compile for. Hopper's `wgmma` exists only in sm_90a."""
+    major, minor = capability
+    return HOPPER if (major, minor) == (9, 0) else f"sm_{major}{minor}"
+
+
+def build_libraries(names: Iterable[str], arch: str) -> dict[str, Path | str]:
+    """Each library's path, or one line on why there is none. What the cache lacks is compiled."""
+    _capability(arch)
+    wanted = list(dict.fromkeys(names))
+    if unknown := [name for name in wanted if name not in LIBRARIES]:
+        raise InputError(f"{unknown[0]!r} is not a CUDA library; choose from {', '.join(LIBRARIES)}")
+    pool = ThreadPoolExecutor(_jobs())
+    try:
+        return dict(zip(wanted, pool.map(lambda name: _build(name, arch), wanted), strict=True))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _capability(arch: str) -> int:
+    match = re.fullmatch(r"sm_(\d{2,3})[af]?", arch)
+    if not match or arch == "sm_90":
+        raise InputError(f"arch={arch} is not a target; write it like sm_80, or {HOPPER} for Hopper")
+    return int(match[1])
+
+
+def _jobs() -> int:
+    """How many compilers the cores and the free memory allow, within a container's limit too."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    limits = []
+    for file, pattern, unit in [
+        ("/proc/meminfo", r"MemAvailable:\s*(\d+)", 1024),
+        ("/sys/fs/cgroup/memory.max", r"(\d+)", 1),
+        ("/sys/fs/cgroup/memory/memory.limit_in_bytes", r"(\d+)", 1),
+    ]:
+        with suppress(OSError):
+            limits += [int(number) * unit for number in re.findall(pattern, Path(file).read_text())]
+    return max(min(cores, min(limits, default=0) // _BYTES_PER_JOB), 1)
+
+
+def _build(name: str, arch: str) -> Path | str:
+    library = LIBRARIES[name]
+    if reason := library.unsupported(arch):
+        return f"{name} {reason}"
+    if not (nvcc := find_nvcc()):
+        return f"{name} needs nvcc; install the CUDA toolkit, or set CUDA_HOME to it"
+    cutlass = find_cutlass() if library.cutlass else None
+    if library.cutlass and not cutlass:
+        return f"{name} needs CUTLASS's headers; install nvidia-cutlass 4.2, or point CUTLASS_PATH to them"
+    try:
+        version = subprocess.run([nvcc, "--version"], capture_output=True, check=True).stdout
+    except (OSError, subprocess.CalledProcessError):
+        return f"{name} needs nvcc, and `{nvcc} --version` fails; set CUDA_HOME to a working CUDA toolkit"
+
+    flags = [*FLAGS, f"-DTRACEGEN_SM={_capability(arch)}", f"-gencode=arch={arch.replace('sm', 'compute')},code={arch}"]
+    source = SOURCES / library.source
+    inputs = [*sorted(_with_headers(source)), *([cutlass / "include/cutlass/version.h"] if cutlass else [])]
+    key = hashlib.sha256(repr([version, flags, *(path.read_bytes() for path in inputs)]).encode()).hexdigest()
+    target = cache_dir("cuda") / f"{name}-{arch}-{key[:16]}.so"
+    if target.is_file():
+        return target
+
+    includes = [f"-I{cutlass / folder}" for folder in CUTLASS_INCLUDES] if cutlass else []
+    wheel_libraries = f"-L{nvcc.parent.parent / 'lib'}"  # nvcc itself looks in lib64
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(target.with_suffix(".lock")):
+        if target.is_file():
+            return target
+        notice(f"Compiling {name} for {arch}.")
+        return _compile(name, [str(nvcc), *flags, *includes, wheel_libraries, str(source)], target)
+
+
+def _with_headers(source: Path) -> set[Path]:
+    """A source and those of our headers that it includes, directly or not."""
+    found, waiting = set(), [source]
+    while waiting:
+        if (path := waiting.pop()) not in found:
+            found.add(path)
+            waiting += [SOURCES / name for name in re.findall(r'#include "(\w+\.cuh)"', path.read_text())]
+    return found
+
+
+def _compile(name: str, command: list[str], target: Path) -> Path | str:
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=target.parent) as folder:
+        partial = Path(folder) / target.name
+        done = subprocess.run([*command, "-o", partial], stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+        output, log = done.stdout.decode(errors="replace"), target.with_suffix(".log")
+        write_text(log, f"{' '.join(command)}\n{output}")
+        if done.returncode == 0:
+            return partial.replace(target)
+    errors = (line.strip() for line in output.splitlines() if re.search(r"\b(error|fatal)\b", line))
+    return f"{name} does not compile: {next(errors, f'nvcc ended with status {done.returncode}')[:300]}; see {log}"

@@ -1,0 +1,47 @@
+"""From a motif's config to its workloads."""
+
+from collections.abc import Iterator, Mapping
+from itertools import product
+from typing import Annotated, Any
+
+import msgspec
+
+from tracegen.errors import InputError
+from tracegen.workloads.base import Workload
+from tracegen.workloads.cuda.attention import Attention
+from tracegen.workloads.cuda.gemm import Fp8Gemm, Gemm, GroupedGemm, OverlappedGemm, SparseGemm
+from tracegen.workloads.cuda.micro import Gather, Reduction, Scatter, VectorAdd, Wgmma
+from tracegen.workloads.cuda.problem import Problem
+
+_KINDS: tuple[type[Problem], ...] = (
+    Gemm, OverlappedGemm, Fp8Gemm, SparseGemm, GroupedGemm, Attention, VectorAdd, Gather, Scatter, Reduction, Wgmma,
+)  # fmt: skip
+MOTIFS = {kind.motif: kind for kind in _KINDS}
+
+_Name = Annotated[str, msgspec.Meta(pattern=r"^\w+$")]
+
+
+def workloads(
+    motif: str,
+    baseline: Mapping[str, Any],
+    sweep: Mapping[str, list[Any]],
+    short_names: Mapping[str, Mapping[str, Any]] | None = None,
+) -> Iterator[Workload]:
+    """The baseline, each short name's changes to it, and every combination of the sweep's values."""
+    if motif not in MOTIFS:
+        raise InputError(f"{motif!r} is not a motif; choose from {', '.join(MOTIFS)}")
+    try:
+        base = msgspec.convert(baseline, dict[str, Any])
+        axes = msgspec.convert(sweep, dict[str, list[Any]])
+        named: dict[str, dict[str, Any]] = {"": {}} | msgspec.convert(short_names or {}, dict[_Name, dict[str, Any]])
+        problems = {name: msgspec.convert(base | changes, MOTIFS[motif]) for name, changes in named.items()}
+        for values in product(*axes.values()):
+            problem = msgspec.convert(base | dict(zip(axes, values, strict=True)), MOTIFS[motif])
+            problems[problem.variant] = problem
+    except msgspec.ValidationError as error:
+        raise InputError(f"bad setting of {motif}: {str(error).replace('`$.', '`')}; see docs/cuda.md") from None
+    for variant, problem in problems.items():
+        details = msgspec.json.decode(msgspec.json.encode(problem))
+        yield Workload(
+            motif, variant, problem.group, problem.build, problem.declared, details=details, libraries=(motif,)
+        )
