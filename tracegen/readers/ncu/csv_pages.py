@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterable, Iterator
 
 from tracegen.readers.ncu.names import TEXTS
-from tracegen.readers.ncu.table import Launch, Table, only_a_summary
-from tracegen.readers.source import cut_short
+from tracegen.readers.ncu.table import EXPORT, Launch, Table, only_a_summary
+from tracegen.readers.source import cut_short, refusal
 
-_ID = re.compile(r"\d{1,12}", re.ASCII)
+_ID = re.compile(r"(\d{1,12})(?:\.0+)?", re.ASCII)
 _ROW_START = re.compile(r'"(?:\d+|ID)","(?:\d+|Process ID)",')
 _HEADER = re.compile("|".join(TEXTS["name"]))
 _TRANSPOSED = re.compile(r'\s*"?ID"?([,;\t]) *"?\d')
@@ -88,23 +88,23 @@ class _Page:
         row = dict(zip(self._names, _cells(line, self._delimiter), strict=False))
         if row.get("ID") == row.get(self._kernel) == "" and not self._has_rows:
             self._units.update({name: unit for name, unit in row.items() if unit})
-        if not self._is_launch(row):
+        if _ROW_START.match(line) and line.count('"') % 2 and "Rule Name" not in row:  # A rule's prose may wrap.
+            raise refusal(self._table.path, f"the row that starts {line[:30]!r} is broken off", EXPORT)
+        number = _ID.fullmatch(row.get("ID", ""))
+        if not number or not any(letter.isalpha() for letter in row.get(self._kernel, "")):
             return
         self._has_rows = True
-        launch = self._table.launch(self.run, int(row["ID"]))
+        launch = self._table.launch(self.run, int(number[1]))
         if not launch.cells:
             for name, text in row.items():
                 _put(self._table, launch, name, text, self._units.get(name, ""))
         if "Metric Name" in row:
             self._table.put(launch, *(row.get(column, "") for column in _METRIC_COLUMNS))
 
-    def _is_launch(self, row: dict[str, str]) -> bool:
-        has_name = any(letter.isalpha() for letter in row.get(self._kernel, ""))
-        return has_name and bool(_ID.fullmatch(row.get("ID", "")))
-
 
 def _parse_transposed(table: Table, ids: list[str], lines: Iterable[str], delimiter: str) -> None:
-    launches = {column: table.launch(0, int(text)) for column, text in enumerate(ids) if _ID.fullmatch(text)}
+    numbers = enumerate(map(_ID.fullmatch, ids))
+    launches = {column: table.launch(0, int(number[1])) for column, number in numbers if number}
     for line in lines:
         cells = _cells(line, delimiter)
         for column, text in enumerate(cells):

@@ -1,7 +1,6 @@
 """Reads a `.ncu-rep` report, by having `ncu` export it."""
 
 import os
-import shutil
 import subprocess
 import tempfile
 from pathlib import Path
@@ -29,7 +28,8 @@ def read(source: Source) -> Recording:
         # A copy, since the original may be gzipped or have a name that ncu does not accept.
         report, page = Path(folder, "report.ncu-rep"), Path(folder, "page.csv")
         with report.open("wb") as copy:
-            shutil.copyfileobj(source, copy)
+            while chunk := source.read(1 << 20):
+                copy.write(chunk)
         with page.open("w+b") as output:
             command = [str(ncu), "--import", report.name, *_FLAGS]
             environment = {**os.environ, "LC_ALL": "C"}

@@ -36,7 +36,9 @@ def read(source: Source) -> Recording:
             error = error or f" (ncu said: {line.strip()[:200]})"
     if not table.launches:
         remedy = f"profile a program that launches kernels, or if ncu wrote a report, {EXPORT}"
-        raise refusal(source.path, *(advice or (f"it holds no profiled kernels{error}", remedy)))
+        raise refusal(
+            source.path, *(advice or (f"it holds no profiled kernels with an ID and a Kernel Name{error}", remedy))
+        )
     return to_recording(table)
 
 

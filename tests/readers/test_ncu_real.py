@@ -1,0 +1,97 @@
+"""Files that other people recorded, and the sample reports of the real ncu."""
+
+import gzip
+import subprocess
+
+import numpy as np
+import pytest
+from real_ncu import real_ncu, sample, with_ranges
+
+from tracegen.errors import InputError
+from tracegen.readers.profile import read_profile
+from tracegen.traces.metrics import METRICS
+
+FILES = {
+    "raw_page.csv": (48, 6399808),
+    "raw_page_after_errors.csv": (1, 1760),
+    "details_windows.csv": (200, 18688),
+    "details_display_names.csv": (1, 21058944),
+    "details_scaled_units.csv": (1, 6750),
+    "gui_export_h800.csv": (1, 741860),
+    "plain_text.txt": (3, 660220),
+}
+SAMPLES = (
+    "sobelFloat", "sobelDouble", "addConstDouble", "addConstDouble3", "transposeCoalesced", "transposeNoBankConflicts",
+)  # fmt: skip
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_counts_and_encodings(shared, tmp_path, name):
+    path = shared / "profiles/ncu" / name
+    recording = read_profile(path)
+    assert (len(recording), recording.duration_ns[0]) == FILES[name]
+    assert (recording.start_ns[1:] == recording.end_ns[:-1]).all()
+    assert (recording.provenance.backend, recording.provenance.flags) == ("ncu", ("end_to_end",))
+    assert np.isfinite(recording.shape[:, :6]).all() and recording.metrics
+    other = tmp_path / "é a=1,b.json"
+    other.write_bytes(gzip.compress(path.read_text("utf-8-sig").replace("\n", "\r\n").encode("utf-16"), 1))
+    assert read_profile(other).provenance.group == recording.provenance.group
+
+
+def test_the_gui_export(shared):
+    recording = read_profile(shared / "profiles/ncu/gui_export_h800.csv")
+    values = [recording.metrics[METRICS[short]][0] for short in ("l2_hit_pct", "xu_pct", "threads_on")]
+    assert values == [50.11, 22.06, 29.71]
+    assert recording.shape[0].tolist() == [16384, 2, 1, 256, 1, 1, 86, 32910, 25]
+    assert recording.provenance.device["name"] == "NVIDIA H800"
+
+
+def test_import_takes_the_folder_and_names_the_file_without_durations(shared, tracegen):
+    printed = tracegen("import", shared / "profiles/ncu", "root=corpus", status=2)
+    assert all(f"{name}: {launches} launches" in printed.out for name, (launches, _) in FILES.items())
+    assert "details_not_available.csv" in printed.err and "gpu__time_duration.sum" in printed.err
+
+
+def export(report, path, *flags):
+    path.write_bytes(subprocess.check_output([real_ncu(), "--import", report, *flags]))
+    return path
+
+
+@pytest.mark.slow
+def test_a_report_under_any_name(tmp_path):
+    path = tmp_path / "a %p.json"
+    path.write_bytes(gzip.compress(sample("sobelFloat").read_bytes()))
+    recording = read_profile(path)
+    assert recording.names == ("void Sobel<float>(uchar4 *, uchar4 *, int, int)",)
+    assert recording.duration_ns.tolist() == [31872]
+    assert recording.shape[0].tolist() == [64, 64, 1, 16, 16, 1, 22, 0, 100]
+    assert recording.metrics[METRICS["ld_requests"]].tolist() == [294912]
+    path.write_bytes(sample("sobelFloat").read_bytes()[:-20])
+    with pytest.raises(InputError, match="cut short"):
+        read_profile(path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SAMPLES)
+def test_every_form_of_a_report_agrees(tmp_path, name):
+    ranges = ("tracegen_17", "aten::mm, op_id = 3", "a:b")
+    report = tmp_path / "ranges.ncu-rep"
+    report.write_bytes(with_ranges(sample(name).read_bytes(), ranges))
+    whole = read_profile(report)
+    assert whole.contexts[0].ranges == ranges
+    for flags in ("", "--page raw", "--csv", "--csv --page raw --print-fp", "--csv --print-metric-name label-name"):
+        form = read_profile(export(report, tmp_path / "form", *flags.split()))
+        assert (form.names, form.contexts) == (whole.names, whole.contexts), flags
+        np.testing.assert_allclose(form.duration_ns, whole.duration_ns, rtol=0.005)
+        np.testing.assert_allclose(form.shape, whole.shape, rtol=0.005)
+        assert len(form.metrics) >= 3
+        for metric, values in form.metrics.items():
+            np.testing.assert_allclose(values, whole.metrics[metric], rtol=0.005, atol=0.05)  # Two decimals.
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", ["", "--csv", "--csv --page raw"])
+def test_real_summaries_are_refused(tmp_path, flags):
+    path = export(sample("sobelFloat"), tmp_path / "summary", "--print-summary", "per-kernel", *flags.split())
+    with pytest.raises(InputError, match="without --print-summary"):
+        read_profile(path)

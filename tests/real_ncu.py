@@ -1,0 +1,81 @@
+"""The real Nsight Compute for slow tests, and its sample reports."""
+
+import os
+import struct
+
+import pytest
+
+from tracegen.readers.ncu.tool import find_ncu
+
+
+def real_ncu():
+    if ncu := find_ncu():
+        return ncu
+    if os.environ.get("CI"):
+        pytest.fail("CI needs ncu: put it on the PATH or set TRACEGEN_NCU")
+    pytest.skip("ncu is not installed")
+
+
+def sample(name):
+    found = next(real_ncu().resolve().parent.glob(f"extras/samples/*/{name}.ncu-rep"), None)
+    if found is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("this ncu has no sample reports beside it")
+    return found
+
+
+def with_ranges(report, names):
+    """A report's bytes with each launch inside NVTX ranges. Field numbers are from ncu's `extras/FileFormat`."""
+    stack = b"".join(_field(3, _field(1, name.encode())) for name in names)
+    domain = _field(1, _field(1, 0) + _field(2, b"<default domain>"))
+    thread = _field(2, _field(1, 77) + _field(2, _field(1, 0) + stack))
+    process_scope = _field(5, 1)  # As in a capture: the ranges are not those of the launching thread.
+    nvtx = _field(21, domain + thread + _field(4, 0) + process_scope)
+    file_header, rest = _unframe(report[4:])
+    out = report[:4] + _frame(file_header)
+    while rest:
+        header, rest = _unframe(rest)
+        counts = _integers(header)
+        payload, rest = rest[: counts.get(5, 0)], rest[counts.get(5, 0) :]
+        changed = b""
+        for extra in [b""] * counts.get(1, 0) + [nvtx] * counts.get(2, 0):
+            message, payload = _unframe(payload)
+            changed += _frame(message + extra)
+        out += _frame(header + _field(5, len(changed + payload))) + changed + payload
+    return out
+
+
+def _frame(message):
+    return struct.pack("<I", len(message)) + message
+
+
+def _unframe(data):
+    end = 4 + struct.unpack_from("<I", data)[0]
+    return data[4:end], data[end:]
+
+
+def _varint(number):
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
+
+
+def _field(number, value):
+    if isinstance(value, int):
+        return _varint(number << 3) + _varint(value)
+    return _varint(number << 3 | 2) + _varint(len(value)) + value
+
+
+def _integers(message):
+    """The integer fields of a protobuf message that holds integers and messages alone."""
+    stream = iter(message)
+
+    def varint(byte):
+        return byte if byte < 128 else byte & 127 | varint(next(stream)) << 7
+
+    found = {}
+    for byte in stream:
+        key, value = varint(byte), varint(next(stream))
+        if key & 7:
+            for _ in range(value):
+                next(stream)
+        else:
+            found[key >> 3] = value
+    return found
