@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-slow lint lock
+.PHONY: install demo test test-slow test-gpu capture-starter lint lock
 
 install: .venv/installed
 
@@ -19,10 +19,20 @@ demo: install
 	$(BIN)/python evaluate.py
 
 test: install
-	$(BIN)/pytest -q -n 2 -m "not slow"
+	$(BIN)/pytest -q -n 2 -m "not slow and not gpu"
 
 test-slow: install
 	$(BIN)/pytest -q -m slow
+
+# These two run from a checkout that is not installed, as on a borrowed GPU machine.
+RUN := $(if $(wildcard .venv/installed),$(BIN)/python,$(PYTHON))
+OUT ?= .
+
+test-gpu:
+	$(RUN) -m pytest -q -rs -m gpu tests/gpu
+
+capture-starter:
+	$(RUN) -m tracegen starter "out=$(OUT)" $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .
@@ -32,4 +42,4 @@ lint: install
 
 # Pins what is in .venv. PyTorch's local tag (+cpu) is dropped, so that pip takes the platform's build.
 lock:
-	$(BIN)/pip freeze --exclude-editable | sed 's/+cpu$$//' > requirements.lock
+	$(BIN)/pip freeze --exclude-editable | sed 's/+cpu$$//' | grep -vxFf .ci/cuda-requirements.txt > requirements.lock

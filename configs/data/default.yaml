@@ -1,2 +1,2 @@
-# data/captured if it can be split, else the simulated starter.
+# The measured starter and data/captured if they can be split, else the simulated starter.
 name: default

@@ -89,7 +89,8 @@ def _sweep(name: str, run: Callable[[Invocation], int | None], overrides: list[s
 
     def job(config: DictConfig) -> None:
         sys.argv = argv
-        run(Invocation(_plain(config), job=int(HydraConfig.get().job.num)))
+        if status := run(Invocation(_plain(config), job=int(HydraConfig.get().job.num))):
+            raise InputError(f"job {HydraConfig.get().job.num} ended with status {status}; see its messages above")
 
     ours = [
         "hydra.sweep.dir=runs/${now:%Y-%m-%d_%H-%M-%S}",

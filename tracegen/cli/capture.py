@@ -1,17 +1,60 @@
-"""usage: tracegen capture kernel=NAME backend=estimate [only=GLOB] [root=DIR]
+"""usage: tracegen capture kernel=NAME [backend=nsight|launch|estimate] [only=GLOB] [root=DIR] [budget_s=N]
 
 Runs workloads into a corpus. Run again, it captures what is still missing.
 """
 
+from __future__ import annotations
+
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import msgspec
+
 from tracegen.cli.arguments import Invocation
-from tracegen.cli.places import ESTIMATED
+from tracegen.cli.places import CAPTURED, ESTIMATED
 from tracegen.cli.sources import chosen_workloads
 
+if TYPE_CHECKING:
+    from tracegen.capture.backends import Backend
+    from tracegen.capture.sweep import Tally
+
 SWEEPS = True
+Seconds = Annotated[float, msgspec.Meta(gt=0)]
 
 
-def run(call: Invocation) -> None:
+def chosen_backend(call: Invocation) -> type[Backend]:
+    """Refuses at once where the backend cannot run."""
+    from tracegen.capture.sweep import BACKENDS
+
+    backend = BACKENDS[call.get("backend", dict)["name"]]
+    backend.devices()
+    return backend
+
+
+def run(call: Invocation) -> int:
+    from tracegen.capture.order import balanced
     from tracegen.capture.sweep import sweep
 
-    root = call.path("root") or ESTIMATED
-    print(f"{sweep(chosen_workloads(call), root)} new simulated traces in {root}.")
+    backend = chosen_backend(call)
+    root = call.path("root") or (ESTIMATED if backend.source == "simulated" else CAPTURED)
+    workloads = balanced(chosen_workloads(call), call.get("shard", int), call.get("shards", int))
+    budget_s: float | None = call.get("budget_s", Seconds | None)
+    tally = sweep(workloads, root, backend, budget_s=budget_s, timeout_s=call.get("timeout_s", Seconds))
+    return report(tally, backend.source, root)
+
+
+def report(tally: Tally, source: str, root: Path) -> int:
+    """Print how a sweep went. The exit status is 1 if it has failures and not one trace."""
+    print(f"{tally.captured} new {source} traces in {root}; {tally.present} were there already.")
+    for flag in ("throttled", "shared_gpu"):
+        if tally.flags[flag]:
+            print(f"{tally.flags[flag]} are flagged {flag}.")
+    reasons = Counter((problem.status, problem.reason) for problem in tally.problems)
+    for (status, reason), count in reasons.most_common(8):
+        print(f"{count} {status}: {reason}")
+    if reasons:
+        print(f"All {len(tally.problems)} without a trace are listed under {root / 'failures'}.")
+    if tally.left:
+        print(f"{tally.left} were not reached within budget_s; run it again to go on.")
+    return int(any(p.status == "failed" for p in tally.problems) and not tally.captured + tally.present)

@@ -3,17 +3,19 @@
 from pathlib import Path
 
 from tracegen.cli.arguments import Invocation
-from tracegen.cli.places import CAPTURED, ESTIMATED
+from tracegen.cli.places import CAPTURED, COMBINED, ESTIMATED
 from tracegen.cli.sources import read_source
 from tracegen.cli.split import split_rule
 from tracegen.corpus.index import read_index
-from tracegen.corpus.layout import find_traces
+from tracegen.corpus.layout import find_recordings, find_traces
 from tracegen.corpus.splits import CannotSplit, Split, current_split
+from tracegen.corpus.starter import combine
 from tracegen.progress import notice
+from tracegen.resources import bundled
 
 
 def training_split(call: Invocation, root: Path | None) -> Split:
-    """The split of `root`; without one, of the user's captures, or else of the simulated starter."""
+    """The split of `root`; by default of the measured traces at hand, or else of the simulated starter."""
     rule = split_rule(call)
 
     def split_of(root: Path) -> Split:
@@ -30,6 +32,10 @@ def training_split(call: Invocation, root: Path | None) -> Split:
         return split_of(root)
     if call.get("data", dict)["name"] == "default":
         try:
+            if find_recordings(starter := bundled("data/starter")):
+                notice(f"Using the measured starter together with {CAPTURED}, as {COMBINED}.")
+                combine(starter, CAPTURED, COMBINED)
+                return split_of(COMBINED)
             if find_traces(CAPTURED):
                 return split_of(CAPTURED)
             notice(f"{CAPTURED} holds no traces; on a GPU, `tracegen capture kernel=ops` fills it.")
@@ -41,6 +47,7 @@ def training_split(call: Invocation, root: Path | None) -> Split:
 
 
 def _build_starter() -> None:
+    from tracegen.capture.backends import Estimate
     from tracegen.capture.sweep import sweep
 
-    sweep(read_source("ops").workloads(), ESTIMATED)
+    sweep(read_source("ops").workloads(), ESTIMATED, Estimate)

@@ -12,6 +12,7 @@ from tracegen.cli.places import CAPTURED
 from tracegen.corpus.store import require_source, store_profile
 from tracegen.errors import InputError
 from tracegen.readers.profile import read_profile
+from tracegen.traces.channels import missing_channels, richest_set
 from tracegen.traces.labelling import CODE_L1, CODE_L2, launch_codes
 
 TAKES_FILES = True
@@ -30,6 +31,8 @@ def run(call: Invocation) -> int:
             f"{(CODE_L1[codes] >= 0).mean():.1%} with an L1 class, {(CODE_L2[codes] >= 0).mean():.1%} with L2; "
             + (f"{new} new traces in {root}" if new else f"its {traces} traces are in {root} already")
         )
+        if missing := missing_channels(recording, richest_set(recording)):
+            print(f"  missing channels: {', '.join(missing)}")
 
     return for_each_file(call.files, import_file)
 

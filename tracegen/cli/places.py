@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 CAPTURED = Path("data/captured")
+COMBINED = Path("data/combined")
 ESTIMATED = Path("data/estimated")
 RUNS = Path("runs")
 

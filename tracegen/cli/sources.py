@@ -21,13 +21,14 @@ def read_source(name: str) -> Source:
     return _source({str(key): value for key, value in config.items()})
 
 
+def built_in_sources() -> list[Source]:
+    names = sorted(path.stem for path in (bundled("configs") / "kernel").glob("*.yaml"))
+    return [read_source(name) for name in names if name != "all"]
+
+
 def chosen_workloads(call: Invocation) -> list[Workload]:
     config: dict[str, Any] = call.get("kernel", dict)
-    if "module" in config:
-        sources = [_source(config)]
-    else:
-        names = sorted(path.stem for path in (bundled("configs") / "kernel").glob("*.yaml"))
-        sources = [read_source(name) for name in names if name != "all"]
+    sources = [_source(config)] if "module" in config else built_in_sources()
     workloads = [workload for source in sources for workload in source.workloads()]
     only: str | None = call.get("only", str | None)
     chosen = [w for w in workloads if not only or w.variant == only or fnmatchcase(w.variant, only)]

@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 from tracegen.errors import InputError
 
 _TENSOR = "input/tensor_input.npz"
+_RECORDING = "recording.npz"
 
 
 @dataclass(frozen=True, order=True)
@@ -47,16 +48,34 @@ class Location:
 
     @property
     def recording(self) -> Path:
-        return self.folder / "recording.npz"
+        return self.folder / _RECORDING
+
+    @property
+    def failure(self) -> Path:
+        """Why the workload has no trace. Any raw files lie beside it."""
+        return self.root / "failures" / self.motif / self.variant / "failure.json"
 
 
 def find_traces(root: Path) -> list[Location]:
     """Every finished trace under `root`, sorted."""
+    return _find(root, _TENSOR)
+
+
+def find_recordings(root: Path) -> list[Location]:
+    return _find(root, _RECORDING)
+
+
+def find_failures(root: Path) -> list[Path]:
+    return sorted((root / "failures").rglob("failure.json"))
+
+
+def _find(root: Path, ending: str) -> list[Location]:
+    name = PurePosixPath(ending).name
     found = []
     for folder, _, files in os.walk(root / "kernels", followlinks=True):
-        if "tensor_input.npz" in files:
-            key = Path(folder, "tensor_input.npz").relative_to(root).as_posix()
-            if match := re.fullmatch(f"kernels/([^/]+)/_out/(?:(.+)/)?{_TENSOR}", key):
+        if name in files:
+            key = Path(folder, name).relative_to(root).as_posix()
+            if match := re.fullmatch(f"kernels/([^/]+)/_out/(?:(.+)/)?{ending}", key):
                 found.append(Location(root, match[1], match[2] or ""))
     return sorted(found)
 

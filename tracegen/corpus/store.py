@@ -5,12 +5,12 @@ from pathlib import Path
 from filelock import FileLock
 
 from tracegen.corpus.index import read_entry
-from tracegen.corpus.layout import Location, find_traces
+from tracegen.corpus.layout import Location, find_recordings, find_traces
 from tracegen.errors import InputError
 from tracegen.files import safe_name
 from tracegen.traces.npz import write_arrays
 from tracegen.traces.recording import Recording
-from tracegen.traces.recording_file import write_recording
+from tracegen.traces.recording_file import read_recording, write_recording
 from tracegen.traces.trace import make_trace
 
 IMPORTED = "imported"
@@ -24,8 +24,9 @@ def corpus_lock(root: Path) -> FileLock:
 
 def require_source(root: Path, source: str) -> None:
     """Refuse to put measured traces beside simulated ones, or the other way round."""
-    for location in find_traces(root)[:1]:
-        if (found := read_entry(location).source) != source:
+    sources = [read_entry(location).source for location in find_traces(root)[:1]]
+    for found in sources or [read_recording(at.recording).provenance.source for at in find_recordings(root)[:1]]:
+        if found != source:
             raise InputError(f"{root}: holds {found} traces, and these are {source}; give another root=DIR")
 
 

@@ -132,6 +132,7 @@ class _Collector:
             shape=np.frombuffer(self._shapes).reshape(-1, len(SHAPE_COLUMNS))[order],
             context_id=context_id,
             contexts=contexts,
+            correlation=correlation,
             provenance=_provenance(metadata, int(device[0])),
             transfers=Transfers(moves[0], moves[1], moves[2], moves[3], size=moves[5], kind=kinds),
         )

@@ -50,6 +50,12 @@ def channel_values(recording: Recording, channel_set: str) -> Floats:
     return _counters(recording) if channel_set == "counters" else _launch(recording)
 
 
+def missing_channels(recording: Recording, channel_set: str) -> tuple[str, ...]:
+    """The channels that no launch has."""
+    absent = [np.isnan(row).all() for row in channel_values(recording, channel_set)]
+    return tuple(name for name, lacking in zip(CHANNELS[channel_set], absent, strict=True) if lacking)
+
+
 def _launch(recording: Recording) -> Floats:
     sizes = np.column_stack([recording.duration_ns, recording.shape[:, :-1]])
     return np.vstack([(np.log2(1 + np.maximum(sizes, 0)) / _LAUNCH_BITS).T, recording.shape[:, -1] / 100])

@@ -89,6 +89,8 @@ class Recording:
     transfers: Transfers = field(default_factory=Transfers)
     declared: str | None = None
     """The L2 class of a workload that is one operation."""
+    correlation: Ints | None = None
+    """The profiler's id of each launch's call. Ids rise in the order of queueing, which streams may upset."""
 
     def __len__(self) -> int:
         return len(self.start_ns)
@@ -111,6 +113,7 @@ class Recording:
             device=self.device[rows],
             stream=self.stream[rows],
             shape=self.shape[rows],
+            correlation=None if self.correlation is None else self.correlation[rows],
             name_id=name_id,
             names=tuple(self.names[i] for i in names),
             context_id=context_id,

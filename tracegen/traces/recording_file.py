@@ -1,6 +1,5 @@
 """A Recording on disk: an `.npz` of columns, with its texts in one JSON header."""
 
-from dataclasses import fields
 from pathlib import Path
 
 import msgspec
@@ -13,7 +12,6 @@ from tracegen.traces.versions import FORMAT_VERSION, require_known_version
 
 _COLUMNS = ("start_ns", "end_ns", "device", "stream", "name_id", "context_id")
 _TRANSFER_COLUMNS = ("start_ns", "end_ns", "device", "stream", "size")
-assert {*_TRANSFER_COLUMNS, "kind"} == {f.name for f in fields(Transfers)}
 
 
 class _Header(msgspec.Struct):
@@ -43,15 +41,17 @@ def write_recording(path: Path, recording: Recording) -> None:
         "metrics": np.array(list(recording.metrics.values()), np.float64),
         "transfers": np.stack([getattr(recording.transfers, column) for column in _TRANSFER_COLUMNS]),
     }
+    if recording.correlation is not None:
+        arrays["correlation"] = recording.correlation
     write_arrays(path, arrays)
 
 
 def read_recording(path: Path, max_bytes: int = MAX_ARRAY_BYTES) -> Recording:
-    arrays = read_arrays(path, ("header", "launches", "shape", "metrics", "transfers"), max_bytes=max_bytes)
+    arrays = read_arrays(path, ("header", "launches", "shape", "metrics", "transfers"), ["correlation"], max_bytes)
     try:
-        fields_ = msgspec.json.decode(arrays["header"].tobytes(), type=dict)
-        require_known_version(path, fields_.get("format_version"))
-        header = msgspec.convert(fields_, _Header)
+        fields = msgspec.json.decode(arrays["header"].tobytes(), type=dict)
+        require_known_version(path, fields.get("format_version"))
+        header = msgspec.convert(fields, _Header)
     except msgspec.MsgspecError as error:
         raise InputError(f"{path}: is damaged ({error}); capture or import it again") from None
     return Recording(
@@ -66,4 +66,5 @@ def read_recording(path: Path, max_bytes: int = MAX_ARRAY_BYTES) -> Recording:
             kind=np.array(header.transfer_kinds, np.str_),
         ),
         declared=header.declared,
+        correlation=arrays.get("correlation"),
     )

@@ -7,7 +7,7 @@ import numpy as np
 
 from tracegen.labels.taxonomy import L1, L2, PARENT
 from tracegen.traces.binning import Bins
-from tracegen.traces.channels import CHANNELS, channel_values, richest_set
+from tracegen.traces.channels import CHANNELS, channel_values, missing_channels, richest_set
 from tracegen.traces.labelling import CODE_L1, CODE_L2, N_CODES, bin_time, leading_codes
 from tracegen.traces.npz import Arrays
 from tracegen.traces.recording import Ints, Recording
@@ -34,7 +34,7 @@ def make_trace(recording: Recording) -> tuple[Arrays, Arrays]:
     channel_set = richest_set(recording)
     names, values = np.array(CHANNELS[channel_set]), channel_values(recording, channel_set)
     p = recording.provenance
-    missing = tuple(names[np.isnan(values).all(1)].tolist())
+    missing = missing_channels(recording, channel_set)
     meta = Meta(FORMAT_VERSION, p.source, p.backend, p.group, missing, p.device, p.flags)
     tensor = {
         "data": (np.nan_to_num(bins.mean(values)) * bins.busy).astype(np.float32),

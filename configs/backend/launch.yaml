@@ -1,0 +1,2 @@
+# The timeline alone; needs only a GPU.
+name: launch

@@ -1,0 +1,2 @@
+# Timeline and counters; needs a GPU, ncu and counter permission.
+name: nsight

@@ -1,0 +1,2 @@
+# The doctor has no settings.
+{}

@@ -1,0 +1,141 @@
+import subprocess
+import sys
+import tarfile
+import time
+from collections import Counter
+from pathlib import Path
+
+import pytest
+import torch
+from builders import REPOSITORY, recording, run_python
+from capture.unruly import workload
+
+from tracegen.capture.backends import Estimate
+from tracegen.capture.order import balanced
+from tracegen.capture.sweep import sweep
+from tracegen.corpus.failures import Failure, read_failures, record_failure
+from tracegen.corpus.index import read_index
+from tracegen.corpus.layout import Location, find_recordings, find_traces
+from tracegen.corpus.starter import combine, pack
+from tracegen.corpus.store import store
+from tracegen.traces.recording_file import read_recording, write_recording
+from tracegen.workloads import ops
+
+
+class OneWorker(Estimate):
+    @classmethod
+    def devices(cls):
+        return super().devices()[:1]
+
+
+def variants(root):
+    return {location.variant for location in find_traces(root)}
+
+
+def test_the_sweep_outlives_its_workers_and_resumes(tmp_path):
+    names = ["segfault", "fine1", "killed", "raises", "too_large", "exits", "fine2"]
+    tally = sweep([workload(name) for name in names], tmp_path, Estimate)
+    assert (tally.captured, tally.left, variants(tmp_path)) == (2, 0, {"fine1", "fine2"})
+    assert {f.workload: (f.status, f.reason) for f in read_failures(tmp_path)} == {
+        "unruly/segfault": ("failed", "crashed: Segmentation fault"),
+        "unruly/killed": ("failed", "crashed: Killed, as when memory runs out"),
+        "unruly/exits": ("failed", "crashed: exit status 3"),
+        "unruly/raises": ("failed", "ZeroDivisionError: division by zero"),
+        "unruly/too_large": ("skipped", "too large for this GPU: CUDA out of memory. Tried to allocate 99 GiB"),
+    }
+    again = sweep([workload("fine1"), workload("raises", lambda: None)], tmp_path, Estimate)
+    assert (again.present, again.captured, len(read_failures(tmp_path))) == (1, 1, 4)
+
+
+def test_a_hang_is_a_failure_but_the_end_of_the_budget_is_not(tmp_path):
+    cut = sweep([workload("hangs"), workload("fine1")], tmp_path, OneWorker, budget_s=1)
+    assert (cut.left, cut.problems) == (2, [])
+    (failure,) = sweep([workload("hangs")], tmp_path, OneWorker, timeout_s=1).problems
+    assert failure.reason.startswith("hung")
+
+
+def test_a_killed_sweep_takes_its_workers_along_and_keeps_its_traces(tmp_path):
+    note = tmp_path / "pid"
+    script = (
+        f"import sys; sys.path.append({str(REPOSITORY / 'tests')!r}); from pathlib import Path\n"
+        "from capture.test_sweep import OneWorker, sweep; from capture.unruly import workloads\n"
+        f"sweep(workloads({str(note)!r}), Path('c'), OneWorker)"
+    )
+    with subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path) as process:
+        while process.poll() is None and not (note.exists() and note.read_text()):
+            time.sleep(0.05)
+        process.kill()
+
+    def alive():
+        state = subprocess.run(["ps", "-o", "stat=", "-p", note.read_text()], capture_output=True, check=False).stdout
+        return state.strip()[:1] not in (b"", b"Z")
+
+    assert any(not alive() or time.sleep(0.1) for _ in range(300))
+    assert [entry.location.variant for entry in read_index(tmp_path / "c")] == ["fine1"]
+
+
+def test_any_start_of_the_order_is_balanced_and_shards_partition_it():
+    everything = list(ops.workloads())
+    order = balanced(everything)
+    assert set(Counter(w.declared for w in order[:219]).values()) == {3}
+    assert len({w.group for w in order[:730]}) == 730
+    assert len({w.variant.rpartition("/")[2] for w in order[:73]}) == 3
+    shards = [w.name for i in range(3) for w in balanced(reversed(everything), i, 3)]
+    assert sorted(shards) == sorted(w.name for w in everything)
+
+
+def test_two_shards_write_one_corpus_through_submitit(tmp_path):
+    pytest.importorskip("submitit")
+    settings = "kernel=ops backend=estimate only=matmul_*fp16 shard=0,1 shards=2 hydra/launcher=submitit_local"
+    result = run_python(REPOSITORY / "tracegen/run.py", "-m", *settings.split(), "root=a, b", cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert len(read_index(tmp_path / "a, b")) == 30
+    assert sum("15 new simulated" in log.read_text() for log in tmp_path.glob("runs/*/.submitit/*/*.out")) == 2
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")
+@pytest.mark.parametrize("backend", ["nsight", "launch"])
+def test_without_a_gpu_capture_refuses_and_the_doctor_says_why(tracegen, tmp_path, backend):
+    assert "backend=estimate" in tracegen("capture", f"backend={backend}", status=2).err
+    assert f"backend={backend}: needs" in tracegen("doctor").out
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_archive_keeps_to_its_size_and_has_room_for_failures(tmp_path):
+    root = tmp_path / "r"
+    places = [Location(root, "m", f"v{i}") for i in range(60)]
+    for place in places:
+        write_recording(place.recording, recording([(0, 9)]))
+    (tmp_path / "raw.csv").write_text("raw")
+    record_failure(Location(root, "m", "bad"), Failure("m/bad", "failed", "no join", "nsight"), [tmp_path / "raw.csv"])
+    packed, left_out = pack(root, places[::-1], tmp_path / "a.tar.gz", "data/starter", 30_000)
+    assert (tmp_path / "a.tar.gz").stat().st_size < 30_000
+    assert 0 < packed == 60 - left_out < 60
+    with tarfile.open(tmp_path / "a.tar.gz") as tar:
+        names = tar.getnames()
+    assert {"data/starter/kernels/m/_out/v59/recording.npz", "data/starter/failures/m/bad/raw.csv"} <= set(names)
+
+
+def test_a_new_capture_counts_beside_the_starter(tmp_path):
+    starter, captured, both = (tmp_path / name for name in ("starter", "captured", "both"))
+    for variant in "ab":
+        write_recording(Location(starter, "m", variant).recording, recording([(0, 9)], group="old"))
+    combine(starter, captured, both)
+    time.sleep(0.02)
+    for variant in "bc":
+        store(Location(captured, "m", variant), recording([(0, 9)], group="new"))
+    combine(starter, captured, both)
+    assert [entry.group for entry in read_index(both)] == ["old", "new", "new"]
+
+
+@pytest.mark.slow
+def test_the_starter_rehearsal_takes_ops_first_and_goes_on_from_its_archive(tracegen, tmp_path, monkeypatch):
+    tracegen("starter", "backend=estimate", "budget_s=30")
+    first = find_recordings(Path("data/starter-simulated"))
+    earliest = min(first, key=lambda place: place.recording.stat().st_mtime_ns)
+    assert (earliest.motif, read_recording(earliest.recording).provenance.source) == ("ops", "simulated")
+    with tarfile.open("starter-simulated.tar.gz") as tar:
+        tar.extractall(tmp_path / "elsewhere", filter="data")
+    monkeypatch.chdir(tmp_path / "elsewhere")
+    assert f"{len(first)} were there already" in tracegen("starter", "backend=estimate", "budget_s=30").out
+    assert len(find_recordings(Path("data/starter-simulated"))) > len(first)

@@ -1,0 +1,104 @@
+"""Backends turn workloads into Recordings. One instance drives one device, through its own workers."""
+
+import os
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Literal, TypeVar
+
+import torch
+
+from tracegen.capture import passes
+from tracegen.capture.doctor import require_gpu
+from tracegen.capture.estimate import estimate
+from tracegen.capture.worker import Failed, TimedOut, Worker
+from tracegen.traces.recording import Recording
+from tracegen.workloads.base import Skip, Workload
+
+T = TypeVar("T")
+
+_MAX_CPU_WORKERS = 8
+
+
+@dataclass(frozen=True)
+class Outcome:
+    workload: Workload
+    result: Recording | Skip | Failed
+    raw_files: tuple[Path, ...] = ()
+    """Evidence for a failure. The files last until the next outcome is asked for."""
+
+
+class OutOfTime(Exception):
+    """The sweep's budget ended first, which is no fault of the workload."""
+
+
+class Backend:
+    name: ClassVar[str]
+    source: ClassVar[Literal["measured", "simulated"]] = "measured"
+
+    def __init__(self, environment: Mapping[str, str], timeout_s: float, deadline: float) -> None:
+        self.environment, self.timeout_s, self.deadline = environment, timeout_s, deadline
+        self.worker = Worker(environment)
+        self._scratch = tempfile.TemporaryDirectory(prefix="tracegen-")
+        self.scratch = Path(self._scratch.name)
+
+    @classmethod
+    def devices(cls) -> list[dict[str, str]]:
+        """The environment of a worker on each device. Refuses if the backend cannot run here."""
+        require_gpu()
+        count = torch.cuda.device_count()
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        names = visible.split(",")[:count] if visible else map(str, range(count))
+        return [{"CUDA_VISIBLE_DEVICES": name.strip(), "KINETO_LOG_LEVEL": "4"} for name in names]
+
+    def capability(self) -> tuple[int, int] | None:
+        """The GPU's compute capability; None for a backend that uses no GPU."""
+        return self.worker.call(self.timeout_s, passes.capability)
+
+    def capture(self, workloads: Iterable[Workload]) -> Iterator[Outcome]:
+        for workload in workloads:
+            yield Outcome(workload, self.record(workload))
+
+    def record(self, workload: Workload) -> Recording | Skip | Failed:
+        raise NotImplementedError
+
+    def attempt(self, worker: Worker, function: Callable[..., T], *arguments: Any) -> T | Skip | Failed:
+        left = self.deadline - time.monotonic()
+        try:
+            return worker.call(min(self.timeout_s, left), function, *arguments)
+        except (Skip, Failed) as problem:
+            if isinstance(problem, TimedOut) and left < self.timeout_s:
+                raise OutOfTime from None
+            return problem
+
+    def kill(self) -> None:
+        self.worker.kill()
+
+    def close(self) -> None:
+        self.worker.close()
+        self._scratch.cleanup()
+
+
+class Launch(Backend):
+    name = "launch"
+
+    def record(self, workload: Workload) -> Recording | Skip | Failed:
+        return self.attempt(self.worker, passes.timeline, workload, self.scratch / "timeline.json")
+
+
+class Estimate(Backend):
+    name = "estimate"
+    source = "simulated"
+
+    @classmethod
+    def devices(cls) -> list[dict[str, str]]:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return [{"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}] * min(cores, _MAX_CPU_WORKERS)
+
+    def capability(self) -> None:
+        return None
+
+    def record(self, workload: Workload) -> Recording | Skip | Failed:
+        return self.attempt(self.worker, estimate, workload)

@@ -1,0 +1,66 @@
+"""The GPU's state, through NVML. Nothing here changes it."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import pynvml
+
+_REASONS = {
+    # Bits of nvmlClocksEventReasons that slow a busy GPU. Idle and fixed application clocks do not.
+    0x04: "power cap",
+    0x08: "hardware slowdown",
+    0x10: "sync boost",
+    0x20: "thermal slowdown",
+    0x40: "hardware thermal slowdown",
+    0x80: "power brake",
+}
+
+
+def _ask(query: Callable[..., Any], *arguments: Any) -> Any:
+    """None where the card, the driver or a container does not tell."""
+    try:
+        return query(*arguments)
+    except pynvml.NVMLError:
+        return None
+
+
+def driver_version() -> str | None:
+    _ask(pynvml.nvmlInit)
+    return _ask(pynvml.nvmlSystemGetDriverVersion)
+
+
+def snapshot(uuid: str) -> dict[str, Any]:
+    """What NVML knows of a GPU now. It goes by UUID, as indices differ under CUDA_VISIBLE_DEVICES."""
+    state: dict[str, Any] = {"uuid": uuid, "driver": driver_version()}
+    by_uuid = pynvml.nvmlDeviceGetHandleByUUID
+    handle = _ask(by_uuid, uuid) or _ask(by_uuid, uuid.replace("GPU-", "MIG-", 1))
+    if handle is None:
+        return state
+    if name := _ask(pynvml.nvmlDeviceGetName, handle):
+        state["name"] = name
+    power = _ask(pynvml.nvmlDeviceGetEnforcedPowerLimit, handle)
+    reasons = _ask(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons, handle)
+    processes = _ask(pynvml.nvmlDeviceGetComputeRunningProcesses, handle)
+    return state | {
+        "sm_clock_mhz": _ask(pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_SM),
+        "memory_clock_mhz": _ask(pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_MEM),
+        "power_limit_w": None if power is None else power / 1000,
+        "throttle_reasons": None if reasons is None else [text for bit, text in _REASONS.items() if reasons & bit],
+        "other_processes": None if processes is None else _others([process.pid for process in processes]),
+    }
+
+
+def _others(pids: list[int]) -> int:
+    """In a container NVML gives the host's ids, so one of the unknown ones is this process."""
+    return sum(pid != os.getpid() for pid in pids) if os.getpid() in pids else max(len(pids) - 1, 0)
+
+
+def over(before: dict[str, Any], after: dict[str, Any]) -> tuple[dict[str, Any], tuple[str, ...]]:
+    """The state during a trace, from snapshots on both sides of it, and the flags that it earns."""
+    state = dict(after)
+    if reasons := {*(before.get("throttle_reasons") or ()), *(after.get("throttle_reasons") or ())}:
+        state["throttle_reasons"] = sorted(reasons)
+    if others := max(before.get("other_processes") or 0, after.get("other_processes") or 0):
+        state["other_processes"] = others
+    return state, tuple(flag for flag, earned in (("throttled", reasons), ("shared_gpu", others)) if earned)

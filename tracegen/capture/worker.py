@@ -1,0 +1,131 @@
+"""A child process that runs functions for the sweep, so that a crash or a hang costs one workload."""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any, TypeVar
+
+import cloudpickle
+
+from tracegen.errors import InputError
+from tracegen.workloads.base import Skip
+
+T = TypeVar("T")
+
+_START_S = 300
+_LOG_BYTES = 4000
+
+
+class Failed(Exception):
+    """The function raised, or its process died."""
+
+    def __init__(self, reason: str, log: str = "") -> None:
+        super().__init__(reason)
+        self.log = log
+
+
+class TimedOut(Failed):
+    pass
+
+
+class Worker:
+    """Starts on first use, and again after a death. `wrapper` is a command to run it under, such as ncu."""
+
+    def __init__(self, environment: Mapping[str, str], wrapper: Sequence[str] = ()) -> None:
+        self._environment, self._wrapper = environment, wrapper
+        self._folder = tempfile.TemporaryDirectory(prefix="tracegen-")
+        self._log = Path(self._folder.name, "log")
+        self._process: subprocess.Popen[bytes] | None = None
+        self._connection: Connection | None = None
+
+    def call(self, timeout_s: float, function: Callable[..., T], *arguments: Any) -> T:
+        """The function's result. Raises `Skip` as it does, and `Failed` for anything else."""
+        connection = self._connection or self._start()
+        try:
+            connection.send_bytes(cloudpickle.dumps((function, arguments)))
+            if not connection.poll(max(timeout_s, 0)):
+                self.kill()
+                raise TimedOut(f"hung: no answer in {timeout_s:.0f} s", self.log())
+            kind, value, healthy = connection.recv()
+        except (EOFError, OSError):
+            status = self.finish(5)
+            cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+            hint = ", as when memory runs out" if status == -signal.SIGKILL else ""
+            raise Failed(f"crashed: {cause}{hint}", self.log()) from None
+        if not healthy:
+            self.finish(30)
+        if kind == "skipped":
+            raise Skip(value)
+        if kind == "failed":
+            raise Failed(*value)
+        return value
+
+    @property
+    def running(self) -> bool:
+        return self._connection is not None
+
+    def log(self) -> str:
+        """The start and the end of what the process printed."""
+        text = self._log.read_text(errors="replace") if self._log.exists() else ""
+        return text if len(text) <= 2 * _LOG_BYTES else f"{text[:_LOG_BYTES]}\n...\n{text[-_LOG_BYTES:]}"
+
+    def finish(self, timeout_s: float) -> int:
+        """Let the process end by itself, which is when ncu writes its report. Returns its exit status."""
+        process = self._process
+        if process is None:
+            return 0
+        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+            try:
+                if self._connection:
+                    self._connection.send_bytes(b"")
+            finally:
+                process.wait(timeout_s)
+        self.kill()
+        self._process = None
+        return process.wait()
+
+    def kill(self) -> None:
+        """End the process and all that it started. Safe from any thread."""
+        if process := self._process:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+        self._connection = None
+
+    def close(self) -> None:
+        self.finish(0)
+        self._folder.cleanup()
+
+    def _start(self) -> Connection:
+        self.finish(0)
+        # A named socket reaches the child through any wrapper, which an inherited descriptor may not.
+        address = Path(self._folder.name, "socket")
+        address.unlink(missing_ok=True)
+        path = os.pathsep.join(str(Path(entry).resolve()) for entry in sys.path)
+        with socket.socket(socket.AF_UNIX) as listener, self._log.open("wb") as log:
+            listener.bind(str(address))
+            listener.listen()
+            listener.settimeout(0.1)
+            self._process = process = subprocess.Popen(
+                [*self._wrapper, sys.executable, "-P", "-m", "tracegen.capture.serve", str(address)],
+                env={**os.environ, "PYTHONPATH": path, **self._environment},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+            give_up = time.monotonic() + _START_S
+            while process.poll() is None and time.monotonic() < give_up:
+                with contextlib.suppress(TimeoutError):
+                    self._connection = Connection(listener.accept()[0].detach())
+                    return self._connection
+        self.finish(0)
+        last = self.log().strip().rpartition("\n")[2]
+        raise InputError(f"a worker did not start ({last or 'it printed nothing'}); run `tracegen doctor`")

@@ -1,0 +1,44 @@
+"""The record of workloads that gave no trace."""
+
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+
+from tracegen.corpus.layout import Location, find_failures
+from tracegen.errors import InputError
+from tracegen.files import write_json
+
+
+class Failure(msgspec.Struct, frozen=True):
+    workload: str
+    status: str
+    """`failed` or `skipped`."""
+    reason: str
+    backend: str
+    log: str = ""
+
+
+def record_failure(location: Location, failure: Failure, raw_files: Iterable[Path] = ()) -> None:
+    clear_failure(location)
+    write_json(location.failure, msgspec.to_builtins(failure))
+    for path in raw_files:
+        shutil.copyfile(path, location.failure.with_name(path.name))
+
+
+def clear_failure(location: Location) -> None:
+    """Folders stay, since they belong to other variants."""
+    for path in location.failure.parent.glob("[!.]*"):
+        if path.is_file():
+            path.unlink(missing_ok=True)
+
+
+def read_failures(root: Path) -> list[Failure]:
+    failures = []
+    for path in find_failures(root):
+        try:
+            failures.append(msgspec.json.decode(path.read_bytes(), type=Failure))
+        except msgspec.MsgspecError as error:
+            raise InputError(f"{path}: is damaged ({error}); remove it") from None
+    return failures
