@@ -1,0 +1,122 @@
+"""Turns a problem file into a Program on one device, at one dtype."""
+
+import sys
+import traceback
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout, suppress
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from tracegen.workloads.base import Program, Skip
+from tracegen.workloads.kernelbench.loading import loaded
+
+
+def build(path: Path, dtype: torch.dtype | None, seed: int, device: torch.device) -> Program:
+    """Without a `dtype`, tensors keep the types that the file gives them."""
+    place = partial(_placed, device=device, dtype=dtype)
+    torch.manual_seed(seed)
+    with _users_code(path, device, dtype):
+        with device, loaded(path) as module:
+            _place_attributes(module, place)
+            model = _model(module, device).to(device=device)
+            for part in model.modules():
+                _place_attributes(part, place)
+            model._apply(place)
+            inputs = _inputs(module, place)
+        originals: dict[int, Tensor] = {}
+        if overwritten := _overwritten(model, inputs, device):
+            del inputs
+            with device:
+                inputs = _inputs(module, place)
+            originals = {i: _tensors(inputs)[i].clone() for i in overwritten}
+    restores = [(_tensors(inputs)[i], original) for i, original in originals.items()]
+
+    def run() -> Any:
+        with _users_code(path, device, dtype):
+            for tensor, original in restores:
+                tensor.copy_(original)
+            return model(*inputs)
+
+    # A module's functions and globals form a cycle, which would hold GPU memory until a full collection.
+    weakref.finalize(run, vars(module).clear)
+    return Program(run)
+
+
+@contextmanager
+def _users_code(path: Path, device: torch.device, dtype: torch.dtype | None) -> Iterator[None]:
+    """Sets the default dtype, turns gradients off, and keeps the file's prints and errors out of a listing."""
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(dtype or before)
+    try:
+        with torch.no_grad(), redirect_stdout(sys.stderr):
+            yield
+    except Skip:
+        raise
+    except (Exception, SystemExit) as error:
+        if device.type != "meta" and isinstance(error, Exception):
+            raise  # a worker records the traceback, and tells a lack of memory from a failure
+        raise Skip(_reason(error, path)) from error
+    finally:
+        torch.set_default_dtype(before)
+
+
+def _reason(error: BaseException, path: Path) -> str:
+    lines = [line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_code.co_filename == str(path)]
+    where = f"{path.name}, line {lines[-1]}" if lines else path.name
+    first = str(error).strip().partition("\n")[0]
+    return f"{where}: {type(error).__name__}: {first}"
+
+
+def _placed(tensor: Tensor, device: torch.device, dtype: torch.dtype | None) -> Tensor:
+    if nn.parameter.is_lazy(tensor):
+        return tensor
+    return tensor.to(device=device, dtype=dtype if tensor.is_floating_point() else None)
+
+
+def _place_attributes(owner: object, place: Callable[[Tensor], Tensor]) -> None:
+    """Converts the tensors that are neither parameters nor buffers."""
+    vars(owner).update({name: place(value) for name, value in vars(owner).items() if type(value) is Tensor})
+
+
+def _arguments(module: ModuleType, function: str) -> list[Any]:
+    values = getattr(module, function)()
+    if not isinstance(values, list | tuple):
+        raise TypeError(f"{function} returned {type(values).__name__}; return a list of arguments")
+    return list(values)
+
+
+def _model(module: ModuleType, device: torch.device) -> nn.Module:
+    try:
+        model = module.Model(*_arguments(module, "get_init_inputs"))
+    except (RuntimeError, TypeError) as error:
+        if device.type != "meta" or "meta" not in str(error):
+            raise
+        with torch.device("cpu"):  # the constructor reads values, which meta tensors lack
+            model = module.Model(*_arguments(module, "get_init_inputs"))
+    if not isinstance(model, nn.Module):
+        raise TypeError("Model is not a torch.nn.Module; derive it from one")
+    return model
+
+
+def _inputs(module: ModuleType, place: Callable[[Tensor], Tensor]) -> list[Any]:
+    return list(tree_map_only(Tensor, place, _arguments(module, "get_inputs")))
+
+
+def _tensors(inputs: list[Any]) -> list[Tensor]:
+    return [leaf for leaf in tree_leaves(inputs) if isinstance(leaf, Tensor)]
+
+
+def _overwritten(model: nn.Module, inputs: list[Any], device: torch.device) -> list[int]:
+    """Runs the model once, and returns which of the input tensors it wrote to."""
+    before = [tensor._version for tensor in _tensors(inputs)]
+    # An estimate supplies the values and kernels that meta tensors lack, and reports any other error.
+    with suppress(*([RuntimeError] if device.type == "meta" else [])):
+        model(*inputs)
+    return [i for i, tensor in enumerate(_tensors(inputs)) if tensor._version != before[i]]
