@@ -27,12 +27,17 @@ test-slow: install
 # These two run from a checkout that is not installed, as on a borrowed GPU machine.
 RUN := $(if $(wildcard .venv/installed),$(BIN)/python,$(PYTHON))
 OUT ?= .
+SHARED ?= $(firstword $(wildcard ../shared shared))
+KERNELBENCH ?= $(firstword $(wildcard KernelBench ../KernelBench))
+BACKENDBENCH ?= $(wildcard $(SHARED)/workloads/operator_logs)
+BENCH_CASES ?= $(wildcard $(SHARED)/workloads/bench_cases)
 
 test-gpu:
 	$(RUN) -m pytest -q -rs -m gpu tests/gpu
 
 capture-starter:
-	$(RUN) -m tracegen starter "out=$(OUT)" $(ARGS)
+	$(RUN) -m tracegen starter "out=$(OUT)" "kernelbench=$(KERNELBENCH)" \
+		"backendbench=$(BACKENDBENCH)" "bench_cases=$(BENCH_CASES)" $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -9,3 +9,11 @@ budget_s: null  # stop after this many seconds
 timeout_s: 120  # a workload's pass that takes longer has hung
 shard: 0  # take every Nth workload, counting from this one
 shards: 1
+
+# For the kernels that take them; see docs/workloads.md.
+source: null  # kernelbench, backendbench, bench_cases: a file or folder
+op: null  # backendbench: globs over operators; bench_cases: the operator
+model: null  # backendbench: globs over models
+max_per_class: null  # backendbench
+preset: null  # bench_cases
+tune: null  # bench_cases

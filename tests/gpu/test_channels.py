@@ -57,3 +57,8 @@ def test_a_timeline_has_its_iterations_alone_and_names_its_gpu(tmp_path):
     recording = read_recording(read_index(tmp_path)[0].location.recording)
     assert len(recording) == recording.provenance.details["iterations"]
     assert all(recording.provenance.device[key] for key in ("name", "uuid", "driver"))
+
+
+def test_the_tuned_expand_kernel_matches_pytorch(tmp_path, shared):
+    cases = read_source("bench_cases", source=str(shared / "workloads/bench_cases/Expand.bench.json"), tune=True)
+    assert sweep(cases.workloads(), tmp_path, Launch).captured == 18

@@ -23,7 +23,19 @@ from tracegen.resources import bundled
 
 T = TypeVar("T")
 
-_TEXT_KEYS = {"root", "out", "ckpt", "source", "only"}
+_TEXT_KEYS = {
+    "root",
+    "out",
+    "ckpt",
+    "source",
+    "only",
+    "op",
+    "model",
+    "preset",
+    "kernelbench",
+    "backendbench",
+    "bench_cases",
+}
 """Paths and globs, which Hydra would take for lists, numbers or sweeps."""
 _SETTING = re.compile(r"[+~]{0,2}[A-Za-z_][\w./@]*=.*", re.DOTALL)
 

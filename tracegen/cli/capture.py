@@ -1,4 +1,4 @@
-"""usage: tracegen capture kernel=NAME [backend=nsight|launch|estimate] [only=GLOB] [root=DIR] [budget_s=N]
+"""usage: tracegen capture kernel=NAME [backend=nsight|launch|estimate] [source=PATH] [only=GLOB] [root=DIR]
 
 Runs workloads into a corpus. Run again, it captures what is still missing.
 """
@@ -18,6 +18,8 @@ from tracegen.cli.sources import chosen_workloads
 if TYPE_CHECKING:
     from tracegen.capture.backends import Backend
     from tracegen.capture.sweep import Tally
+    from tracegen.traces.recording import Recording
+    from tracegen.workloads.base import Workload
 
 SWEEPS = True
 Seconds = Annotated[float, msgspec.Meta(gt=0)]
@@ -38,10 +40,20 @@ def run(call: Invocation) -> int:
 
     backend = chosen_backend(call)
     root = call.path("root") or (ESTIMATED if backend.source == "simulated" else CAPTURED)
-    workloads = balanced(chosen_workloads(call), call.get("shard", int), call.get("shards", int))
+    workloads, status = chosen_workloads(call)
+    workloads = balanced(workloads, call.get("shard", int), call.get("shards", int))
     budget_s: float | None = call.get("budget_s", Seconds | None)
-    tally = sweep(workloads, root, backend, budget_s=budget_s, timeout_s=call.get("timeout_s", Seconds))
-    return report(tally, backend.source, root)
+    timeout_s: float = call.get("timeout_s", Seconds)
+    tally = sweep(workloads, root, backend, budget_s=budget_s, timeout_s=timeout_s, on_recording=print_bandwidth)
+    return report(tally, backend.source, root) or status
+
+
+def print_bandwidth(workload: Workload, recording: Recording) -> None:
+    """For a measured workload that says how many bytes an iteration moves: those over its kernels' time."""
+    details = recording.provenance.details
+    if recording.provenance.source == "measured" and "bytes" in details:
+        rate = details["bytes"] * details["iterations"] / max(recording.duration_ns.sum(), 1)
+        print(f"{workload.name}: {rate:.1f} GB/s")
 
 
 def report(tally: Tally, source: str, root: Path) -> int:

@@ -1,4 +1,4 @@
-"""usage: tracegen list [kernel=NAME] [only=GLOB] [format=table|jsonl]
+"""usage: tracegen list [kernel=NAME] [source=PATH] [only=GLOB] [format=table|jsonl]
 
 Lists workloads. It needs no GPU.
 """
@@ -11,14 +11,15 @@ from tracegen.cli.sources import chosen_workloads
 from tracegen.progress import notice
 
 
-def run(call: Invocation) -> None:
+def run(call: Invocation) -> int:
     from tracegen.capture.describe import describe
 
     as_json: bool = call.get("format", Literal["table", "jsonl"]) == "jsonl"
-    workloads = chosen_workloads(call)
+    workloads, status = chosen_workloads(call)
     width = min(max(len(workload.name) for workload in workloads), 70)
     for workload in workloads:
         row = describe(workload)
         summary = f"skipped: {row['skip']}" if row["skip"] else row["dominant_l2"] or row["dominant_l1"] or ""
         print(json.dumps(row) if as_json else f"{workload.name:{width}}  {summary}")
     notice(f"{len(workloads)} workloads in {len({workload.group for workload in workloads})} groups.")
+    return status

@@ -1,37 +1,59 @@
 """From `kernel=NAME` to workloads."""
 
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
 from omegaconf import OmegaConf
 
 from tracegen.cli.arguments import Invocation
+from tracegen.cli.main import complain
 from tracegen.errors import InputError
 from tracegen.resources import bundled
 from tracegen.workloads.base import Source, Workload
 
+_SHORTCUTS = ("source", "op", "model", "max_per_class", "preset", "tune")
+"""Settings of some sources that are written without `kernel.` in front."""
 
-def _source(config: dict[str, Any]) -> Source:
-    return Source(config["module"], {key: value for key, value in config.items() if key != "module"})
+
+def _source(config: dict[str, Any], changes: dict[str, Any]) -> Source:
+    options = {key: value for key, value in config.items() if key != "module"}
+    for key in changes.keys() - options.keys():
+        raise InputError(f"this kernel takes no {key}=; docs/workloads.md says which kernel=NAME does")
+    return Source(config["module"], options | changes)
 
 
-def read_source(name: str) -> Source:
+def read_source(name: str, **changes: Any) -> Source:
     config = OmegaConf.to_container(OmegaConf.load(bundled("configs") / "kernel" / f"{name}.yaml"), resolve=True)
     assert isinstance(config, dict)
-    return _source({str(key): value for key, value in config.items()})
+    return _source({str(key): value for key, value in config.items()}, changes)
 
 
-def built_in_sources() -> list[Source]:
-    names = sorted(path.stem for path in (bundled("configs") / "kernel").glob("*.yaml"))
-    return [read_source(name) for name in names if name != "all"]
+def built_in_sources(**changes: Any) -> list[Source]:
+    """Those that need no files from elsewhere."""
+    names = sorted(path.stem for path in (bundled("configs") / "kernel").glob("*.yaml") if path.stem != "all")
+    return [read_source(name, **changes) for name in names if "source" not in read_source(name).options]
 
 
-def chosen_workloads(call: Invocation) -> list[Workload]:
+def gather(sources: Sequence[Source]) -> tuple[list[Workload], int]:
+    """The workloads, and an exit status: 2 if a file was refused while others were good."""
+    refusals: list[InputError] = []
+    workloads = [workload for source in sources for workload in source.workloads(refusals.append)]
+    if not workloads:
+        refusals = refusals or [InputError("these settings leave no workload; loosen them, or check source=")]
+    for refusal in refusals if workloads else refusals[:-1]:
+        complain(refusal)
+    if not workloads:
+        raise refusals[-1]
+    return workloads, 2 if refusals else 0
+
+
+def chosen_workloads(call: Invocation) -> tuple[list[Workload], int]:
     config: dict[str, Any] = call.get("kernel", dict)
-    sources = [_source(config)] if "module" in config else built_in_sources()
-    workloads = [workload for source in sources for workload in source.workloads()]
+    changes = {key: call.settings[key] for key in _SHORTCUTS if call.settings[key] is not None}
+    workloads, status = gather([_source(config, changes)] if "module" in config else built_in_sources(**changes))
     only: str | None = call.get("only", str | None)
     chosen = [w for w in workloads if not only or w.variant == only or fnmatchcase(w.variant, only)]
     if not chosen:
         raise InputError(f"only={only} matches no variant; `tracegen list` shows their names")
-    return chosen
+    return chosen, status

@@ -6,14 +6,21 @@ unpacked where you stand, it captures what is still missing.
 
 import time
 from pathlib import Path
+from typing import Any
 
 from tracegen.cli.arguments import Invocation
 from tracegen.cli.capture import Seconds, chosen_backend, report
-from tracegen.cli.sources import built_in_sources
+from tracegen.cli.sources import built_in_sources, gather, read_source
 from tracegen.corpus.layout import Location
 from tracegen.corpus.starter import pack
+from tracegen.progress import notice
 
 _PACKING_S = 10
+_FROM_PATHS: dict[str, dict[str, Any]] = {
+    "kernelbench": {},
+    "backendbench": {"max_per_class": 10},
+    "bench_cases": {},
+}
 
 
 def run(call: Invocation) -> int:
@@ -23,7 +30,13 @@ def run(call: Invocation) -> int:
 
     backend = chosen_backend(call)
     root = Path("data/starter" if backend.source == "measured" else "data/starter-simulated")
-    workloads = [workload for source in built_in_sources() for workload in source.workloads()]
+    sources = built_in_sources()
+    for name, options in _FROM_PATHS.items():
+        if path := call.path(name):
+            sources.append(read_source(name, source=str(path), **options))
+        else:
+            notice(f"Leaving out {name}; {name}=PATH takes it in.")
+    workloads, status = gather(sources)
     ops, others = (rounds(w for w in workloads if (w.motif == "ops") == is_ops) for is_ops in (True, False))
     order = [workload for round_ in (*ops[:1], *others[:1], *ops[1:], *others[1:]) for workload in round_]
     try:
@@ -37,4 +50,4 @@ def run(call: Invocation) -> int:
         print(f"{archive}: {packed} {backend.source} recordings, {archive.stat().st_size} bytes.")
         if left_out:
             print(f"{left_out} files did not fit in max_archive_bytes, and are only in {root}.")
-    return report(tally, backend.source, root)
+    return report(tally, backend.source, root) or status

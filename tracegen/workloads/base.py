@@ -61,10 +61,19 @@ class Source:
     module: str
     options: Mapping[str, Any] = field(default_factory=dict)
 
-    def workloads(self) -> list[Workload]:
+    def workloads(self, on_refusal: Callable[[InputError], None] | None = None) -> list[Workload]:
+        """A source may yield the refusal of one file among several. It is raised, unless `on_refusal` takes it."""
         make = importlib.import_module(self.module).workloads
         try:
             inspect.signature(make).bind(**self.options)
         except TypeError as error:
             raise InputError(f"{self.module} {error}; see its settings in docs/workloads.md") from None
-        return list(make(**self.options))
+        found: dict[str, Workload] = {}
+        for item in make(**self.options):
+            if isinstance(item, Workload):
+                found.setdefault(item.name, item)
+            elif on_refusal:
+                on_refusal(item)
+            else:
+                raise item
+        return list(found.values())

@@ -56,6 +56,7 @@ LIBRARIES = {
     "gather": Library("gather.cu"),
     "scatter": Library("scatter.cu"),
     "reduction": Library("reduction.cu"),
+    "expand": Library("expand.cu"),
     "wgmma": Library("wgmma.cu", only=HOPPER),
 }
 

@@ -1,0 +1,88 @@
+"""An operator benchmark file, and the tensors that it describes."""
+
+import math
+from typing import Annotated, Any, Literal
+
+import msgspec
+import torch
+from torch import Tensor
+
+DTYPES = {
+    name: getattr(torch, name)
+    for name in ("float16", "bfloat16", "float32", "float64", "int8", "int32", "int64", "uint8", "uint32", "bool")
+}
+
+Size = Annotated[int, msgspec.Meta(ge=0, lt=2**40)]
+
+
+class Data(msgspec.Struct):
+    kind: Literal["constant", "values"]
+    value: float | bool = 0
+    values: list[int | float | bool] = []
+
+
+class Operand(msgspec.Struct):
+    shape: Annotated[tuple[Size, ...], msgspec.Meta(max_length=32)] | None = None
+    dtype: str = "float32"
+    dist: Literal["normal", "uniform", "linearMod", "empty"] = "normal"
+    seed: Annotated[int, msgspec.Meta(ge=0, lt=2**63 - 1)] = 0
+    scale: float = 1
+    offset: float = 0
+    mod: Annotated[int, msgspec.Meta(gt=0, lt=2**62)] = 256
+    data: Data | None = None
+
+    def __post_init__(self) -> None:
+        if self.dtype not in DTYPES:
+            raise ValueError(f"dtype {self.dtype!r} is not one of {', '.join(DTYPES)}")
+        if self.data and self.data.kind == "values":
+            self.shape = (len(self.data.values),) if self.shape is None else self.shape
+            if len(self.data.values) != math.prod(self.shape):
+                raise ValueError(f"{len(self.data.values)} values do not fill the shape {list(self.shape)}")
+
+    def tensor(self, device: torch.device) -> Tensor:
+        assert self.shape is not None
+        dtype = DTYPES[self.dtype]
+        exact = torch.float64 if dtype.is_floating_point else torch.int64
+        if self.data and self.data.kind == "values":
+            return torch.tensor(self.data.values, dtype=exact).to(device, dtype).view(self.shape)
+        if self.data:
+            return torch.tensor(self.data.value, dtype=exact).to(device, dtype).expand(self.shape).contiguous()
+        values = torch.empty(self.shape, device=device)
+        generator = None if device.type == "meta" else torch.Generator(device).manual_seed(self.seed)
+        if self.dist == "linearMod":
+            values = (torch.arange(values.numel(), device=device) % self.mod).view(self.shape).float()
+        elif self.dist == "uniform":
+            values.uniform_(-1, 1, generator=generator)
+        else:
+            values.normal_(generator=generator)
+        values = values.mul_(self.scale).add_(self.offset)
+        return values.to(dtype) if dtype.is_floating_point else values.long().to(dtype)
+
+
+class Metric(msgspec.Struct):
+    type: str = ""
+    value: str | float = ""
+
+
+class Bench(msgspec.Struct):
+    metrics: list[Metric] = []
+
+
+class Case(msgspec.Struct):
+    inputs: dict[str, Operand]
+    outputs: dict[str, Operand] = {}
+    name: str = "case"
+    preset: str | None = None
+    attrs: dict[str, Any] = {}
+    vars: dict[str, Any] = {}
+    bench: Bench = msgspec.field(default_factory=Bench)
+
+    def __post_init__(self) -> None:
+        for name, operand in self.inputs.items():
+            if operand.shape is None:
+                raise ValueError(f"input {name!r} has no shape")
+
+
+class BenchFile(msgspec.Struct):
+    cases: list[Case]
+    tunable_space: dict[str, list[Any]] = msgspec.field(default_factory=dict, name="tunableSpace")

@@ -1,0 +1,71 @@
+"""Operations from `ops` in random order, on one stream or two."""
+
+import random
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+
+from tracegen.labels.taxonomy import L1
+from tracegen.workloads.ops import FAMILIES, OPERATIONS
+from tracegen.workloads.ops.makers import Run
+from tracegen.workloads.ops.shapes import Shape
+from tracegen.workloads.streams import together
+
+Make = Callable[[torch.dtype, torch.device], Run]
+Drawn = tuple[Make, dict[str, Any]]
+Link = tuple[str, Shape, int]
+"""A class, a shape, and how often it runs in a row."""
+
+_AXES = {
+    # Each axis as (least, most, step).
+    "tokens": ((2, 8, 1), (256, 2048, 8), (512, 3072, 64)),
+    "images": ((4, 24, 1), (64, 320, 16), (24, 80, 2), (24, 80, 2)),
+    "signals": ((2, 12, 1), (64, 512, 32), (1000, 8000, 40)),
+    "volumes": ((1, 3, 1), (16, 96, 8), (8, 32, 2), (16, 56, 2), (16, 56, 2)),
+    "products": ((512, 6144, 64), (512, 4096, 64), (512, 4096, 64)),
+    "heads": ((1, 6, 1), (4, 20, 1), (256, 1280, 32), (32, 128, 32)),
+}
+
+
+def own_shape(family: str, rng: random.Random) -> Shape:
+    """A shape that `ops` does not use."""
+    while True:
+        shape = tuple(rng.randrange(least, most + 1, step) for least, most, step in _AXES[family])
+        if shape not in FAMILIES[family].values():
+            return shape
+
+
+def _links(rng: random.Random, count: int) -> list[Link]:
+    """Operations of different L1 classes, so that small families come up as often as large ones."""
+    links = []
+    for l1 in rng.sample(L1, count):
+        l2 = rng.choice(sorted(name for name in OPERATIONS if name.startswith(f"{l1}_")))
+        links.append((l2, own_shape(rng.choice(OPERATIONS[l2].families), rng), rng.randint(1, 4)))
+    return links
+
+
+def _in_order(links: list[Link], dtype: torch.dtype, device: torch.device) -> Run:
+    runs = [run for l2, shape, times in links for run in [OPERATIONS[l2].make(shape, dtype, device)] * times]
+
+    def run_all() -> Any:
+        for run in runs[:-1]:
+            run()
+        return runs[-1]()
+
+    return run_all
+
+
+def _side_by_side(first: list[Link], second: list[Link], dtype: torch.dtype, device: torch.device) -> Run:
+    return together(_in_order(first, dtype, device), _in_order(second, dtype, device), device)
+
+
+def chain(rng: random.Random, number: int) -> Drawn:
+    links = _links(rng, rng.randint(3, 6))
+    return partial(_in_order, links), {"streams": [links]}
+
+
+def overlap(rng: random.Random, number: int) -> Drawn:
+    links = _links(rng, rng.randint(3, 6))
+    return partial(_side_by_side, links[::2], links[1::2]), {"streams": [links[::2], links[1::2]]}
