@@ -1,5 +1,6 @@
 import contextlib
 import os
+import threading
 from pathlib import Path
 
 import pytest
@@ -54,3 +55,24 @@ def tracegen(tmp_path, monkeypatch, capsys):
         return printed
 
     return run
+
+
+@pytest.fixture
+def hub(tmp_path_factory, monkeypatch):
+    """Points huggingface_hub at a local server, with an empty cache."""
+    from huggingface_hub import constants
+    from local_hub import LocalHub
+
+    with LocalHub() as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        for name, value in {
+            "ENDPOINT": server.url,
+            "HUGGINGFACE_CO_URL_TEMPLATE": server.url + "/{repo_id}/resolve/{revision}/{filename}",
+            "HF_HUB_CACHE": str(tmp_path_factory.mktemp("hub")),
+            "HF_HUB_OFFLINE": False,
+            "HF_HUB_DISABLE_TELEMETRY": True,
+        }.items():
+            monkeypatch.setattr(constants, name, value)
+        yield server
+        server.shutdown()

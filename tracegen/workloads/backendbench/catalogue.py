@@ -1,0 +1,54 @@
+"""The distinct cases in a file or folder, each with the models that call it."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tracegen.errors import InputError
+from tracegen.progress import notice
+from tracegen.workloads.backendbench.records import Record, Unrecognised, read_records
+from tracegen.workloads.backendbench.syntax import Case, Limits, parse
+
+
+@dataclass
+class Entry:
+    case: Case
+    arguments: str
+    """As they were first recorded."""
+    models: set[str] = field(default_factory=set)
+    count: int = 0
+
+
+def read_catalogue(source: Path, limits: Limits) -> tuple[list[Entry], list[InputError]]:
+    """The cases of every good file, and a refusal for each bad one, which adds nothing."""
+    entries: dict[str, Entry] = {}
+    refusals = []
+    for path in _files(source):
+        try:
+            parsed = [(record, _parsed(record, limits)) for record in read_records(path, limits)]
+        except InputError as error:
+            if isinstance(error, Unrecognised) and path != source:
+                notice(f"Passed over {path}, which holds no recorded calls.")
+            else:
+                refusals.append(InputError(f"{path}: {error}"))
+            continue
+        for record, case in parsed:
+            entry = entries.setdefault(case.text, Entry(case, record.arguments.strip()))
+            entry.count += record.calls
+            entry.models |= {record.model} - {""}
+    if not entries and not refusals:
+        raise InputError(f"{source}: it holds no recorded calls; give operator logs, or a CSV or Parquet file of them")
+    return list(entries.values()), refusals
+
+
+def _files(source: Path) -> list[Path]:
+    if not source.is_dir():
+        return [source]
+    found = (path for path in source.rglob("*") if path.is_file())
+    return sorted(path for path in found if not any(part[0] == "." for part in path.relative_to(source).parts))
+
+
+def _parsed(record: Record, limits: Limits) -> Case:
+    try:
+        return parse(record.operator, record.arguments, limits)
+    except InputError as error:
+        raise InputError(f"{record.place}: {error}") from None

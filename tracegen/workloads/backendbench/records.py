@@ -1,0 +1,140 @@
+"""Reads recorded calls from an operator log, a CSV file or a Parquet file, told apart by their content."""
+
+import csv
+import gzip
+import io
+import itertools
+import json
+import re
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tracegen.errors import InputError
+from tracegen.workloads.backendbench.syntax import Limits, too_long
+
+_SUITES = {"hf_train": "HuggingFace/", "torchbench_train": "TorchBench/", "timm_train": "TIMM/"}
+"""The data set's prefix for the models in each folder of logs."""
+_COLUMNS = {
+    "operator name": "operator", "op name": "operator", "args": "args", "used in model": "model", "count": "count",
+}  # fmt: skip
+_CALL = re.compile(r"cnt:\s*([^,]*),(.*)")
+_PREAMBLE_LINES = 50
+_OTHER_CELLS_BYTES = 1 << 16
+
+
+class Record(NamedTuple):
+    place: str
+    operator: str
+    arguments: str
+    model: str
+    calls: int
+
+
+class Unrecognised(InputError):
+    """The file is in none of the formats."""
+
+
+def read_records(path: Path, limits: Limits) -> Iterator[Record]:
+    """An InputError from here gives the place within the file, and leaves the file for the caller to name."""
+    try:
+        with path.open("rb") as file:
+            stream: Any = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+            start = stream.peek(4)[:4]
+            if not start:
+                raise InputError("the file is empty; copy it again")
+            if start == b"PAR1":
+                yield from _parquet(stream)
+            else:
+                with io.TextIOWrapper(stream, json.detect_encoding(start), errors="replace") as text:
+                    yield from _text(path, _lines(text, limits), limits)
+    except (EOFError, zlib.error, gzip.BadGzipFile):
+        raise InputError("the file is cut short or damaged; copy it again") from None
+    except OSError as error:
+        raise InputError(f"it cannot be read ({error.strerror}); give source= a file or folder that exists") from None
+
+
+def _lines(text: io.TextIOWrapper, limits: Limits) -> Iterator[str]:
+    longest = limits.max_bytes + _OTHER_CELLS_BYTES
+    for number, line in enumerate(iter(lambda: text.readline(longest), ""), 1):
+        if len(line) == longest:
+            raise InputError(f"line {number}: {too_long(limits)}")
+        yield line
+
+
+def _text(path: Path, lines: Iterator[str], limits: Limits) -> Iterator[Record]:
+    csv.field_size_limit(max(csv.field_size_limit(), limits.max_bytes + _OTHER_CELLS_BYTES))
+    for number, line in enumerate(itertools.islice(lines, _PREAMBLE_LINES), 1):
+        if line.lstrip().startswith(("Operator:", "cnt:")):
+            return _log(_model_of(path), enumerate(itertools.chain([line], lines), number))
+        for delimiter in ",;\t|":
+            header = _roles(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []))
+            if {"operator", "args"} <= set(header):
+                return _csv(header, delimiter, lines, number)
+    raise Unrecognised(
+        "it has neither `Operator:` lines nor the columns `operator name` and `args`; "
+        "give an operator log, or BackendBench's CSV or Parquet file"
+    )
+
+
+def _model_of(path: Path) -> str:
+    name = re.sub(r"(_training)?(\.(txt|log))?(\.gz)?$", "", path.name, flags=re.IGNORECASE)
+    return _SUITES.get(path.absolute().parent.name, "") + name
+
+
+def _log(model: str, lines: Iterator[tuple[int, str]]) -> Iterator[Record]:
+    operator = None
+    for number, raw in lines:
+        line, place = raw.strip().lstrip("\ufeff"), f"line {number}"
+        if line.startswith("Operator:"):
+            operator = line.removeprefix("Operator:")
+        elif operator is not None and (call := _CALL.fullmatch(line)):
+            yield Record(place, operator, call[2], model, _count(call[1], place))
+        elif line and not line.startswith("#"):
+            raise InputError(f"{place}: it is not `Operator: NAME`, nor `cnt: N, ARGS` below one; mend or remove it")
+
+
+def _roles(header: Sequence[str]) -> list[str]:
+    return [_COLUMNS.get(" ".join(name.lower().replace("_", " ").split()), "") for name in header]
+
+
+def _csv(header: list[str], delimiter: str, lines: Iterator[str], above: int) -> Iterator[Record]:
+    rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    try:
+        for row in rows:
+            if any(cell.strip() for cell in row) and _roles(row) != header:
+                yield _row(dict(zip(header, row, strict=False)), f"line {above + rows.line_num}")
+    except csv.Error as error:
+        raise InputError(f"line {above + rows.line_num}: {error}; check the quotes around the arguments") from None
+
+
+def _parquet(stream: Any) -> Iterator[Record]:
+    try:
+        import pyarrow
+        from pyarrow import parquet
+    except ImportError:
+        raise InputError("reading Parquet needs pyarrow; run pip install 'gpu-tracegen[parquet]'") from None
+    try:
+        file = parquet.ParquetFile(stream)
+        names = file.schema_arrow.names
+        columns = {role: name for role, name in zip(_roles(names), names, strict=True) if role}
+        if not {"operator", "args"} <= columns.keys():
+            raise Unrecognised("it lacks the column `op_name` or `args`; give backend_bench_problems.parquet")
+        batches = file.iter_batches(256, columns=list(columns.values()), use_threads=False)
+        for number, row in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
+            yield _row({role: row[name] for role, name in columns.items()}, f"row {number}")
+    except (pyarrow.ArrowException, OSError, UnicodeError, KeyError):
+        raise InputError("the Parquet file is cut short or damaged; download it again") from None
+
+
+def _row(cells: dict[str, Any], place: str) -> Record:
+    operator, arguments, model = (str(cells.get(role) or "").strip() for role in ("operator", "args", "model"))
+    count = cells.get("count")
+    return Record(place, operator, arguments, model, 1 if count in (None, "") else _count(str(count), place))
+
+
+def _count(text: str, place: str) -> int:
+    if not (whole := re.fullmatch(r"([0-9]{1,18})(?:\.0)?", text.strip())):
+        raise InputError(f"{place}: the count {text[:40]!r} is not a whole number; write it in plain digits")
+    return int(whole[1])
