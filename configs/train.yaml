@@ -3,12 +3,13 @@ defaults:
   - data: default  # or simulated; used where root is not given
   - split: grouped  # used where the corpus has no split
   - model: default
-  - trainer: cpu  # arguments of Lightning's Trainer, such as trainer.max_epochs
+  - trainer: cpu  # or gpu, ddp: arguments of Lightning's Trainer, such as trainer.max_epochs
   - experiment: l2_classifier
 
 root: null
 out: null  # runs/<time>
 resume: false  # continue from last.ckpt in out, or in the newest run
+folds: null  # N trains on every trace, and calibrates by cross-validation in N folds
 seed: 0
 steps: bins  # or launches
 channels: auto  # counters, launch, or the richest set that every trace has
@@ -18,9 +19,13 @@ fit:
   target: l2  # the level whose validation macro-F1 picks the best epoch
   l2_weight: 1.0  # the L2 loss's weight beside the L1 loss
   balance: 0.5  # 0 weights all steps alike, 1 all classes
-  learning_rate: 0.004
+  learning_rate: 0.005
   weight_decay: 0.05
-  batch_size: 32
-  crop: 128  # steps per training example
-  min_crops: 2048  # examples per epoch, where the corpus has fewer traces
+  batch_size: 160  # crops
+  reach: 3  # rows on each side of a crop's centre
+  min_crops: 32000  # per epoch, where the corpus has too few traces for eight each
+  splice: 0.5  # the share of crops that are joined to the one before
+  swap: 0.0  # the share of rows that give their place to another of their L1 class
+  drop_channels: 0.3  # the share of crops that lose some of their channels
   patience: 10  # epochs without a better score before training stops
+  sure_accuracy: 0.9  # the validation accuracy of the answers that are not unsure

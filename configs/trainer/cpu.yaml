@@ -1,3 +1,3 @@
 accelerator: cpu
-max_epochs: 30
+max_epochs: 20
 gradient_clip_val: 1.0

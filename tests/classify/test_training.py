@@ -4,14 +4,16 @@ import subprocess
 import sys
 import time
 
+import numpy as np
 import pytest
 import torch
-from builders import REPOSITORY, planted_corpus
+from builders import REPOSITORY, planted_corpus, run_python, write_kernelsight_trace
 
+from tracegen.classify.calibration import UNCALIBRATED
 from tracegen.classify.checkpoint import read_checkpoint
 from tracegen.labels.taxonomy import L1, L2
 
-QUICK = ("root=c", "out=run", "fit.min_crops=128", "model.width=16")
+QUICK = ("root=c", "out=run", "fit.min_crops=640", "fit.batch_size=64", "model.width=16")
 
 
 def metrics(folder):
@@ -25,7 +27,7 @@ def epoch(path):
 @pytest.mark.parametrize(("shuffle", "low", "high"), [(False, 0.95, 1.01), (True, 0, 0.05)])
 def test_planted_signatures_are_learnt_and_shuffled_labels_are_not(tracegen, tmp_path, shuffle, low, high):
     planted_corpus(tmp_path / "c", range(len(L2)), groups=6, bins=32, shuffle=shuffle)
-    tracegen("train", "root=c", "out=run", "trainer.max_epochs=4")
+    tracegen("train", "root=c", "out=run", "trainer.max_epochs=2")
     tracegen("evaluate", "ckpt=run")
     scores = metrics(tmp_path / "run")
     print("L2 macro-F1 per trace and bin:", scores["trace"]["l2"]["macro_f1"], scores["bin"]["l2"]["macro_f1"])
@@ -107,7 +109,56 @@ def test_bad_checkpoints_are_refused(tracegen, tmp_path):
         (good | {"meta": good["meta"].replace("loss_mse", "loss_mae")}, "loss_mae"),
         (good | {"meta": good["meta"].replace('"format_version":1', '"format_version":9')}, "upgrade"),
         (good | {"extra": subprocess.Popen}, "never loaded"),
+        (good | {"meta": good["meta"].replace('"width":16', '"width":16000000')}, "do not fit"),
         ({"weights": 1}, "not a tracegen checkpoint"),
     ]:
         torch.save(content, "bad.ckpt")
         assert cause in tracegen("evaluate", "ckpt=bad.ckpt", status=2).err
+
+
+def test_two_processes_count_every_validation_trace_once(tracegen, tmp_path):
+    planted_corpus(tmp_path / "c", classes=(1, 19, 35))
+    ddp = ("trainer=ddp", "trainer.accelerator=cpu", "trainer.devices=2", "trainer.max_epochs=2")
+    result = run_python(REPOSITORY / "train.py", *QUICK, *ddp, cwd=tmp_path, timeout=300)
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.count("Model: ") == 1
+    tracegen("evaluate", "ckpt=run", "part=val")
+    alone, together = metrics(tmp_path / "run"), read_checkpoint(tmp_path / "run/model.ckpt")[0].validation
+    assert alone["data"]["n_traces"] == 3  # so that the processes get unequal shares
+    assert together["steps"] == alone["bin"]["l1"]["n"]
+    assert together["l2_macro_f1"] == pytest.approx(alone["bin"]["l2"]["macro_f1"])
+
+
+@pytest.mark.parametrize(
+    "trainer",
+    ["trainer=cpu", pytest.param("trainer=ddp trainer.accelerator=cpu trainer.devices=2", marks=pytest.mark.slow)],
+)
+def test_a_sweep_trains_each_job_into_its_own_folder(tmp_path, trainer):
+    planted_corpus(tmp_path / "c")
+    words = (*QUICK, *trainer.split(), "trainer.max_epochs=1", "seed=3,4")
+    result = run_python("-m", "tracegen", "train", "--multirun", *words, cwd=tmp_path, timeout=300)
+    assert result.returncode == 0, result.stderr
+    assert [read_checkpoint(tmp_path / f"run/{job}/model.ckpt")[0].seed for job in (0, 1)] == [3, 4]
+
+
+def test_folds_train_on_everything_and_store_no_path(tracegen, tmp_path):
+    paths = planted_corpus(tmp_path / "c")
+    tracegen("train", *QUICK, "trainer.max_epochs=6", "folds=3")
+    meta = read_checkpoint(tmp_path / "run/model.ckpt")[0]
+    assert (set(meta.training_traces), meta.corpus) == (set(paths), "c")
+    assert meta.validation["l2_macro_f1"] > 0.9
+    assert meta.calibration != UNCALIBRATED
+    assert "trainer=cpu" in tracegen("train", *QUICK, "folds=3", "trainer=ddp", status=2).err
+
+
+def test_twin_classes_leave_the_model_sure_of_l1_alone(tracegen, tmp_path):
+    add, sub, gemm = map(L2.index, ("elementwise_add", "elementwise_sub", "matmul_gemm"))
+    for i, label in enumerate([add, sub, gemm] * 30):
+        data = np.full((24, 8), 0.8 if label == gemm else 0.2)
+        write_kernelsight_trace(tmp_path / "c", "kernelbench", f"L1_P{i}", data, np.full(8, label))
+    tracegen("train", *QUICK, "trainer.max_epochs=8")
+    tracegen("evaluate", "ckpt=run")
+    rows = csv.DictReader((tmp_path / "run/predictions.csv").open())
+    assert {(row["l1"], row["sure_of"]) for row in rows} == {("elementwise", "l1"), ("matmul", "l2")}
+    assert metrics(tmp_path / "run")["trace"]["l2"]["calibration_error"] < 0.15
+    assert '<td>elementwise</td><td class="n">6</td>' in (tmp_path / "run/report.html").read_text()

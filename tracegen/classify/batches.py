@@ -1,72 +1,75 @@
-"""Traces as padded batches, and the Lightning data module that serves them."""
+"""Traces as the network reads them: idle steps dropped, equal neighbours merged, and laid end to end."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import lightning as L
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
-from torch.utils.data import DataLoader
 
-from tracegen.classify.network import Scaling
-from tracegen.classify.settings import FitSettings
+from tracegen.classify.features import KERNEL
+from tracegen.classify.network import Network
+from tracegen.traces.recording import Ints
 from tracegen.traces.steps import Steps
+
+_EQUAL = 1e-5
+_OWN_SHARE = 0.4
+"""How much of a launch's answer is its own; the rest is the mean over its kernel's launches in the trace."""
 
 
 class Batch(NamedTuple):
     values: Tensor
+    """[rows, channels]"""
+    trace: Tensor
+    """The trace of each row."""
+    kernel: Tensor
+    """Rows with one number here share their answer. Empty if none do."""
+    row: Tensor
+    """The row of each step. This and the next two have an item per step."""
     weight: Tensor
-    """-1 where a trace is padded."""
-    l1: Tensor
-    l2: Tensor
+    codes: Tensor
 
 
-def collate(traces: Sequence[Steps]) -> Batch:
-    length = max(1, *map(len, traces))
-    values = np.full((len(traces), len(traces[0].values), length), np.nan, np.float32)
-    weight = np.full((len(traces), length), -1, np.float32)
-    l1, l2 = np.full((2, len(traces), length), -1)
-    for i, trace in enumerate(traces):
-        n = len(trace)
-        values[i, :, :n], weight[i, :n], l1[i, :n], l2[i, :n] = trace.values, trace.weight, trace.l1, trace.l2
-    return Batch(*map(torch.from_numpy, (values, weight, l1, l2)))
+def condense(trace: Steps) -> tuple[NDArray[np.float32], Ints]:
+    """[rows, channels], and the row of each step. An idle step has the row before it."""
+    busy = trace.weight > 0 if trace.weight.any() else np.ones(len(trace), bool)
+    values = trace.values.T[busy]
+    known = np.where(np.isnan(values), np.float32(-1), values)
+    starts = np.zeros(len(trace), bool)
+    starts[busy] = np.concatenate([[True], (np.abs(known[1:] - known[:-1]) > _EQUAL).any(1)])
+    return values[starts[busy]], np.maximum(starts.cumsum() - 1, 0)
 
 
-def measure_scaling(traces: Sequence[Steps]) -> Scaling:
-    count, total, squares = np.zeros((3, len(traces[0].values)))
-    for trace in traces:
-        values = trace.values.astype(float)
-        count += np.isfinite(values).sum(1)
-        total += np.nansum(values, 1)
-        squares += np.nansum(values**2, 1)
-    mean = total / np.maximum(count, 1)
-    std = np.sqrt(np.maximum(squares / np.maximum(count, 1) - mean**2, 0))
-    return Scaling(tuple(mean.tolist()), tuple(np.where(std > 1e-6, std, 1).tolist()))
+def distinct(rows: NDArray[np.floating]) -> Ints:
+    """Numbers that equal rows share."""
+    packed = np.ascontiguousarray(np.nan_to_num(rows, nan=-1))
+    return np.unique(packed.view(f"V{packed.itemsize * packed.shape[1]}").ravel(), return_inverse=True)[1]
 
 
-class Traces(L.LightningDataModule):
-    """An epoch's crops depend on the seed and the epoch alone, so a resumed run sees the same ones."""
+def collate(traces: Sequence[Steps], by_kernel: bool) -> Batch:
+    parts, rows = zip(*map(condense, traces), strict=True)
+    lengths = np.array(list(map(len, parts)))
+    values, trace = np.concatenate(parts), np.repeat(np.arange(len(parts)), lengths)
+    kernel = np.zeros(0, np.int64)
+    if by_kernel:
+        unknown = np.isnan(values[:, KERNEL]).any(1)
+        kernel = distinct(np.column_stack([trace, values[:, KERNEL], np.where(unknown, np.arange(len(trace)), -1)]))
+    row = np.concatenate([own + first for own, first in zip(rows, lengths.cumsum() - lengths, strict=True)])
+    weight, codes = np.concatenate([t.weight for t in traces]), np.concatenate([t.codes for t in traces])
+    return Batch(*map(torch.from_numpy, (values, trace, kernel, row, weight, codes)))
 
-    def __init__(self, train: Sequence[Steps], val: Sequence[Steps], fit: FitSettings, seed: int) -> None:
-        super().__init__()
-        self.train = [trace for trace in train if (trace.l1 >= 0).any()]
-        self.val, self.fit, self.seed = val, fit, seed
 
-    def train_dataloader(self) -> DataLoader[Steps]:
-        assert self.trainer is not None
-        rng = np.random.default_rng([self.seed, self.trainer.current_epoch, self.trainer.global_rank])
-        count = max(len(self.train), self.fit.min_crops) // self.trainer.world_size
-        order = np.resize(rng.permutation(len(self.train)), count)
-        return self._loader([self._crop(self.train[i], rng) for i in order])
+def weighted_means(probabilities: Tensor, index: Tensor, weight: Tensor) -> Tensor:
+    totals = probabilities.new_zeros(int(index.max()) + 1, probabilities.shape[1])
+    totals.index_add_(0, index, probabilities * weight[:, None])
+    return totals / totals.sum(1, keepdim=True)
 
-    def val_dataloader(self) -> DataLoader[Steps]:
-        return self._loader(self.val)
 
-    def _crop(self, trace: Steps, rng: np.random.Generator) -> Steps:
-        centre = rng.choice(np.flatnonzero(trace.l1 >= 0))
-        start = int(np.clip(centre - self.fit.crop // 2, 0, max(len(trace) - self.fit.crop, 0)))
-        return trace[start : start + self.fit.crop]
-
-    def _loader(self, traces: Sequence[Steps]) -> DataLoader[Steps]:
-        return DataLoader(traces, self.fit.batch_size, collate_fn=collate)  # type: ignore[arg-type]
+def row_probabilities(network: Network, batch: Batch) -> Tensor:
+    """[rows, 73]"""
+    members = network(batch.values, batch.trace).float().softmax(-1)
+    own = members.mean(0) if len(members) > 1 else members[0]
+    if not len(batch.kernel):
+        return own
+    return torch.lerp(weighted_means(own, batch.kernel, own.new_ones(len(own)))[batch.kernel], own, _OWN_SHARE)

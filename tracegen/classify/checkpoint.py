@@ -9,7 +9,8 @@ from typing import Any
 import msgspec
 import torch
 
-from tracegen.classify.network import Architecture, Scaling
+from tracegen.classify.calibration import UNCALIBRATED, Calibration
+from tracegen.classify.network import Architecture, Network, Scaling
 from tracegen.errors import InputError
 from tracegen.files import atomic_write
 from tracegen.labels.taxonomy import L1, L2
@@ -40,6 +41,17 @@ class ModelMeta(msgspec.Struct, frozen=True, kw_only=True):
     seed: int
     epoch: int = 0
     validation: dict[str, float] = {}
+    calibration: Calibration = msgspec.field(default_factory=UNCALIBRATED.copy)
+
+    @property
+    def by_kernel(self) -> bool:
+        """Whether launches of one kernel can be recognised, and so share their answers."""
+        return (self.steps, self.channel_set) == ("launches", "launch")
+
+
+def write_model(path: Path, meta: ModelMeta, network: Network) -> None:
+    weights = {name: tensor.cpu() for name, tensor in network.state_dict().items()}
+    write_checkpoint(path, {"state_dict": weights, "meta": msgspec.json.encode(meta).decode()})
 
 
 def write_checkpoint(path: Path, content: dict[str, Any]) -> None:
@@ -71,6 +83,7 @@ def read_checkpoint(path: Path) -> tuple[ModelMeta, dict[str, Any]]:
     _require_same(path, "channels", meta.channels, CHANNELS.get(meta.channel_set, ()))
     _require_same(path, "L1 classes", meta.classes.get("l1", ()), L1)
     _require_same(path, "L2 classes", meta.classes.get("l2", ()), L2)
+    _require_same(path, "confidence curves", tuple(meta.calibration), tuple(UNCALIBRATED))
     return meta, weights
 
 

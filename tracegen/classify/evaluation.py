@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tracegen.classify.calibration import assess, outcomes
 from tracegen.classify.checkpoint import ModelMeta
 from tracegen.classify.model import Model, Prediction
 from tracegen.classify.scores import Confusion
@@ -15,6 +16,7 @@ from tracegen.traces.steps import Steps
 from tracegen.traces.versions import FORMAT_VERSION
 
 LEVELS = {"l1": L1, "l2": L2}
+SURE_OF = ("neither", "l1", "l2")
 UNIT = {"bins": "bin", "launches": "launch"}
 
 
@@ -52,7 +54,7 @@ class Evaluation:
                 row[f"true_{level}"] = names[truth] if truth >= 0 else ""
                 row[level] = names[getattr(prediction.trace, level)]
                 row[f"{level}_confidence"] = round(float(getattr(prediction.trace, f"{level}_confidence")), 4)
-            rows.append(row)
+            rows.append(row | {"sure_of": SURE_OF[prediction.trace.sure_of]})
         return rows
 
 
@@ -62,7 +64,7 @@ def evaluate(model: Model, entries: Sequence[Entry], part: str = "all") -> Evalu
     predictions = model.predict(traces)
     metrics = _context(meta, entries, part)
     confusions = {}
-    wholes = [trace.label for trace in traces]
+    wholes, groups = [trace.label for trace in traces], [entry.group for entry in entries]
     for unit, truths, answers, counts in (
         ("trace", wholes, [p.trace for p in predictions], meta.trace_counts),
         (UNIT[meta.steps], traces, [p.steps for p in predictions], meta.step_counts),
@@ -70,15 +72,23 @@ def evaluate(model: Model, entries: Sequence[Entry], part: str = "all") -> Evalu
         metrics[unit] = {}
         for level, names in LEVELS.items():
             truth, predicted = (np.hstack([getattr(x, level) for x in side]) for side in (truths, answers))
+            key = f"{'trace' if unit == 'trace' else 'step'}.{level}"
+            confidence = assess(*outcomes(key, traces, predictions, groups), meta.calibration[key].threshold)
             confusion = confusions[unit, level] = Confusion.of(truth, predicted, len(names))
             majority = int(np.argmax(counts[level]))
-            metrics[unit][level] = confusion.summary() | {
-                "majority": {"class": names[majority], **confusion.always(majority).summary()},
-                "untested": [n for n, a, b in zip(names, counts[level], confusion.support, strict=True) if a and not b],
-                "untrained": [
-                    n for n, a, b in zip(names, counts[level], confusion.support, strict=True) if b and not a
-                ],
-            }
+            metrics[unit][level] = (
+                confusion.summary()
+                | confidence
+                | {
+                    "majority": {"class": names[majority], **confusion.always(majority).summary()},
+                    "untested": [
+                        n for n, a, b in zip(names, counts[level], confusion.support, strict=True) if a and not b
+                    ],
+                    "untrained": [
+                        n for n, a, b in zip(names, counts[level], confusion.support, strict=True) if b and not a
+                    ],
+                }
+            )
     return Evaluation(entries, traces, predictions, confusions, metrics)
 
 

@@ -2,43 +2,44 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from tracegen.classify.batches import collate
+from tracegen.classify.batches import collate, row_probabilities, weighted_means
 from tracegen.classify.checkpoint import ModelMeta, read_checkpoint
-from tracegen.classify.hierarchy import decide, l1_probabilities, trace_probabilities
+from tracegen.classify.hierarchy import decide
 from tracegen.classify.network import Network
 from tracegen.errors import InputError
 from tracegen.traces.recording import Ints
 from tracegen.traces.steps import Steps
 
-_BATCH = 16
+_STEPS_PER_BATCH = 8192
 
 
 @dataclass(frozen=True)
 class Answers:
-    """Classes with their probabilities, for each step or for a whole trace."""
+    """Classes, each with the calibrated chance that it is right, for each step or for a whole trace."""
 
     l1: Ints
     l2: Ints
     l1_confidence: NDArray[np.float32]
     l2_confidence: NDArray[np.float32]
+    sure_of: Ints
+    """2 for both levels, 1 for L1 alone, and 0 for neither."""
 
-    @classmethod
-    def from_probabilities(cls, l2: torch.Tensor) -> "Answers":
-        best_l1, best_l2 = decide(l2)
-        confidence = l1_probabilities(l2).amax(-1).clamp(max=1), l2.gather(-1, best_l2[..., None])[..., 0]
-        return cls(*(tensor.numpy() for tensor in (best_l1, best_l2, *confidence)))
+    def __getitem__(self, index: int | Ints) -> "Answers":
+        return Answers(*(column[index] for column in vars(self).values()))
 
 
 @dataclass(frozen=True)
 class Prediction:
     steps: Answers
     trace: Answers
+    """From the mean of the steps' probabilities, weighted by time."""
 
 
 @dataclass(frozen=True)
@@ -49,23 +50,31 @@ class Model:
     @classmethod
     def load(cls, path: Path) -> "Model":
         meta, weights = read_checkpoint(path)
-        network = Network(meta.architecture, meta.scaling)
-        try:
-            network.load_state_dict(weights)
-        except RuntimeError:
-            raise InputError(f"{path}: its weights do not fit its architecture; train it again") from None
+        with torch.device("meta"):  # so that a damaged architecture allocates nothing
+            shapes = Network(meta.architecture, meta.scaling, meta.channel_set).state_dict()
+        if {k: v.shape for k, v in shapes.items()} != {k: getattr(v, "shape", None) for k, v in weights.items()}:
+            raise InputError(f"{path}: its weights do not fit its architecture; train it again")
+        network = Network(meta.architecture, meta.scaling, meta.channel_set)
+        network.load_state_dict(weights)
         return cls(meta, network.eval())
 
-    @torch.inference_mode()
     def predict(self, traces: Sequence[Steps]) -> list[Prediction]:
-        predictions = []
-        for first in range(0, len(traces), _BATCH):
-            chunk = traces[first : first + _BATCH]
-            batch = collate(chunk)
-            steps = self.network(batch.values, batch.weight).softmax(-1)
-            wholes = trace_probabilities(steps, batch.weight)
-            predictions += [
-                Prediction(Answers.from_probabilities(own[: len(trace)]), Answers.from_probabilities(whole))
-                for trace, own, whole in zip(chunk, steps, wholes, strict=True)
-            ]
-        return predictions
+        """A trace's result does not depend on the others."""
+        size = max(_STEPS_PER_BATCH // max(map(len, traces), default=1), 1)
+        return [one for first in range(0, len(traces), size) for one in self._predict(traces[first : first + size])]
+
+    @torch.inference_mode()
+    def _predict(self, traces: Sequence[Steps]) -> list[Prediction]:
+        batch = collate(traces, self.meta.by_kernel)
+        rows = row_probabilities(self.network, batch._make(x.to(self.network.mean.device) for x in batch)).cpu()
+        time = torch.bincount(batch.row, batch.weight + 1e-9)
+        steps, wholes = self._answers(rows, "step"), self._answers(weighted_means(rows, batch.trace, time), "trace")
+        row, spans = batch.row.numpy(), pairwise(np.cumsum([0, *map(len, traces)]))
+        return [Prediction(steps[row[first:end]], wholes[i]) for i, (first, end) in enumerate(spans)]
+
+    def _answers(self, probabilities: torch.Tensor, unit: str) -> Answers:
+        l1, l2, coarse, fine = (tensor.numpy() for tensor in decide(probabilities))
+        first, second = (self.meta.calibration[f"{unit}.{level}"] for level in ("l1", "l2"))
+        coarse = first(coarse)
+        fine = np.minimum(second(fine), coarse)
+        return Answers(l1, l2, coarse, fine, (coarse >= first.threshold) * (1 + (fine >= second.threshold)))

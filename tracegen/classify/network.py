@@ -1,71 +1,94 @@
-"""The network: channels by steps in, one 73-way output per step out."""
+"""The network: rows of channels in, one 73-way output per row out."""
 
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
+from tracegen.classify.features import CHANNELS_READ, FEATURES
 from tracegen.errors import InputError
 from tracegen.labels.taxonomy import L2
+
+_MOST_DEVIATIONS = 6
 
 
 @dataclass(frozen=True)
 class Architecture:
     width: int = 64
-    dilations: tuple[int, ...] = (1, 4, 16)
-    dropout: float = 0.1
+    dilations: tuple[int, ...] = (1,)
+    """One residual block for each, which reads the rows that far before and after."""
+    members: int = 1
+    """Networks that are trained side by side, and whose probabilities are averaged."""
 
     def __post_init__(self) -> None:
-        if min(self.width, *self.dilations, 1) < 1 or not 0 <= self.dropout < 1:
-            raise InputError("model.width and model.dilations must be positive, and model.dropout below 1")
+        if min(self.width, self.members, *self.dilations) < 1:
+            raise InputError("model.width, model.members and model.dilations must be positive; give 1 or more")
 
 
 @dataclass(frozen=True)
 class Scaling:
-    """Each channel's mean and standard deviation over the training steps."""
+    """Each feature's mean and standard deviation in training."""
 
     mean: tuple[float, ...]
     std: tuple[float, ...]
 
+    @classmethod
+    def of(cls, values: Tensor, channel_set: str) -> "Scaling":
+        features = FEATURES[channel_set](values)
+        mean = features.nanmean(0).nan_to_num()
+        std = (features - mean).square().nanmean(0).sqrt()
+        return cls(tuple(mean.tolist()), tuple(torch.where(std > 1e-4, std, 1).tolist()))
 
-class Block(nn.Module):
-    def __init__(self, width: int, dilation: int, dropout: float) -> None:
+
+class Linear(nn.Module):
+    """One linear layer per member, on [members, rows, inputs]."""
+
+    def __init__(self, members: int, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.dilation = dilation
-        self.norm = nn.LayerNorm(width)
-        self.mix = nn.Sequential(nn.Linear(3 * width, width), nn.ReLU(), nn.Dropout(dropout), nn.Linear(width, width))
+        bound = inputs**-0.5
+        self.weight = nn.Parameter(torch.empty(members, inputs, outputs).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.empty(members, 1, outputs).uniform_(-bound, bound))
 
-    def forward(self, x: Tensor, real: Tensor) -> Tensor:
-        d = self.dilation
-        here = self.norm(x) * real
-        padded = nn.functional.pad(here, (0, 0, d, d))
-        return x + self.mix(torch.cat([padded[:, : -2 * d], here, padded[:, 2 * d :]], -1))
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.baddbmm(self.bias, x, self.weight)
+
+
+def _two_layers(architecture: Architecture, inputs: int) -> nn.Module:
+    members, width = architecture.members, architecture.width
+    return nn.Sequential(Linear(members, inputs, width), nn.ReLU(inplace=True), Linear(members, width, width))
+
+
+def _normalised(x: Tensor) -> Tensor:
+    return functional.layer_norm(x, x.shape[-1:])
 
 
 class Network(nn.Module):
-    """Dilated residual convolutions. A trace's result does not depend on how its batch is padded."""
+    """Dilated residual convolutions over traces that are laid end to end. No trace sees another."""
 
     mean: Tensor
     std: Tensor
 
-    def __init__(self, architecture: Architecture, scaling: Scaling) -> None:
+    def __init__(self, architecture: Architecture, scaling: Scaling, channel_set: str) -> None:
         super().__init__()
+        self.architecture, self.channel_set = architecture, channel_set
         self.register_buffer("mean", torch.tensor(scaling.mean), persistent=False)
         self.register_buffer("std", torch.tensor(scaling.std), persistent=False)
-        width = architecture.width
-        self.stem = nn.Sequential(nn.Linear(2 * len(scaling.mean), width), nn.ReLU(), nn.Linear(width, width))
-        self.blocks = nn.ModuleList(Block(width, d, architecture.dropout) for d in architecture.dilations)
-        self.head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, len(L2)))
+        self.stem = _two_layers(architecture, len(scaling.mean) + CHANNELS_READ[channel_set])
+        self.blocks = nn.ModuleList(_two_layers(architecture, 3 * architecture.width) for _ in architecture.dilations)
+        self.head = Linear(architecture.members, architecture.width, len(L2))
 
-    def forward(self, values: Tensor, weight: Tensor) -> Tensor:
-        """Logits [batch, steps, 73] from values [batch, channels, steps] and weight [batch, steps].
-
-        NaN is a missing value, and a negative weight is padding.
-        """
-        values = values.transpose(1, 2)
-        scaled = ((values - self.mean) / self.std).nan_to_num().clamp(-10, 10)
-        x = self.stem(torch.cat([scaled, values.isnan().float()], -1))
-        real = (weight >= 0).unsqueeze(-1)
-        for block in self.blocks:
-            x = block(x, real)
-        return self.head(x)
+    def forward(self, values: Tensor, trace: Tensor) -> Tensor:
+        """Logits [members, rows, 73] from values [rows, channels], NaN where missing, and each row's trace."""
+        values = values[:, : CHANNELS_READ[self.channel_set]]
+        scaled = ((FEATURES[self.channel_set](values) - self.mean) / self.std).nan_to_num_()
+        inputs = torch.cat([scaled.clamp_(-_MOST_DEVIATIONS, _MOST_DEVIATIONS), values.isnan()], 1)
+        x = self.stem(inputs.expand(self.architecture.members, -1, -1))
+        for block, d in zip(self.blocks, self.architecture.dilations, strict=True):
+            here, around = _normalised(x), functional.pad(trace, (d, d), value=-1)[:, None]
+            padded = functional.pad(here, (0, 0, d, d))
+            before, after = (
+                padded[:, at] * (around[at] == trace[:, None]) for at in (slice(-2 * d), slice(2 * d, None))
+            )
+            x = x + block(torch.cat([before, here, after], -1))
+        return self.head(_normalised(x))

@@ -12,7 +12,10 @@ import lightning as L
 import msgspec
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
-from tracegen.classify.checkpoint import BEST, LAST, ModelMeta, read_checkpoint, write_checkpoint
+from tracegen.classify.calibration import calibrate
+from tracegen.classify.checkpoint import BEST, LAST, ModelMeta, read_checkpoint, write_checkpoint, write_model
+from tracegen.classify.examples import Examples
+from tracegen.classify.model import Model
 from tracegen.classify.module import Learner
 from tracegen.progress import notice
 
@@ -23,25 +26,27 @@ class AtomicCheckpointIO(TorchCheckpointIO):
 
 
 class KeepBestAndLast(L.Callback):
-    def __init__(self, out: Path, meta: ModelMeta, *, resumed: bool, quiet: bool) -> None:
-        self.out, self.meta, self.quiet = out, meta, quiet
+    """Without a validation part, every epoch counts as the best."""
+
+    def __init__(self, out: Path, meta: ModelMeta, val: Examples | None, *, resumed: bool, quiet: bool) -> None:
+        self.out, self.meta, self.val, self.quiet = out, meta, val, quiet
         self.best = -math.inf
         if resumed and (out / BEST).exists():
-            self.best = read_checkpoint(out / BEST)[0].validation["score"]
+            self.best = read_checkpoint(out / BEST)[0].validation.get("score", self.best)
         self.waited = 0
 
     def on_train_epoch_end(self, trainer: L.Trainer, learner: L.LightningModule) -> None:
         assert isinstance(learner, Learner)
         scores = learner.validation
         self.meta = msgspec.structs.replace(self.meta, epoch=trainer.current_epoch + 1, validation=scores)
-        improved = scores["score"] > self.best
-        self.best, self.waited = (scores["score"], 0) if improved else (self.best, self.waited + 1)
+        score = scores["score"] if self.val else trainer.current_epoch
+        improved = score > self.best
+        self.best, self.waited = (score, 0) if improved else (self.best, self.waited + 1)
         if improved and trainer.is_global_zero:
-            weights = {name: tensor.cpu() for name, tensor in learner.network.state_dict().items()}
-            write_checkpoint(self.out / BEST, {"state_dict": weights, "meta": self._json()})
+            write_model(self.out / BEST, self._calibrated(learner), learner.network)
         trainer.save_checkpoint(self.out / LAST, weights_only=False)
         trainer.should_stop |= self.waited >= learner.fit.patience
-        if trainer.is_global_zero and not self.quiet:
+        if trainer.is_global_zero and self.val and not self.quiet:
             notice(
                 f"Epoch {self.meta.epoch}/{trainer.max_epochs}: validation macro-F1 per step is "
                 f"{scores['l1_macro_f1']:.3f} (L1) and {scores['l2_macro_f1']:.3f} (L2)"
@@ -49,7 +54,11 @@ class KeepBestAndLast(L.Callback):
             )
 
     def on_save_checkpoint(self, trainer: L.Trainer, learner: L.LightningModule, checkpoint: dict[str, Any]) -> None:
-        checkpoint["meta"] = self._json()
+        checkpoint["meta"] = msgspec.json.encode(self.meta).decode()
 
-    def _json(self) -> str:
-        return msgspec.json.encode(self.meta).decode()
+    def _calibrated(self, learner: Learner) -> ModelMeta:
+        if not self.val:
+            return self.meta
+        predictions = Model(self.meta, learner.network).predict(self.val.traces)
+        calibration = calibrate(self.val.traces, predictions, self.val.groups, learner.fit.sure_accuracy)
+        return msgspec.structs.replace(self.meta, calibration=calibration)

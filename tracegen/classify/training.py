@@ -1,45 +1,63 @@
 """Training a model on a split."""
 
 import logging
+import os
 import sys
+import tempfile
 import warnings
-from collections.abc import Sequence
 from pathlib import Path
+from unittest import mock
 
 import lightning as L
 import msgspec
 import numpy as np
+import torch
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import RichProgressBar
 
-from tracegen.classify.batches import Traces, measure_scaling
 from tracegen.classify.checkpoint import BEST, LAST, ModelMeta, read_checkpoint
+from tracegen.classify.crops import Crops
+from tracegen.classify.data import Traces
+from tracegen.classify.examples import Examples, load_examples
+from tracegen.classify.model import Model
 from tracegen.classify.module import Learner
-from tracegen.classify.network import Network
+from tracegen.classify.network import Network, Scaling
 from tracegen.classify.saving import AtomicCheckpointIO, KeepBestAndLast
 from tracegen.classify.settings import TrainSettings
-from tracegen.corpus.index import Entry, common_source, load_steps, richest_common_set
 from tracegen.corpus.splits import Split
 from tracegen.errors import InputError
 from tracegen.files import set_aside
 from tracegen.labels.taxonomy import L1, L2
 from tracegen.progress import notice
 from tracegen.traces.channels import CHANNELS
-from tracegen.traces.steps import Steps
 from tracegen.traces.versions import FORMAT_VERSION
+
+_SCALING_ROWS = 8192
 
 
 def train(split: Split, out: Path, settings: TrainSettings, *, resume: bool = False, quiet: bool = False) -> Path:
     """Train on `split`, and return the path of the best epoch's checkpoint."""
-    everything = [entry for part in split.parts.values() for entry in part]
-    common_source(everything)
-    channel_set = richest_common_set(everything) if settings.channels == "auto" else settings.channels
-    train_steps, val_steps = (load_steps(split.parts[p], channel_set, settings.steps) for p in ("train", "val"))
-    for part, traces in (("train", train_steps), ("val", val_steps)):
-        if not any((trace.l1 >= 0).any() for trace in traces):
-            raise InputError(f"the {part} part has no labelled step; add labelled traces and split again")
-    meta = _describe(split.parts["train"], train_steps, channel_set, settings)
+    corpus = load_examples([entry for part in split.parts.values() for entry in part], settings)
+    return fit(
+        corpus.only(split.parts["train"]), corpus.only(split.parts["val"]), out, settings, resume=resume, quiet=quiet
+    )
 
+
+def fit(
+    train: Examples,
+    val: Examples | None,
+    out: Path,
+    settings: TrainSettings,
+    *,
+    resume: bool = False,
+    quiet: bool = False,
+) -> Path:
+    """Without `val`, the model is the last epoch's, and is not calibrated."""
+    for name, part in (("train", train), ("val", val)):
+        if part and not any((trace.l1 >= 0).any() for trace in part.traces):
+            raise InputError(f"the {name} part has no labelled step; add labelled traces and split again")
+    crops = Crops(train, settings)
+    meta = _describe(train, crops, settings)
     resumed = resume and (out / LAST).exists()
     if resumed:
         meta = _continued(out / LAST, meta)
@@ -51,22 +69,30 @@ def train(split: Split, out: Path, settings: TrainSettings, *, resume: bool = Fa
 
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
-    L.seed_everything(settings.seed, verbose=False)
-    network = Network(meta.architecture, meta.scaling)
-    learner = Learner(network, settings.fit, meta.step_counts["l1"], meta.step_counts["l2"])
-    trainer = _trainer(settings, KeepBestAndLast(out, meta, resumed=resumed, quiet=quiet), quiet)
-    earlier = [out / name for name in (LAST, BEST) if (out / name).exists()]
-    if earlier and not resumed and trainer.is_global_zero:
-        notice(f"The earlier run's checkpoints are kept in {set_aside(earlier)}.")
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*(does not have many workers|LeafSpec|GPU available but not used).*")
-        data = Traces(train_steps, val_steps, settings.fit, settings.seed)
+    # Lightning leaves its ranks in the environment, where the next run of a sweep would take them for its own.
+    with mock.patch.dict(os.environ), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*(many workers|LeafSpec|GPU available but not used|`DataLoader`|srun).*")
+        L.seed_everything(settings.seed, verbose=False)
+        learner = Learner(Network(meta.architecture, meta.scaling, meta.channel_set), settings.fit)
+        trainer = _trainer(settings, KeepBestAndLast(out, meta, val, resumed=resumed, quiet=quiet))
+        earlier = [out / name for name in (LAST, BEST) if (out / name).exists()]
+        if earlier and not resumed and trainer.is_global_zero:
+            notice(f"The earlier run's checkpoints are kept in {set_aside(earlier)}.")
+        data = Traces(crops, val.traces if val else (), meta.by_kernel, settings.seed)
         trainer.fit(learner, data, ckpt_path=out / LAST if resumed else None, weights_only=True)
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
+            trainer.strategy.barrier()
+            torch.distributed.destroy_process_group()
     return out / BEST
 
 
-def _trainer(settings: TrainSettings, keeper: KeepBestAndLast, quiet: bool) -> L.Trainer:
-    bars = [RichProgressBar(console_kwargs={"stderr": True})] if sys.stderr.isatty() and not quiet else []
+def fit_in_memory(train: Examples, val: Examples | None, settings: TrainSettings) -> Model:
+    with tempfile.TemporaryDirectory() as out:
+        return Model.load(fit(train, val, Path(out), settings, quiet=True))
+
+
+def _trainer(settings: TrainSettings, keeper: KeepBestAndLast) -> L.Trainer:
+    bars = [RichProgressBar(console_kwargs={"stderr": True})] if sys.stderr.isatty() and not keeper.quiet else []
     try:
         return L.Trainer(
             callbacks=[keeper, *bars],
@@ -78,37 +104,39 @@ def _trainer(settings: TrainSettings, keeper: KeepBestAndLast, quiet: bool) -> L
             num_sanity_val_steps=0,
             reload_dataloaders_every_n_epochs=1,
             use_distributed_sampler=False,
-            **settings.trainer,
+            **settings.trainer | ({} if keeper.val else {"limit_val_batches": 0}),
         )
     except (MisconfigurationException, TypeError, ValueError) as error:
         raise InputError(f"Lightning refuses the trainer settings ({error}); try trainer=cpu") from None
 
 
-def _describe(entries: Sequence[Entry], steps: Sequence[Steps], channel_set: str, s: TrainSettings) -> ModelMeta:
+def _describe(train: Examples, crops: Crops, settings: TrainSettings) -> ModelMeta:
     classes = {"l1": L1, "l2": L2}
 
-    def counts(labels: dict[str, list[np.ndarray]]) -> dict[str, tuple[int, ...]]:
+    def counts(items: list) -> dict[str, tuple[int, ...]]:
         return {
-            level: tuple(np.bincount(np.hstack(labels[level]) + 1, minlength=len(names) + 1)[1:].tolist())
+            level: tuple(
+                np.bincount(np.hstack([getattr(x, level) for x in items]) + 1, minlength=len(names) + 1)[1:].tolist()
+            )
             for level, names in classes.items()
         }
 
-    wholes = [trace.label for trace in steps]
+    sample = crops.values[crops.draw(_SCALING_ROWS, np.random.default_rng(0))]
     return ModelMeta(
         format_version=FORMAT_VERSION,
-        architecture=s.model,
-        steps=s.steps,
-        channel_set=channel_set,
-        channels=CHANNELS[channel_set],
+        architecture=settings.model,
+        steps=settings.steps,
+        channel_set=train.channel_set,
+        channels=CHANNELS[train.channel_set],
         classes=classes,
-        scaling=measure_scaling(steps),
-        source=entries[0].source,
-        corpus=str(entries[0].location.root.resolve()),
-        training_groups=tuple(sorted({entry.group for entry in entries})),
-        training_traces=tuple(sorted(entry.path for entry in entries)),
-        step_counts=counts({level: [getattr(trace, level) for trace in steps] for level in classes}),
-        trace_counts=counts({level: [getattr(label, level) for label in wholes] for level in classes}),
-        seed=s.seed,
+        scaling=Scaling.of(torch.from_numpy(sample), train.channel_set),
+        source=train.entries[0].source,
+        corpus=str(train.entries[0].location.root.resolve()),
+        training_groups=tuple(sorted(set(train.groups))),
+        training_traces=tuple(sorted(entry.path for entry in train.entries)),
+        step_counts=counts(list(train.traces)),
+        trace_counts=counts([trace.label for trace in train.traces]),
+        seed=settings.seed,
     )
 
 

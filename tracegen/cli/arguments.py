@@ -24,18 +24,9 @@ from tracegen.resources import bundled
 T = TypeVar("T")
 
 _TEXT_KEYS = {
-    "root",
-    "out",
-    "ckpt",
-    "source",
-    "only",
-    "op",
-    "model",
-    "preset",
-    "kernelbench",
-    "backendbench",
-    "bench_cases",
-}
+    "root", "out", "ckpt", "source", "only", "op", "model", "preset", "kernelbench", "backendbench", "bench_cases",
+    "predictions", "rules",
+}  # fmt: skip
 """Paths and globs, which Hydra would take for lists, numbers or sweeps."""
 _SETTING = re.compile(r"[+~]{0,2}[A-Za-z_][\w./@]*=.*", re.DOTALL)
 
@@ -48,6 +39,8 @@ class Invocation:
     files: list[Path] = field(default_factory=list)
     job: int | None = None
     """The job's number in a multirun."""
+    argv: list[str] = field(default_factory=list)
+    """A command line that runs this job alone."""
 
     def get(self, key: str, kind: type[T] | Any) -> T:
         return typed(self.settings[key], kind, key)
@@ -84,8 +77,9 @@ def run_command(name: str, module: ModuleType, arguments: Sequence[str]) -> int:
         else:
             raise InputError(f"{argument!r} is not a setting; write key=value, and see `tracegen {name} --help`")
     if multirun:
-        return _sweep(name, module.run, overrides)
-    return module.run(Invocation(compose(name, overrides), files)) or 0
+        literal = [word for word in arguments if word.partition("=")[0].lstrip("+") in _TEXT_KEYS]
+        return _sweep(name, module.run, overrides, [*sys.argv[: max(len(sys.argv) - len(arguments), 1)], *literal])
+    return module.run(Invocation(compose(name, overrides), files, argv=sys.argv)) or 0
 
 
 def compose(name: str, overrides: Sequence[str] = ()) -> dict[str, Any]:
@@ -96,13 +90,15 @@ def compose(name: str, overrides: Sequence[str] = ()) -> dict[str, Any]:
         raise _refusal(name, error) from None
 
 
-def _sweep(name: str, run: Callable[[Invocation], int | None], overrides: list[str]) -> int:
+def _sweep(name: str, run: Callable[[Invocation], int | None], overrides: list[str], start: list[str]) -> int:
     argv = sys.argv
 
     def job(config: DictConfig) -> None:
         sys.argv = argv
-        if status := run(Invocation(_plain(config), job=int(HydraConfig.get().job.num))):
-            raise InputError(f"job {HydraConfig.get().job.num} ended with status {status}; see its messages above")
+        number = int(HydraConfig.get().job.num)
+        swept = [word for word in HydraConfig.get().overrides.task if _quoted(word) == word]
+        if status := run(Invocation(_plain(config), job=number, argv=[*start, *swept])):
+            raise InputError(f"job {number} ended with status {status}; see its messages above")
 
     ours = [
         "hydra.sweep.dir=runs/${now:%Y-%m-%d_%H-%M-%S}",

@@ -6,7 +6,7 @@ from tracegen.cli.arguments import Invocation
 from tracegen.cli.places import CAPTURED, COMBINED, ESTIMATED
 from tracegen.cli.sources import read_source
 from tracegen.cli.split import split_rule
-from tracegen.corpus.index import read_index
+from tracegen.corpus.index import Entry, read_index
 from tracegen.corpus.layout import find_recordings, find_traces
 from tracegen.corpus.splits import CannotSplit, Split, current_split
 from tracegen.corpus.starter import combine
@@ -44,6 +44,12 @@ def training_split(call: Invocation, root: Path | None) -> Split:
     notice(f"Using the simulated starter corpus in {ESTIMATED}. Its scores say nothing about a real GPU.")
     _build_starter()
     return split_of(ESTIMATED)
+
+
+def training_corpus(call: Invocation, root: Path | None) -> list[Entry]:
+    """The same corpus's traces. A `root` need not have a split."""
+    root = root or training_split(call, None).parts["train"][0].location.root
+    return read_index(root, call.get("max_array_bytes", int))
 
 
 def _build_starter() -> None:

@@ -16,6 +16,7 @@ COMMANDS = {
     "split": ("split", "split a corpus into train, val and test"),
     "train": ("train", "train a model"),
     "evaluate": ("evaluate", "score a model and write its report"),
+    "benchmark": ("benchmark", "compare the model with baselines, for quality and speed"),
     "doctor": ("doctor", "check what this machine can capture"),
     "build": ("build", "compile the CUDA workloads ahead"),
     "starter": ("starter", "capture the starter corpus into one archive"),

@@ -4,10 +4,12 @@ Trains a model, splitting the corpus first if it has no split.
 Experiments: l2_classifier, l1_classifier, launch_classifier.
 """
 
+import sys
 from pathlib import Path
+from unittest import mock
 
 from tracegen.cli.arguments import Invocation, typed
-from tracegen.cli.corpora import training_split
+from tracegen.cli.corpora import training_corpus, training_split
 from tracegen.cli.places import new_run, newest
 from tracegen.errors import InputError
 
@@ -15,12 +17,18 @@ SWEEPS = True
 
 
 def run(call: Invocation) -> None:
-    from tracegen.classify.checkpoint import BEST, LAST, read_checkpoint
+    from lightning.pytorch.utilities import rank_zero_only
+
+    from tracegen.classify.checkpoint import LAST, read_checkpoint
+    from tracegen.classify.refit import train_on_all
     from tracegen.classify.settings import TrainSettings
     from tracegen.classify.training import train
 
     settings: TrainSettings = typed(call.settings, TrainSettings, "")
     resume: bool = call.get("resume", bool)
+    folds: int | None = call.get("folds", int | None)
+    if folds and resume:
+        raise InputError("a run with folds= cannot be resumed; leave out resume=true")
     out, root = call.path("out"), call.path("root")
     if out and call.job is not None:
         out /= str(call.job)
@@ -30,11 +38,23 @@ def run(call: Invocation) -> None:
         out = last.parent
     if resume and out and not root and (out / LAST).exists():
         root = Path(read_checkpoint(out / LAST)[0].corpus)
-    split = training_split(call, root)
     out = out or new_run()
-    meta = read_checkpoint(train(split, out, settings, resume=resume))[0]
+    if folds:
+        checkpoint = train_on_all(training_corpus(call, root), folds, out, settings)
+    else:
+        split = training_split(call, root)
+        # Lightning starts its other processes with this command line.
+        with mock.patch.object(sys, "argv", [*call.argv, f"out={out}"]):
+            checkpoint = train(split, out, settings, resume=resume)
+    if rank_zero_only.rank:
+        return
+    meta = read_checkpoint(checkpoint)[0]
     print(
-        f"Epoch {meta.epoch} is the best, with a validation macro-F1 per step of "
-        f"{meta.validation['l1_macro_f1']:.3f} (L1) and {meta.validation['l2_macro_f1']:.3f} (L2) "
-        f"on {meta.source} traces.\nModel: {out / BEST}"
+        (
+            "Trained on everything, with a cross-validated"
+            if folds
+            else f"Epoch {meta.epoch} is the best, with a validation"
+        )
+        + f" macro-F1 per step of {meta.validation['l1_macro_f1']:.3f} (L1) and "
+        f"{meta.validation['l2_macro_f1']:.3f} (L2) on {meta.source} traces.\nModel: {checkpoint}"
     )

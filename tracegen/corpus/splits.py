@@ -60,16 +60,22 @@ def read_listing(path: Path) -> tuple[list[str], SplitRule | None]:
     return [row.path for row in listing.traces], listing.rule
 
 
+def read_tags(root: Path) -> dict[str, list[str]]:
+    """The traces that each further file in `splits/` names. Tags may overlap."""
+    files = sorted(split_file(root, PARTS[0]).parent.glob("[!.]*.json"))
+    return {path.stem: read_listing(path)[0] for path in files if path.stem not in PARTS}
+
+
 def current_split(root: Path, entries: Sequence[Entry], default: SplitRule | None = None) -> Split:
     """The corpus's split: made by `default` if there is none, and extended if traces were added."""
     earlier, rule = _read(root, entries)
     if set(earlier.values()) == set(PARTS) and len(earlier) == len(entries):
-        return _arrange(entries, earlier, rule)
+        return arrange(entries, earlier, rule)
     with corpus_lock(root):
         earlier, rule = _read(root, entries)
         rule = rule if earlier else default or SplitRule()
         parts = _checked(root, entries, assign(entries, rule or SplitRule(), earlier))
-        split = _arrange(entries, parts, rule)
+        split = arrange(entries, parts, rule)
         if parts != earlier:
             if earlier:
                 notice(f"{len(parts) - len(earlier)} new traces extend the split; no trace changed its part.")
@@ -82,7 +88,7 @@ def make_split(root: Path, entries: Sequence[Entry], rule: SplitRule, *, fresh: 
     files = [path for part in PARTS if (path := split_file(root, part)).exists()]
     if not fresh and all(read_listing(path)[1] == rule for path in files):
         return current_split(root, entries, rule)
-    split = _arrange(entries, _checked(root, entries, assign(entries, rule, {})), rule)
+    split = arrange(entries, _checked(root, entries, assign(entries, rule, {})), rule)
     with corpus_lock(root):
         if files:
             notice(f"The earlier split is kept in {set_aside(files)}.")
@@ -120,7 +126,7 @@ def _checked(root: Path, entries: Sequence[Entry], parts: dict[str, str]) -> dic
     return parts
 
 
-def _arrange(entries: Sequence[Entry], parts: Mapping[str, str], rule: SplitRule | None) -> Split:
+def arrange(entries: Sequence[Entry], parts: Mapping[str, str], rule: SplitRule | None) -> Split:
     ordered = sorted(entries, key=lambda entry: entry.path)
     return Split({part: [e for e in ordered if parts.get(e.path) == part] for part in PARTS}, rule)
 

@@ -1,5 +1,6 @@
 """The files that `evaluate` writes."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -67,6 +68,8 @@ def write_evaluation(
         matrices=matrices,
         per_class=per_class,
         examples=examples,
+        sure_of=Counter(row["sure_of"] for row in per_trace),
+        only_l1=_only_l1(per_trace),
     )
     return page
 
@@ -83,6 +86,12 @@ def _commonest(counts: Ints, names: Sequence[str]) -> list[Row]:
         }
         for i, j in cells
     ]
+
+
+def _only_l1(per_trace: Sequence[Row]) -> dict[str, list[Row]]:
+    """The traces whose L1 class is sure and whose L2 class is not, by L1 class."""
+    rows = [row for row in per_trace if row["sure_of"] == "l1"]
+    return {name: own for name in L1 if (own := [row for row in rows if row["l1"] == name])}
 
 
 def _examples(per_trace: Sequence[Row]) -> list[int]:

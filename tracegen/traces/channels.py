@@ -37,7 +37,7 @@ CHANNELS: dict[str, tuple[str, ...]] = {
 }
 
 _WARP = 32
-_LAUNCH_BITS = np.array([32, 24, 16, 16, 10, 10, 6, 8, 18])
+LAUNCH_BITS = (32, 24, 16, 16, 10, 10, 6, 8, 18)
 """Divisors of log2(1 + x) that bring duration, grid, block, registers and shared memory to about [0, 1]."""
 
 
@@ -58,7 +58,7 @@ def missing_channels(recording: Recording, channel_set: str) -> tuple[str, ...]:
 
 def _launch(recording: Recording) -> Floats:
     sizes = np.column_stack([recording.duration_ns, recording.shape[:, :-1]])
-    return np.vstack([(np.log2(1 + np.maximum(sizes, 0)) / _LAUNCH_BITS).T, recording.shape[:, -1] / 100])
+    return np.vstack([(np.log2(1 + np.maximum(sizes, 0)) / LAUNCH_BITS).T, recording.shape[:, -1] / 100])
 
 
 def _counters(recording: Recording) -> Floats:

@@ -1,0 +1,5 @@
+defaults:
+  - cpu
+
+accelerator: gpu
+devices: 1

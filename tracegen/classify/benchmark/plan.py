@@ -1,0 +1,57 @@
+"""Which traces a benchmark trains and tests on, and which slices of them it scores."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from tracegen.corpus.assign import PARTS, SplitRule, assign
+from tracegen.corpus.folds import cross_validation
+from tracegen.corpus.index import Entry
+from tracegen.corpus.splits import Split, arrange, current_split, read_tags
+from tracegen.progress import notice
+
+_FEW_GROUPS, _ENOUGH_GROUPS, _FOLDS = 12, 300, 5
+_MICRO_KERNELS = ("vector_add", "gather", "scatter", "reduction", "wgmma")
+
+
+def choose_splits(root: Path, entries: Sequence[Entry], folds: int | None) -> tuple[list[Split], str]:
+    """The splits, and their description. `folds` is 1 for the corpus's own split, and None to go by its size."""
+    groups = len({entry.group for entry in entries})
+    if folds is None and groups < _ENOUGH_GROUPS:
+        folds = max(groups if groups <= _FEW_GROUPS else _FOLDS, len(PARTS))
+    if folds not in (None, 1):
+        return cross_validation(entries, folds or 0), f"grouped cross-validation in {folds} folds"
+    split = current_split(root, entries)
+    if not split.leaked():
+        return [split], "the corpus's grouped split"
+    if folds:
+        return [split], f"the corpus's split, in which {split.leaked()} test traces share a group with training"
+    notice("The corpus's split leaks, so a grouped one is used in its place; folds=1 keeps it.")
+    return [_grouped(entries)], "a grouped split with seed 0"
+
+
+def _grouped(entries: Sequence[Entry]) -> Split:
+    return arrange(entries, assign(entries, SplitRule(), {}), SplitRule())
+
+
+def source_of(entry: Entry) -> str:
+    motif = entry.location.motif
+    return "cutlass" if motif.startswith("cutlass_") else "micro-kernels" if motif in _MICRO_KERNELS else motif
+
+
+def without_each_source(entries: Sequence[Entry]) -> dict[str, Split]:
+    """For each workload source, a split that tests on all of it and trains on the others."""
+    splits = {}
+    for source in sorted(set(map(source_of, entries))):
+        test = [entry for entry in entries if source_of(entry) == source]
+        groups = {entry.group for entry in test}
+        rest = _grouped([entry for entry in entries if entry.group not in groups]).parts
+        parts = {"train": rest["train"] + rest["test"], "val": rest["val"], "test": test}
+        if all(any(entry.label.l1 >= 0 for entry in part) for part in parts.values()):
+            splits[source] = Split(parts, None)
+    return splits
+
+
+def slices(root: Path, entries: Sequence[Entry]) -> dict[str, set[str]]:
+    """Paths by the slice's name. A composed trace is one that holds several classes."""
+    composed = {entry.path for entry in entries if len(entry.l2_labels) > 1 or len(entry.l1_labels) > 1}
+    return {"composed": composed} | {f"tag {name}": set(paths) for name, paths in read_tags(root).items()}

@@ -1,0 +1,58 @@
+"""What the network derives from each channel set. A feature is NaN where a channel that it needs is."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from tracegen.traces.channels import CHANNELS, LAUNCH_BITS
+
+DURATION, GRID_X, REGISTERS, SHARED_MEMORY = 0, 1, 7, 8
+KERNEL = slice(4, 9)
+"""The launch channels that stay the same whatever a kernel is given: block, registers and shared memory."""
+CHANNELS_READ = {"counters": len(CHANNELS["counters"]), "launch": len(LAUNCH_BITS)}
+"""Occupancy, the last launch channel, is not read: it follows from the others and the GPU, and so names the GPU."""
+
+_FLOOR = 1e-3
+_RATIOS = [
+    [next(i for i, name in enumerate(CHANNELS["counters"]) if part in name) for part in pair.split(" / ")]
+    for pair in (
+        "pipe: xu / pipe: fma", "pipe: fma / pipe: alu", "pipe: alu / pipe: lsu", "pipe: fma / pipe: lsu",
+        "pipe: xu / pipe: lsu", "pipe: cbu / pipe: lsu", "DRAM Read / DRAM Write", "compute_fma / memory_global",
+        "memory_shared / memory_global",
+    )
+]  # fmt: skip
+_START_NS, _LEAST_NS = 1000, 300
+_FULL_GPU_BITS = 17
+"""Below about this many threads, a kernel's time no longer shrinks with them."""
+
+
+def launch_sizes(values: Tensor) -> Tensor:
+    """Duration, grid, block, registers and shared memory in their own units, from rows of launch channels."""
+    return torch.exp2((values[:, : len(LAUNCH_BITS)] * values.new_tensor(LAUNCH_BITS)).clamp(0, 60)) - 1
+
+
+def launch_channels(sizes: Tensor) -> Tensor:
+    return torch.log2(1 + sizes) / sizes.new_tensor(LAUNCH_BITS)
+
+
+def _counters(values: Tensor) -> Tensor:
+    """Ratios of two counters depend little on the problem's size or the GPU."""
+    logs = (values.clamp(min=0) + _FLOOR).log()
+    above, below = map(list, zip(*_RATIOS, strict=True))
+    return torch.cat([values, logs, logs[:, above] - logs[:, below]], 1)
+
+
+def _launch(values: Tensor) -> Tensor:
+    sizes = launch_sizes(values)
+    logs = sizes.clamp(min=1).log2()
+    blocks, threads = logs[:, 1:4].sum(1), logs[:, 4:7].sum(1)
+    pace = (sizes[:, DURATION] - _START_NS).clamp(min=_LEAST_NS).log2() - (blocks + threads).clamp(min=_FULL_GPU_BITS)
+    derived = [blocks, threads, blocks + threads, pace, sizes[:, REGISTERS].clamp(max=48)]
+    usual_block = [(1 - 8 * (threads - bits).abs()).clamp(min=0) for bits in (7, 8, 9)]
+    in_use = logs[:, [2, 3, 5, SHARED_MEMORY]].clamp(max=1)
+    return torch.cat([logs, in_use, torch.stack(derived + usual_block, 1)], 1)
+
+
+FEATURES: dict[str, Callable[[Tensor], Tensor]] = {"counters": _counters, "launch": _launch}
+"""[rows, features] from [rows, channels]."""

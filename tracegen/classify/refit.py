@@ -1,0 +1,55 @@
+"""Training on all of a small corpus, with cross-validation in place of a validation part."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from tracegen.classify.calibration import assess, calibrate, outcomes
+from tracegen.classify.checkpoint import BEST, LAST, write_model
+from tracegen.classify.examples import load_examples
+from tracegen.classify.model import Prediction
+from tracegen.classify.scores import Confusion
+from tracegen.classify.settings import TrainSettings
+from tracegen.classify.training import fit_in_memory
+from tracegen.corpus.folds import cross_validation
+from tracegen.corpus.index import Entry
+from tracegen.files import set_aside
+from tracegen.labels.taxonomy import L2
+from tracegen.progress import notice
+
+
+def train_on_all(entries: Sequence[Entry], folds: int, out: Path, settings: TrainSettings) -> Path:
+    """The confidence and the validation scores come from models that each left one fold out.
+
+    The checkpoint names its corpus without a path, so that it can be shared.
+    """
+    settings.require_one_process("folds=")
+    splits = cross_validation(entries, folds)
+    corpus = load_examples(entries, settings)
+    held_out = corpus.only([entry for split in splits for entry in split.parts["test"]])
+    predictions: list[Prediction] = []
+    for number, split in enumerate(splits, 1):
+        notice(f"Training without fold {number} of {folds}.")
+        model = fit_in_memory(corpus.only(split.parts["train"] + split.parts["val"]), None, settings)
+        predictions += model.predict(corpus.only(split.parts["test"]).traces)
+    notice("Training on everything.")
+    model = fit_in_memory(corpus, None, settings)
+
+    calibration = calibrate(held_out.traces, predictions, held_out.groups, settings.fit.sure_accuracy)
+    scores = {}
+    for level in ("l1", "l2"):
+        truth = np.hstack([getattr(trace, level) for trace in held_out.traces])
+        answers = np.hstack([getattr(prediction.steps, level) for prediction in predictions])
+        scores[f"{level}_macro_f1"] = Confusion.of(truth, answers, len(L2)).macro_f1 or 0
+        curve = calibration[f"step.{level}"]
+        confidence, right, weight = outcomes(f"step.{level}", held_out.traces, predictions, held_out.groups)
+        figures = assess(curve(confidence).astype(float), right, weight, curve.threshold)
+        scores |= {f"{level}_{name}": value for name, value in figures.items() if value is not None}
+    name = entries[0].location.root.resolve().name
+    meta = msgspec.structs.replace(model.meta, calibration=calibration, validation=scores, corpus=name)
+    if earlier := [out / name for name in (LAST, BEST) if (out / name).exists()]:
+        notice(f"The earlier run's checkpoints are kept in {set_aside(earlier)}.")
+    write_model(out / BEST, meta, model.network)
+    return out / BEST

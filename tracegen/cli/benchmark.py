@@ -1,0 +1,53 @@
+"""usage: tracegen benchmark [root=DIR] [experiment=NAME] [predictions=FILE] [folds=N] [out=DIR]
+
+Trains the baselines and our model on the same grouped splits, and compares quality and speed.
+The settings of `tracegen train` apply to our model.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tracegen.cli.arguments import Invocation, typed
+from tracegen.cli.corpora import training_corpus
+from tracegen.cli.places import new_run
+from tracegen.cli.tables import print_table
+
+_MAIN = [f"{unit}.{level}.macro_f1" for unit in ("trace", "step") for level in ("l1", "l2")]
+
+
+def run(call: Invocation) -> None:
+    from tracegen.classify.benchmark.run import BenchmarkSettings, benchmark
+    from tracegen.classify.settings import TrainSettings
+    from tracegen.report.benchmark import headline_slice, write_benchmark
+
+    settings, training = typed(call.settings, BenchmarkSettings, ""), typed(call.settings, TrainSettings, "")
+    entries = training_corpus(call, call.path("root"))
+    out = call.path("out") or new_run()
+    result = benchmark(entries, settings, training, call.path("predictions"))
+    write_benchmark(out, result)
+
+    data, headline = result["data"], headline_slice(result)
+    part = result["slices"][headline]
+    models = part["models"]
+    print(f"{data['n_traces']} {data['source']} traces, {data['method']} ({headline}):")
+    rows = [[name, *(_value(own[name]) for own in models.values())] for name in next(iter(models.values()))]
+    for key in ("training_s", "traces_per_s"):
+        rows.append([key, *(f"{result['speed'][m][key]:.1f}" if m in result["speed"] else None for m in models)])
+    print_table(["measure", *models], rows)
+    for name in filter(part["margin"].__contains__, _MAIN):
+        lead = part["margin"][name]
+        interval = "" if lead["low"] is None else f" (95% interval {lead['low']:+.3f} to {lead['high']:+.3f})"
+        print(f"{name}: tracegen is {lead['value']:+.3f} against {lead['over']}{interval}.")
+    print("\nstep.l1.macro_f1 by slice:")
+    rows = [
+        [name, own["n_traces"], *(_value(own["models"].get(model, {}).get("step.l1.macro_f1")) for model in models)]
+        for name, own in result["slices"].items()
+    ]
+    print_table(["slice", "traces", *models], rows)
+    if data["source"] == "simulated":
+        print("The traces are simulated: these scores say nothing about a real GPU.")
+    print(f"Every measure, slice and interval: {out / 'benchmark.csv'}\nPlot: {out / 'benchmark.png'}")
+
+
+def _value(score: Mapping[str, Any] | None) -> float | None:
+    return score["value"] if score else None

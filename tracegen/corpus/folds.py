@@ -1,0 +1,34 @@
+"""Grouped cross-validation, for a corpus too small to spare a test part."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from tracegen.corpus.assign import PARTS, SplitRule, class_of
+from tracegen.corpus.index import Entry
+from tracegen.corpus.splits import Split
+from tracegen.errors import InputError
+
+
+def cross_validation(entries: Sequence[Entry], folds: int, seed: int = 0) -> list[Split]:
+    """Splits in which every group is tested once. Each class's groups are dealt to the folds in turn.
+
+    A quarter of the other folds, and at least one, are the validation part.
+    """
+    classes: dict[str, Counter[str]] = defaultdict(Counter)
+    for entry in entries:
+        classes[entry.group][class_of(entry)] += 1
+    if not len(PARTS) <= folds <= len(classes):
+        raise InputError(
+            f"folds={folds} does not fit {len(classes)} groups; cross-validation needs at least {len(PARTS)} folds, "
+            "and a group for each"
+        )
+    rule = SplitRule(seed=seed)
+    leader = {group: min(count, key=lambda name: (-count[name], name)) for group, count in classes.items()}
+    order = sorted(classes, key=lambda group: (leader[group], rule.rank(group)))
+    fold_of = {group: index % folds for index, group in enumerate(order)}
+    names = ["test", *["val"] * max((folds - 1) // 4, 1), *["train"] * folds]
+    ordered = sorted(entries, key=lambda entry: entry.path)
+    return [
+        Split({part: [e for e in ordered if names[(fold_of[e.group] - k) % folds] == part] for part in PARTS}, rule)
+        for k in range(folds)
+    ]
