@@ -38,7 +38,7 @@ def test_every_launch_is_kept_and_those_under_aten_are_labelled(shared, name, la
     under_aten = np.array([any(call.name.startswith("aten::") for call in stack) for stack in stacks])
     l1 = np.array([label_calls(stack)[0].l1 for stack in stacks])[recording.context_id]
     assert under_aten[recording.context_id].sum() == launches - outside_aten
-    assert (l1 >= 0).sum() == launches - outside_aten
+    assert (l1 >= 0)[under_aten[recording.context_id]].all()
     assert (l1 == L1.index("other")).sum() <= (0.07 if "alexnet" in name else 0.001) * launches
 
 

@@ -89,7 +89,7 @@ def assess(confidence: Floats, right: NDArray[np.bool_], weight: Floats, thresho
         "calibration_error": _share(np.abs(np.bincount(cell, weight * (confidence - right))).sum(), weight.sum()),
         "threshold": threshold,
         "sure_share": _share(sure.sum(), weight.sum()),
-        "sure_accuracy": _share(sure @ right, sure.sum()),
+        "sure_accuracy": _share(sure[right].sum(), sure.sum()),
     }
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from tracegen.classify.batches import collate, row_probabilities, weighted_means
+from tracegen.classify.batches import Batch, collate, row_probabilities, weighted_means
 from tracegen.classify.checkpoint import ModelMeta, read_checkpoint
 from tracegen.classify.hierarchy import decide
 from tracegen.classify.network import Network
@@ -66,7 +66,7 @@ class Model:
     @torch.inference_mode()
     def _predict(self, traces: Sequence[Steps]) -> list[Prediction]:
         batch = collate(traces, self.meta.by_kernel)
-        rows = row_probabilities(self.network, batch._make(x.to(self.network.mean.device) for x in batch)).cpu()
+        rows = row_probabilities(self.network, Batch(*(x.to(self.network.mean.device) for x in batch))).cpu()
         time = torch.bincount(batch.row, batch.weight + 1e-9)
         steps, wholes = self._answers(rows, "step"), self._answers(weighted_means(rows, batch.trace, time), "trace")
         row, spans = batch.row.numpy(), pairwise(np.cumsum([0, *map(len, traces)]))

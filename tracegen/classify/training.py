@@ -6,6 +6,7 @@ import sys
 import tempfile
 import warnings
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 import lightning as L
@@ -93,6 +94,7 @@ def fit_in_memory(train: Examples, val: Examples | None, settings: TrainSettings
 
 def _trainer(settings: TrainSettings, keeper: KeepBestAndLast) -> L.Trainer:
     bars = [RichProgressBar(console_kwargs={"stderr": True})] if sys.stderr.isatty() and not keeper.quiet else []
+    unvalidated: dict[str, Any] = {} if keeper.val else {"limit_val_batches": 0}
     try:
         return L.Trainer(
             callbacks=[keeper, *bars],
@@ -104,7 +106,7 @@ def _trainer(settings: TrainSettings, keeper: KeepBestAndLast) -> L.Trainer:
             num_sanity_val_steps=0,
             reload_dataloaders_every_n_epochs=1,
             use_distributed_sampler=False,
-            **settings.trainer | ({} if keeper.val else {"limit_val_batches": 0}),
+            **settings.trainer | unvalidated,
         )
     except (MisconfigurationException, TypeError, ValueError) as error:
         raise InputError(f"Lightning refuses the trainer settings ({error}); try trainer=cpu") from None

@@ -20,7 +20,8 @@ def run(call: Invocation) -> None:
     from tracegen.classify.settings import TrainSettings
     from tracegen.report.benchmark import headline_slice, write_benchmark
 
-    settings, training = typed(call.settings, BenchmarkSettings, ""), typed(call.settings, TrainSettings, "")
+    settings: BenchmarkSettings = typed(call.settings, BenchmarkSettings, "")
+    training: TrainSettings = typed(call.settings, TrainSettings, "")
     entries = training_corpus(call, call.path("root"))
     out = call.path("out") or new_run()
     result = benchmark(entries, settings, training, call.path("predictions"))

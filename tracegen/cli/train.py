@@ -46,7 +46,7 @@ def run(call: Invocation) -> None:
         # Lightning starts its other processes with this command line.
         with mock.patch.object(sys, "argv", [*call.argv, f"out={out}"]):
             checkpoint = train(split, out, settings, resume=resume)
-    if rank_zero_only.rank:
+    if getattr(rank_zero_only, "rank", 0):
         return
     meta = read_checkpoint(checkpoint)[0]
     print(

@@ -1,19 +1,13 @@
 """Labels a launch from the operators around it."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 
-from tracegen.labels import aten
+from tracegen.labels import aten, libraries
 from tracegen.labels.call import Call
 from tracegen.labels.evidence import Rule
 from tracegen.labels.taxonomy import UNLABELLED, Label, label_named
-
-NAMESPACES: dict[str, Mapping[str, Rule]] = {"aten": aten.RULES}
-"""The rules of each operator namespace, by operator name or by its stem."""
-
-COLLECTIVES = ("c10d::", "_c10d_functional", "c10d_functional::", "symm_mem::", "nccl:", "record_param_comms")
-"""How the names of collective operators begin."""
 
 _STEM = re.compile(
     r"_*(?:(?:foreach|native|cudnn|miopen|mkldnn|thnn|fused|special|unsafe)_)*"
@@ -22,14 +16,23 @@ _STEM = re.compile(
 )
 
 
+def collective(calls: Sequence[Call]) -> str:
+    """The name of the outermost collective operator among `calls`, or nothing."""
+    return next((call.name for call in calls if call.name.startswith(libraries.COLLECTIVES)), "")
+
+
 def label_calls(calls: Sequence[Call]) -> tuple[Label, str]:
     """The label of a launch under `calls`, outermost first, and the name of the operator that decided it."""
-    if any(call.name.startswith(COLLECTIVES) for call in calls):
+    if collective(calls):
         return UNLABELLED, ""
     for depth, call in enumerate(calls):
         rule = rule_for(call.name)
         if rule is not None:
             return label_named(rule if isinstance(rule, str) else rule(call, calls[depth + 1 :])), call.name
+    for call in calls:
+        for start, name in libraries.FALLBACKS.items():
+            if call.name.startswith(start):
+                return label_named(name), call.name
     return UNLABELLED, ""
 
 
@@ -37,8 +40,10 @@ def label_calls(calls: Sequence[Call]) -> tuple[Label, str]:
 def rule_for(operator: str) -> Rule | None:
     """The rule under an operator's own name, else under its stem: `_foreach_add_.List` has that of `add`."""
     namespace, _, name = operator.partition("::")
-    rules = NAMESPACES.get(namespace, {})
     name = name.partition(".")[0]
+    if namespace != "aten":
+        patterns = libraries.PATTERNS.get(namespace, {})
+        return next((rule for rule, pattern in patterns.items() if re.search(pattern, name[:200])), None)
     match = _STEM.fullmatch(name)
     assert match is not None
-    return rules.get(name) or rules.get(match["stem"])
+    return aten.RULES.get(name) or aten.RULES.get(match["stem"])

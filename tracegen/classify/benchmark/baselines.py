@@ -125,12 +125,17 @@ def minirocket(train: Examples, val: Examples, seed: int) -> Predictor:
         def stacked(traces: Sequence[Steps]) -> Table:
             return np.array([series(trace) for trace in traces])
 
-        rocket = MiniRocket(n_jobs=os.cpu_count() or 1, random_state=seed).fit(stacked(train.traces))
-        first, second = ((rocket.transform(stacked(part.traces)), _trace_labels(part)) for part in (train, val))
+        def transformed(traces: Sequence[Steps]) -> Table:
+            with warnings.catch_warnings(action="ignore"):  # about constant channels
+                return rocket.transform(stacked(traces))
+
+        with warnings.catch_warnings(action="ignore"):
+            rocket = MiniRocket(n_jobs=os.cpu_count() or 1, random_state=seed).fit(stacked(train.traces))
+        first, second = ((transformed(part.traces), _trace_labels(part)) for part in (train, val))
         scores, levels = zip(*(_tuned(ridges, first, second, level) for level in (0, 1)), strict=True)
 
         def predict(traces: Sequence[Steps]) -> list[Guess]:
-            rows = rocket.transform(stacked(traces))
+            rows = transformed(traces)
             return list(map(Guess.throughout, levels[0](rows), levels[1](rows), map(len, traces)))
 
         return sum(scores), predict

@@ -37,7 +37,7 @@ def resampled(models: Mapping[str, Runs], groups: Sequence[str], chosen: NDArray
     def score(tally: Tally) -> Floats:
         per_group = np.zeros((len(names), *tally.counts.shape[1:]))
         np.add.at(per_group, group_of, tally.counts[chosen])
-        return tally.score(np.tensordot(draws, per_group, 1))
+        return tally.score(np.tensordot(draws, per_group, 1).astype(float))
 
     by_model = {
         model: {measure: np.array([score(run[measure]) for run in runs]) for measure in runs[0]}

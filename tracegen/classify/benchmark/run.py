@@ -113,8 +113,8 @@ def benchmark(
 
 def _trainers(models: Sequence[str], settings: TrainSettings, refit: bool) -> dict[str, Trainer]:
     def ours(train: Examples, val: Examples, seed: int) -> Predictor:
-        parts = (train + val, None) if refit else (train, val)
-        model = fit_in_memory(*parts, replace(settings, seed=seed))
+        seeded = replace(settings, seed=seed)
+        model = fit_in_memory(train + val, None, seeded) if refit else fit_in_memory(train, val, seeded)
         return lambda traces: [
             Guess(int(p.trace.l1), int(p.trace.l2), p.steps.l1, p.steps.l2) for p in model.predict(traces)
         ]
