@@ -1,6 +1,6 @@
 defaults:
   - _self_
-  - data: default  # or simulated; used where root is not given
+  - data: default  # or simulated, kernelsight; used where root is not given
   - split: grouped  # used where the corpus has no split
   - model: default
   - trainer: cpu  # or gpu, ddp: arguments of Lightning's Trainer, such as trainer.max_epochs

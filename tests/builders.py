@@ -1,6 +1,8 @@
 """Small Recordings and corpora for tests."""
 
+import contextlib
 import json
+import sqlite3
 import subprocess
 import sys
 from pathlib import Path
@@ -76,3 +78,44 @@ def listed(root, part):
 def run_python(*arguments, cwd, **options):
     words = [sys.executable, *map(str, arguments)]
     return subprocess.run(words, cwd=cwd, capture_output=True, text=True, check=False, **options)
+
+
+def kineto_events(launches, device=0, stream=7):
+    """Events for (name, start µs, duration µs, operator or None), each launched from a call of its own."""
+    events = []
+    for i, (name, start, duration, operator) in enumerate(launches):
+        id_, host = device * 10**7 + stream * 10**5 + i, {"ph": "X", "pid": 1, "tid": f"{device}.{stream}"}
+        args = {"device": device, "stream": stream, "correlation": id_, "grid": [64, 1, 1], "block": [128, 1, 1]}
+        events.append({"ph": "X", "cat": "kernel", "name": name, "ts": start, "dur": duration, "args": args})
+        events.append(host | {"cat": "cuda_runtime", "ts": 10 * i + 2, "dur": 1, "args": {"correlation": id_}})
+        if operator:
+            events.append(host | {"cat": "cpu_op", "name": operator, "ts": 10 * i, "dur": 5})
+    return events
+
+
+def write_profile(path, *event_lists):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps({"traceEvents": [event for events in event_lists for event in events]}))
+    return path
+
+
+def write_nsys(path, kernels=(("gemm_a", 1, 0), ("plain", 2, 1)), ranges=(), script=""):
+    """Kernels are (name, process, device), all with correlation id 5. Ranges are (text, process)."""
+    with contextlib.closing(sqlite3.connect(path)) as database, database:
+        database.executescript("""
+            PRAGMA page_size = 512;
+            CREATE TABLE StringIds (id, value);
+            CREATE TABLE CUPTI_ACTIVITY_KIND_KERNEL (start, end, deviceId, streamId, correlationId, globalPid,
+                demangledName, gridX, staticSharedMemory, dynamicSharedMemory);
+            CREATE TABLE CUPTI_ACTIVITY_KIND_RUNTIME (start, end, globalTid, correlationId);
+            CREATE TABLE NVTX_EVENTS (start, end, eventType, text, globalTid);
+        """)
+        for i, (name, process, device) in enumerate(kernels):
+            database.execute("INSERT INTO StringIds VALUES (?, ?)", (i, name))
+            row = (100 + i, 200 + i, device, 7, 5, process << 24, i, 8, 16, 32)
+            database.execute("INSERT INTO CUPTI_ACTIVITY_KIND_KERNEL VALUES (?,?,?,?,?,?,?,?,?,?)", row)
+            database.execute("INSERT INTO CUPTI_ACTIVITY_KIND_RUNTIME VALUES (10, 20, ?, 5)", [process << 24 | 3])
+        for text, process in ranges:
+            database.execute("INSERT INTO NVTX_EVENTS VALUES (0, 50, 59, ?, ?)", (text, process << 24 | 3))
+        database.executescript(script)
+    return path

@@ -13,11 +13,12 @@ from capture import stand_in
 from capture.unruly import workload
 
 from tracegen.capture import backends, device, passes
-from tracegen.capture.join import Mismatch, function_name, join
+from tracegen.capture.join import Mismatch, join
 from tracegen.capture.nsight import Nsight
 from tracegen.capture.sweep import sweep
 from tracegen.corpus.index import read_index
 from tracegen.errors import InputError
+from tracegen.labels.demangling import function_name
 from tracegen.readers.profile import read_profile
 from tracegen.workloads.base import Program, Workload
 

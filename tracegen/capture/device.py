@@ -30,6 +30,14 @@ def driver_version() -> str | None:
     return _ask(pynvml.nvmlSystemGetDriverVersion)
 
 
+def capabilities() -> list[tuple[int, int]]:
+    """The compute capability of each GPU."""
+    _ask(pynvml.nvmlInit)
+    handles = [_ask(pynvml.nvmlDeviceGetHandleByIndex, i) for i in range(_ask(pynvml.nvmlDeviceGetCount) or 0)]
+    found = [_ask(pynvml.nvmlDeviceGetCudaComputeCapability, handle) for handle in handles if handle]
+    return [(major, minor) for major, minor in filter(None, found)]
+
+
 def snapshot(uuid: str) -> dict[str, Any]:
     """What NVML knows of a GPU now. It goes by UUID, as indices differ under CUDA_VISIBLE_DEVICES."""
     state: dict[str, Any] = {"uuid": uuid, "driver": driver_version()}

@@ -1,38 +1,15 @@
 """Puts the counters of one iteration on the launches of all iterations."""
 
-import re
 from dataclasses import replace
 
 import numpy as np
 
+from tracegen.labels.demangling import function_name
 from tracegen.traces.recording import Recording
 
 
 class Mismatch(Exception):
     """The two passes did not run the same kernels."""
-
-
-def function_name(name: str) -> str:
-    """The bare function name, which is all that the two tools' demanglers agree on."""
-    if name.startswith("_Z"):
-        return _mangled_name(name)
-    bare = re.sub(r"\(anonymous namespace\)|<unnamed>", "", name)
-    count = 1
-    while count:
-        bare, count = re.subn(r"<[^<>]*>|\([^()]*\)", "", bare)
-    return re.split(r"::|\s", re.split(r"[<(]", bare)[0].strip())[-1]
-
-
-def _mangled_name(name: str) -> str:
-    """The last length-prefixed identifier before the template or function arguments."""
-    rest, last = re.sub(r"^_ZN?", "", name), name
-    nested = name.startswith("_ZN")
-    while match := re.match(r"L?(\d+)", rest):
-        end = match.end() + int(match[1])
-        last, rest = rest[match.end() : end], rest[end:]
-        if not nested:
-            break
-    return last
 
 
 def join(timeline: Recording, counters: Recording) -> Recording:

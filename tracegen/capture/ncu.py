@@ -59,6 +59,7 @@ def profile_command(
     *,
     from_start: bool = False,
     launch_count: int | None = None,
+    launch_skip: int = 0,
     children: bool = False,
 ) -> list[str]:
     """The command up to the program, which the caller appends. It writes `out`, a `.ncu-rep` path."""
@@ -67,6 +68,7 @@ def profile_command(
         "--profile-from-start": "on" if from_start else "off",
         "--target-processes": "all" if children else "application-only",
         **({} if launch_count is None else {"--launch-count": str(launch_count)}),
+        **({"--launch-skip": str(launch_skip)} if launch_skip else {}),
         "--metrics": ",".join(metrics),
         "--export": str(out.absolute()).replace("%", "%%"),  # ncu expands macros such as %p.
     }

@@ -2,7 +2,6 @@
 
 import pickle
 import warnings
-import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ from tracegen.errors import InputError
 from tracegen.files import atomic_write
 from tracegen.labels.taxonomy import L1, L2
 from tracegen.traces.channels import CHANNELS
+from tracegen.traces.npz import is_intact
 from tracegen.traces.steps import StepKind
 from tracegen.traces.versions import require_known_version
 
@@ -67,8 +67,8 @@ def read_checkpoint(path: Path) -> tuple[ModelMeta, dict[str, Any]]:
     remedy = "give the model.ckpt that `tracegen train` wrote"
     if not path.is_file():
         raise InputError(f"{path}: no such checkpoint; {remedy}")
-    if not zipfile.is_zipfile(path):
-        raise InputError(f"{path}: is not a checkpoint, or is cut short; {remedy}")
+    if not is_intact(path):  # torch.load does not check the checksums
+        raise InputError(f"{path}: is not a checkpoint, or is cut short or damaged; {remedy}")
     try:
         with warnings.catch_warnings(action="ignore"):
             content = torch.load(path, map_location="cpu", weights_only=True)
@@ -78,7 +78,9 @@ def read_checkpoint(path: Path) -> tuple[ModelMeta, dict[str, Any]]:
         weights = {name.removeprefix("network."): tensor for name, tensor in content["state_dict"].items()}
     except pickle.UnpicklingError:
         raise InputError(f"{path}: holds pickled objects, which are never loaded; {remedy}") from None
-    except (RuntimeError, EOFError, LookupError, TypeError, AttributeError, msgspec.MsgspecError) as error:
+    except InputError:
+        raise
+    except (RuntimeError, EOFError, LookupError, TypeError, ValueError, AttributeError, msgspec.MsgspecError) as error:
         raise InputError(f"{path}: is not a tracegen checkpoint ({error!r}); {remedy}") from None
     _require_same(path, "channels", meta.channels, CHANNELS.get(meta.channel_set, ()))
     _require_same(path, "L1 classes", meta.classes.get("l1", ()), L1)

@@ -41,6 +41,10 @@ class Invocation:
     """The job's number in a multirun."""
     argv: list[str] = field(default_factory=list)
     """A command line that runs this job alone."""
+    given: frozenset[str] = frozenset()
+    """The settings that the user wrote."""
+    command: list[str] = field(default_factory=list)
+    """The words after `--`."""
 
     def get(self, key: str, kind: type[T] | Any) -> T:
         return typed(self.settings[key], kind, key)
@@ -60,7 +64,15 @@ def typed(value: Any, kind: type[T] | Any, key: str) -> T:
 
 
 def run_command(name: str, module: ModuleType, arguments: Sequence[str]) -> int:
-    """Run `module.run`. A module with `TAKES_FILES` gets files, and one with `SWEEPS` accepts `--multirun`."""
+    """Run `module.run`.
+
+    A module with `TAKES_FILES` gets files, one with `TAKES_COMMAND` the words after `--`, and one with `SWEEPS`
+    accepts `--multirun`.
+    """
+    command = []
+    if getattr(module, "TAKES_COMMAND", False):
+        cut = next((i for i, word in enumerate(arguments) if word == "--"), len(arguments))
+        arguments, command = arguments[:cut], list(arguments[cut + 1 :])
     if {"-h", "--help"} & set(arguments):
         defaults = (bundled("configs") / f"{name}.yaml").read_text()
         print(f"{module.__doc__}\nSettings, as key=value, with their defaults:\n\n{defaults}")
@@ -79,7 +91,7 @@ def run_command(name: str, module: ModuleType, arguments: Sequence[str]) -> int:
     if multirun:
         literal = [word for word in arguments if word.partition("=")[0].lstrip("+") in _TEXT_KEYS]
         return _sweep(name, module.run, overrides, [*sys.argv[: max(len(sys.argv) - len(arguments), 1)], *literal])
-    return module.run(Invocation(compose(name, overrides), files, argv=sys.argv)) or 0
+    return module.run(Invocation(compose(name, overrides), files, None, sys.argv, _keys(overrides), command)) or 0
 
 
 def compose(name: str, overrides: Sequence[str] = ()) -> dict[str, Any]:
@@ -97,7 +109,7 @@ def _sweep(name: str, run: Callable[[Invocation], int | None], overrides: list[s
         sys.argv = argv
         number = int(HydraConfig.get().job.num)
         swept = [word for word in HydraConfig.get().overrides.task if _quoted(word) == word]
-        if status := run(Invocation(_plain(config), job=number, argv=[*start, *swept])):
+        if status := run(Invocation(_plain(config), job=number, argv=[*start, *swept], given=_keys(overrides))):
             raise InputError(f"job {number} ended with status {status}; see its messages above")
 
     ours = [
@@ -112,6 +124,10 @@ def _sweep(name: str, run: Callable[[Invocation], int | None], overrides: list[s
     except (HydraException, OmegaConfBaseException) as error:
         raise _refusal(name, error) from None
     return 0
+
+
+def _keys(overrides: Sequence[str]) -> frozenset[str]:
+    return frozenset(word.partition("=")[0].lstrip("+") for word in overrides)
 
 
 def _plain(config: DictConfig) -> dict[str, Any]:

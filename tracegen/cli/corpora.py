@@ -3,9 +3,10 @@
 from pathlib import Path
 
 from tracegen.cli.arguments import Invocation
-from tracegen.cli.places import CAPTURED, COMBINED, ESTIMATED
+from tracegen.cli.places import CAPTURED, COMBINED, ESTIMATED, KERNELSIGHT
 from tracegen.cli.sources import read_source
 from tracegen.cli.split import split_rule
+from tracegen.corpus.download import download_kernelsight, without_split
 from tracegen.corpus.index import Entry, read_index
 from tracegen.corpus.layout import find_recordings, find_traces
 from tracegen.corpus.splits import CannotSplit, Split, current_split
@@ -30,7 +31,12 @@ def training_split(call: Invocation, root: Path | None) -> Split:
 
     if root:
         return split_of(root)
-    if call.get("data", dict)["name"] == "default":
+    name: str = call.get("data", dict)["name"]
+    if name == "kernelsight":
+        download_kernelsight(KERNELSIGHT)
+        # Its own split stays as it is, and any other gets a root beside it.
+        return split_of(without_split(KERNELSIGHT, rule.name) if "split" in call.given else KERNELSIGHT)
+    if name == "default":
         try:
             if find_recordings(starter := bundled("data/starter")):
                 notice(f"Using the measured starter together with {CAPTURED}, as {COMBINED}.")

@@ -3,14 +3,12 @@
 Turns profiles into labelled traces, in windows of 512 launches. A folder stands for the files in it.
 """
 
-from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from tracegen.cli.arguments import Invocation
-from tracegen.cli.main import complain
+from tracegen.cli.inputs import expand, for_each_file
 from tracegen.cli.places import CAPTURED
 from tracegen.corpus.store import require_source, store_profile
-from tracegen.errors import InputError
 from tracegen.readers.profile import read_profile
 from tracegen.traces.channels import missing_channels, richest_set
 from tracegen.traces.labelling import CODE_L1, CODE_L2, launch_codes
@@ -34,23 +32,4 @@ def run(call: Invocation) -> int:
         if missing := missing_channels(recording, richest_set(recording)):
             print(f"  missing channels: {', '.join(missing)}")
 
-    return for_each_file(call.files, import_file)
-
-
-def for_each_file(paths: Sequence[Path], handle: Callable[[Path], None]) -> int:
-    """Handle every good file and name each bad one. The exit status is 2 if any was bad."""
-    if not paths:
-        raise InputError("no file given; name one or more profiles, or a folder of them")
-    status = 0
-    for given in paths:
-        files = sorted(p for p in given.rglob("[!.]*") if p.is_file()) if given.is_dir() else [given]
-        if not files:
-            complain(f"{given}: is an empty folder; name a profile, or a folder of them")
-            status = 2
-        for path in files:
-            try:
-                handle(path)
-            except InputError as error:
-                complain(error)
-                status = 2
-    return status
+    return for_each_file(expand(call.files), import_file)

@@ -10,6 +10,9 @@ from tracegen.progress import notice
 
 COMMANDS = {
     # name: (module, what it does)
+    "predict": ("predict", "say where the GPU's time went in a profile"),
+    "record": ("record", "profile a program with Nsight Compute, then label it"),
+    "show": ("show", "draw a trace, or summarise a corpus"),
     "capture": ("capture", "run workloads into a corpus"),
     "list": ("listing", "list workloads"),
     "import": ("importing", "turn profiles into labelled traces"),

@@ -7,6 +7,7 @@ from pathlib import Path
 CAPTURED = Path("data/captured")
 COMBINED = Path("data/combined")
 ESTIMATED = Path("data/estimated")
+KERNELSIGHT = Path("data/kernelsight")
 RUNS = Path("runs")
 
 

@@ -56,6 +56,26 @@ class Location:
         return self.root / "failures" / self.motif / self.variant / "failure.json"
 
 
+def trace_at(path: Path) -> Location | None:
+    """The trace that `path` is the folder or a file of, wherever that folder lies."""
+    path = path.absolute()
+    for folder in (path, *path.parents[:2]):
+        loose = _Loose(folder, "", "")
+        if path in (folder, loose.tensor, loose.labels, loose.recording) and (
+            loose.tensor.is_file() or loose.recording.is_file()
+        ):
+            return loose
+    return None
+
+
+class _Loose(Location):
+    """A trace whose root is its own folder."""
+
+    @property
+    def path(self) -> str:
+        return _TENSOR
+
+
 def find_traces(root: Path) -> list[Location]:
     """Every finished trace under `root`, sorted."""
     return _find(root, _TENSOR)

@@ -3,17 +3,16 @@
 import re
 from array import array
 from collections.abc import Callable
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tracegen.readers.kineto_events import NO_ARGS, Args, Event, integer, interval, launch_shape, make_call
-from tracegen.readers.nesting import Nesting, table
+from tracegen.readers.kineto_events import NO_ARGS, Args, Event, integer, interval, launch_shape
+from tracegen.readers.nesting import Nesting, distinct_contexts, table
 from tracegen.readers.source import Source, refusal
 from tracegen.readers.trace_events import CHUNK_BYTES, TraceEvents
-from tracegen.traces.recording import SHAPE_COLUMNS, Context, Ints, Provenance, Recording, Transfers
+from tracegen.traces.recording import SHAPE_COLUMNS, Ints, Provenance, Recording, Transfers
 
 _JSON = re.compile(rb'\s*(?:\{\s*(?:["}]|\Z)|\[\s*(?:[{\]]|\Z))')
 _MODULE = "nn.Module: "
@@ -119,7 +118,8 @@ class _Collector:
         kernels, order = _in_start_order(table(self._kernels, 6), rank)
         start, end, device, stream, name_id, correlation = kernels
         used, name_id = np.unique(name_id, return_inverse=True)
-        context_id, contexts = self._contexts(correlation)
+        stacks = self._nesting.enclosing(correlation)
+        context_id, contexts = distinct_contexts(stacks.get(id_, ()) for id_ in correlation.tolist())
         moves, _ = _in_start_order(table(self._transfers, 6), rank)
         kinds = np.array([names[i] for i in moves[4]], np.str_)
         return Recording(
@@ -144,23 +144,6 @@ class _Collector:
         if self._transfers:
             return "it has GPU copies but no kernels", "profile a step that computes on the GPU"
         return "it has no GPU events", "record it on a GPU with ProfilerActivity.CUDA among the activities"
-
-    def _contexts(self, correlations: Ints) -> tuple[Ints, tuple[Context, ...]]:
-        stacks = self._nesting.enclosing(correlations)
-        ids: dict[Context, int] = {}
-        call = cache(make_call)
-
-        @cache
-        def context_id(stack: tuple[Any, ...]) -> int:
-            context = Context(
-                operators=tuple(call(*label[1:]) for label in stack if label[0] == "operator"),
-                modules=tuple(label[1] for label in stack if label[0] == "module"),
-                ranges=tuple(label[1] for label in stack if label[0] == "range"),
-            )
-            return ids.setdefault(context, len(ids))
-
-        rows = [context_id(stacks.get(correlation, ())) for correlation in correlations.tolist()]
-        return np.array(rows, np.int64), tuple(ids)
 
 
 def _in_start_order(rows: Ints, name_rank: Ints) -> tuple[Ints, Ints]:

@@ -2,11 +2,14 @@
 
 from array import array
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
+from functools import cache
+from typing import Any
 
 import numpy as np
 
-from tracegen.traces.recording import Ints
+from tracegen.readers.kineto_events import make_call
+from tracegen.traces.recording import Context, Ints
 
 Thread = tuple[str, str]
 """A process and one of its threads."""
@@ -49,6 +52,26 @@ class Nesting:
                 elif not found.get(correlation):
                     found[correlation] = tuple(labels[i] for i in stack)
         return found
+
+
+def distinct_contexts(stacks: Iterable[tuple[Any, ...]]) -> tuple[Ints, tuple[Context, ...]]:
+    """The index of each stack's context, and the contexts.
+
+    A label is `("module", name)`, `("range", name)`, or `"operator"` and the arguments of `make_call`.
+    """
+    ids: dict[Context, int] = {}
+    call = cache(make_call)
+
+    @cache
+    def context_id(stack: tuple[Any, ...]) -> int:
+        context = Context(
+            operators=tuple(call(*label[1:]) for label in stack if label[0] == "operator"),
+            modules=tuple(label[1] for label in stack if label[0] == "module"),
+            ranges=tuple(label[1] for label in stack if label[0] == "range"),
+        )
+        return ids.setdefault(context, len(ids))
+
+    return np.fromiter(map(context_id, stacks), np.int64), tuple(ids)
 
 
 def _sweep(spans: Ints, calls: Ints) -> Iterator[tuple[int, list[int]]]:

@@ -11,6 +11,8 @@ import numpy as np
 from tracegen.readers import kineto
 from tracegen.readers.ncu import report as ncu_report
 from tracegen.readers.ncu import text as ncu_text
+from tracegen.readers.nsys import export as nsys_export
+from tracegen.readers.nsys import report as nsys_report
 from tracegen.readers.source import Source, open_source, refusal
 from tracegen.traces.recording import Recording
 
@@ -23,6 +25,8 @@ class Format(NamedTuple):
 
 
 FORMATS = (
+    Format("an Nsight Systems SQLite export", nsys_export.recognises, nsys_export.read),
+    Format("an Nsight Systems report", nsys_report.recognises, nsys_report.read),
     Format("an Nsight Compute report", ncu_report.recognises, ncu_report.read),
     # Before JSON, because the console text may start with a bracket.
     Format("Nsight Compute CSV or text", ncu_text.recognises, ncu_text.read),
@@ -38,7 +42,7 @@ def read_profile(path: Path, max_bytes: int = 8 << 30) -> Recording:
             raise refusal(path, "the file is empty", "record the profile again")
         reader = next((entry for entry in FORMATS if entry.recognises(source.head)), None)
         if reader is None:
-            known = " or ".join(entry.name for entry in FORMATS)
+            known = ", ".join(entry.name for entry in FORMATS[:-1]) + f" or {FORMATS[-1].name}"
             raise refusal(path, "this is not a known kind of profile", f"give {known}, plain or gzipped")
         recording = reader.read(source)
     # A name that is not UTF-8 holds surrogates, which JSON encoders reject.

@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BufferedIOBase
@@ -45,6 +46,21 @@ class Source:
             self._pending = self._as_utf8(raw)
         data, self._pending = self._pending[:size], self._pending[size:]
         return data
+
+    @contextmanager
+    def as_file(self) -> Iterator[Path]:
+        """For formats that cannot be streamed: the file itself, or a decompressed copy of it."""
+        if self.path.is_file() and not isinstance(self._stream, igzip.IGzipFile):
+            yield self.path.resolve()
+            return
+        with tempfile.TemporaryDirectory(prefix="tracegen-") as folder:
+            yield self.copy_to(Path(folder, "content"))
+
+    def copy_to(self, path: Path) -> Path:
+        with path.open("wb") as copy:
+            while chunk := self.read(1 << 20):
+                copy.write(chunk)
+        return path
 
     def _as_utf8(self, raw: bytes) -> bytes:
         return self._decoder.decode(raw).encode() if self._decoder else raw

@@ -57,9 +57,14 @@ def _box_families(axes: Axes) -> None:
 
 
 def trace_figure(
-    values: NDArray[Any], channels: Sequence[str], strips: Mapping[str, NDArray[Any]], title: str, unit: str
+    values: NDArray[Any],
+    channels: Sequence[str],
+    strips: Mapping[str, NDArray[Any]],
+    title: str,
+    unit: str,
+    l2: Sequence[int] | NDArray[Any] = (),
 ) -> Figure:
-    """Channels as a heat map, over one strip of L1 classes for each entry of `strips`."""
+    """Channels as a heat map, over one strip of L1 classes for each entry of `strips`. The legend names `l2`."""
     figure = Figure(figsize=(11, 1.6 + 0.17 * len(channels)))
     heat, below = figure.subplots(2, sharex=True, height_ratios=[len(channels), 1.3 * len(strips)])
     heat.set_facecolor("#ececec")
@@ -74,7 +79,14 @@ def trace_figure(
     below.set_xlabel(f"{unit} (grey: missing or idle; white: no label)", fontsize=8)
     figure.subplots_adjust(hspace=0.06, bottom=0.2)
     figure.colorbar(image, ax=[heat, below], fraction=0.02, pad=0.01)
-    legend = [Patch(color=COLOURS[L1[i]], label=L1[i]) for i in np.unique(classes) if i >= 0]
+    legend = [Patch(color=COLOURS[L1[i]], label=_with_children(i, l2)) for i in np.unique(classes) if i >= 0]
     if legend:
-        figure.legend(handles=legend, loc="upper center", bbox_to_anchor=(0.5, 0.06), ncols=6, fontsize=8)
+        figure.legend(
+            handles=legend, loc="upper center", bbox_to_anchor=(0.5, 0.06), ncols=3 if len(l2) else 6, fontsize=8
+        )
     return figure
+
+
+def _with_children(l1: int, l2: Sequence[int] | NDArray[Any]) -> str:
+    children = [L2[i].removeprefix(f"{L1[l1]}_") for i in sorted(set(l2)) if i >= 0 and PARENT[i] == l1]
+    return f"{L1[l1]}: {', '.join(children)}" if children else L1[l1]

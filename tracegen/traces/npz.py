@@ -5,6 +5,7 @@ import pickletools
 import zipfile
 import zlib
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from tokenize import TokenError
 from typing import IO, Any
@@ -36,6 +37,28 @@ _DAMAGE = (
 def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
     with atomic_write(path) as stream:
         np.savez_compressed(stream, allow_pickle=False, **arrays)
+
+
+def is_archive(path: Path) -> bool:
+    """By its first bytes, so that one that is cut short counts too."""
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.read(4) == b"PK\x03\x04"
+    return False
+
+
+def is_intact(path: Path) -> bool:
+    with suppress(*_DAMAGE), zipfile.ZipFile(path) as archive:
+        return archive.testzip() is None
+    return False
+
+
+def array_names(path: Path) -> set[str]:
+    """Empty for a damaged file, which `read_arrays` explains."""
+    with suppress(*_DAMAGE), zipfile.ZipFile(path) as archive:
+        return {name.removesuffix(".npy") for name in archive.namelist()}
+    return set()
 
 
 def read_arrays(

@@ -6,8 +6,8 @@ import msgspec
 import numpy as np
 
 from tracegen.errors import InputError
-from tracegen.traces.npz import MAX_ARRAY_BYTES, read_arrays, write_arrays
-from tracegen.traces.recording import Context, Provenance, Recording, Transfers
+from tracegen.traces.npz import MAX_ARRAY_BYTES, Arrays, read_arrays, write_arrays
+from tracegen.traces.recording import SHAPE_COLUMNS, Context, Provenance, Recording, Transfers
 from tracegen.traces.versions import FORMAT_VERSION, require_known_version
 
 _COLUMNS = ("start_ns", "end_ns", "device", "stream", "name_id", "context_id")
@@ -52,8 +52,10 @@ def read_recording(path: Path, max_bytes: int = MAX_ARRAY_BYTES) -> Recording:
         fields = msgspec.json.decode(arrays["header"].tobytes(), type=dict)
         require_known_version(path, fields.get("format_version"))
         header = msgspec.convert(fields, _Header)
-    except msgspec.MsgspecError as error:
+    except (msgspec.MsgspecError, UnicodeError) as error:
         raise InputError(f"{path}: is damaged ({error}); capture or import it again") from None
+    if not _consistent(arrays, header):
+        raise InputError(f"{path}: is damaged (its arrays do not fit together); capture or import it again")
     return Recording(
         **dict(zip(_COLUMNS, arrays["launches"], strict=True)),
         names=header.names,
@@ -68,3 +70,22 @@ def read_recording(path: Path, max_bytes: int = MAX_ARRAY_BYTES) -> Recording:
         declared=header.declared,
         correlation=arrays.get("correlation"),
     )
+
+
+def _consistent(arrays: Arrays, header: _Header) -> bool:
+    launches, transfers = arrays["launches"], arrays["transfers"]
+    count = launches.size // len(_COLUMNS)
+    if (
+        not count
+        or (launches.shape, launches.dtype) != ((len(_COLUMNS), count), np.int64)
+        or (transfers.shape, transfers.dtype) != ((len(_TRANSFER_COLUMNS), len(header.transfer_kinds)), np.int64)
+        or (arrays["shape"].shape, arrays["shape"].dtype.kind) != ((count, len(SHAPE_COLUMNS)), "f")
+        or arrays["metrics"].shape != ((len(header.metrics), count) if header.metrics else (0,))
+        or arrays["metrics"].dtype.kind != "f"
+        or np.isinf(arrays["shape"]).any()
+        or arrays.get("correlation", launches[0]).shape != (count,)
+    ):
+        return False
+    indices = launches[-2:]
+    in_range = (indices >= 0).all() and (indices.max(1) < [len(header.names), len(header.contexts)]).all()
+    return bool(in_range and (launches[0] <= launches[1]).all() and (transfers[0] <= transfers[1]).all())

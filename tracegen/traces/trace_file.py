@@ -1,6 +1,7 @@
 """Reading and checking a stored trace, ours or KernelSight's."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
@@ -10,7 +11,7 @@ from tracegen.errors import InputError
 from tracegen.labels.taxonomy import L1, L2
 from tracegen.traces.binning import busy_share
 from tracegen.traces.channels import CHANNELS
-from tracegen.traces.labelling import CODE_L1, CODE_L2, to_codes
+from tracegen.traces.labelling import CODE_L1, CODE_L2, N_CODES, to_codes
 from tracegen.traces.npz import MAX_ARRAY_BYTES, Arrays, read_arrays
 from tracegen.traces.recording import Floats, Ints
 from tracegen.traces.steps import Steps
@@ -34,18 +35,24 @@ class StoredTrace:
     n_unique_kernels: int
 
 
-def read_trace(tensor_path: Path, labels_path: Path, max_bytes: int = MAX_ARRAY_BYTES) -> StoredTrace:
-    optional = ("counter_names", "time_edges_ns", "kernels", "kernel_function_index", "meta")
-    tensor = read_arrays(tensor_path, ["data"], optional, max_bytes)
-    optional_labels = ("vocab_l1", "vocab_l2", "workload_l2_multihot")
-    labels = read_arrays(labels_path, ["workload_l1", "workload_l2"], optional_labels, max_bytes)
+@dataclass(frozen=True)
+class StoredTensor:
+    steps: Steps
+    """Without labels."""
+    channel_set: str
+    meta: Meta | None
+    arrays: Arrays
+
+
+def read_tensor(path: Path, max_bytes: int = MAX_ARRAY_BYTES, extra: Sequence[str] = ()) -> StoredTensor:
+    optional = ("counter_names", "time_edges_ns", "kernels", "kernel_function_index", "meta", *extra)
+    tensor = read_arrays(path, ["data"], optional, max_bytes)
     data = tensor["data"]
     if data.ndim != 2 or data.dtype.kind not in "fiu" or not data.size:
-        raise InputError(f"{tensor_path}: `data` is not numbers of shape [channels, bins]; {_REMEDY}")
+        raise InputError(f"{path}: `data` is not numbers of shape [channels, bins]; {_REMEDY}")
     if not (np.abs(data) <= np.finfo(np.float32).max).all():
-        raise InputError(f"{tensor_path}: `data` holds NaN or infinity; {_REMEDY}")
-    channel_set, meta = _channel_set(tensor_path, tensor), _meta(tensor_path, tensor)
-    codes = _codes(labels_path, labels, data.shape[1])
+        raise InputError(f"{path}: `data` holds NaN or infinity; {_REMEDY}")
+    channel_set, meta = _channel_set(path, tensor), _meta(path, tensor)
 
     values, busy = data.astype(np.float32), _timed_busy_share(tensor)
     if meta and busy is not None:
@@ -56,19 +63,28 @@ def read_trace(tensor_path: Path, labels_path: Path, max_bytes: int = MAX_ARRAY_
         if busy is None or np.count_nonzero(busy[active]) < 0.9 * active.sum():
             busy = active.astype(float)
     values[np.isin(CHANNELS[channel_set], meta.missing if meta else ())] = np.nan
+    return StoredTensor(
+        Steps(values, busy.astype(np.float32), np.full(len(busy), N_CODES - 1)), channel_set, meta, tensor
+    )
 
+
+def read_trace(tensor_path: Path, labels_path: Path, max_bytes: int = MAX_ARRAY_BYTES) -> StoredTrace:
+    tensor = read_tensor(tensor_path, max_bytes)
+    optional_labels = ("vocab_l1", "vocab_l2", "workload_l2_multihot")
+    labels = read_arrays(labels_path, ["workload_l1", "workload_l2"], optional_labels, max_bytes)
+    codes = _codes(labels_path, labels, len(tensor.steps))
     present = set(codes.tolist())
     multihot = labels.get("workload_l2_multihot", np.zeros(0))
     if multihot.shape == (len(codes), len(L2)) and multihot.dtype.kind in "biu":
         present |= set(np.flatnonzero(multihot.any(0)).tolist())
     return StoredTrace(
-        Steps(values, busy.astype(np.float32), codes),
-        channel_set,
-        meta,
+        replace(tensor.steps, codes=codes),
+        tensor.channel_set,
+        tensor.meta,
         l1_labels=tuple(sorted({L1[i] for i in CODE_L1[list(present)] if i >= 0})),
         l2_labels=tuple(sorted({L2[i] for i in CODE_L2[list(present)] if i >= 0})),
-        n_kernels=tensor.get("kernels", np.zeros(0)).size // 2,
-        n_unique_kernels=len(np.unique(tensor.get("kernel_function_index", []))),
+        n_kernels=tensor.arrays.get("kernels", np.zeros(0)).size // 2,
+        n_unique_kernels=len(np.unique(tensor.arrays.get("kernel_function_index", []))),
     )
 
 
@@ -110,10 +126,16 @@ def _codes(path: Path, labels: Arrays, bins: int) -> Ints:
     return to_codes(labels["workload_l1"].astype(np.int64), labels["workload_l2"].astype(np.int64))
 
 
-def _timed_busy_share(tensor: Arrays) -> Floats | None:
+def launch_times(tensor: Arrays) -> tuple[Ints, Ints, Ints] | None:
+    """Each launch's start and end, and the edges of the bins, where the tensor has them."""
     kernels, edges = tensor.get("kernels", np.zeros(0)), tensor.get("time_edges_ns", np.zeros(0))
-    numeric = kernels.dtype.kind in "iuf" and edges.dtype.kind in "iuf"
+    numeric = all(x.dtype.kind in "iuf" and (np.abs(x) < 2**62).all() for x in (kernels, edges))
     if not numeric or kernels.shape[1:] != (2,) or edges.shape != (tensor["data"].shape[1] + 1,):
         return None
     start, end = kernels.astype(np.int64).T
-    return np.clip(busy_share(start, end, edges.astype(np.int64)), 0, 1)
+    return start, end, edges.astype(np.int64)
+
+
+def _timed_busy_share(tensor: Arrays) -> Floats | None:
+    times = launch_times(tensor)
+    return None if times is None else np.clip(busy_share(*times), 0, 1)

@@ -26,10 +26,7 @@ def read(source: Source) -> Recording:
         raise refusal(source.path, "reading a report needs Nsight Compute's ncu, which is not installed", remedy)
     with tempfile.TemporaryDirectory(prefix="tracegen-") as folder:
         # A copy, since the original may be gzipped or have a name that ncu does not accept.
-        report, page = Path(folder, "report.ncu-rep"), Path(folder, "page.csv")
-        with report.open("wb") as copy:
-            while chunk := source.read(1 << 20):
-                copy.write(chunk)
+        report, page = source.copy_to(Path(folder, "report.ncu-rep")), Path(folder, "page.csv")
         with page.open("w+b") as output:
             command = [str(ncu), "--import", report.name, *_FLAGS]
             environment = {**os.environ, "LC_ALL": "C"}

@@ -1,13 +1,9 @@
 """Finds the `ncu` program and understands its complaints."""
 
-import os
 import re
-import shutil
 from pathlib import Path
 
-from tracegen.errors import InputError
-
-_FOLDERS = ("usr/local/cuda/bin", "opt/cuda/bin", "usr/local/cuda-*/bin", "opt/nvidia/nsight-compute/*")
+from tracegen.readers.programs import find_program
 
 _FAILURES = {
     "ERR_NVGPUCTRPERM": (
@@ -35,19 +31,7 @@ _FAILURES = {
 
 
 def find_ncu() -> Path | None:
-    """`TRACEGEN_NCU`, else `ncu` on the PATH, else in the usual CUDA folders, newest version first."""
-    if chosen := os.environ.get("TRACEGEN_NCU"):
-        if not (found := shutil.which(Path(chosen).expanduser())):
-            raise InputError(f"TRACEGEN_NCU is {chosen}, which is not a program; give the path of ncu, or unset it")
-        return Path(found).absolute()
-    toolkits = [Path(os.environ[name], "bin") for name in ("CUDA_HOME", "CUDA_PATH") if os.environ.get(name)]
-    usual = [folder for pattern in _FOLDERS for folder in sorted(Path("/").glob(pattern), key=_version, reverse=True)]
-    found = shutil.which("ncu") or shutil.which("ncu", path=os.pathsep.join(map(str, toolkits + usual)))
-    return Path(found).absolute() if found else None
-
-
-def _version(folder: Path) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", str(folder))]
+    return find_program("ncu")
 
 
 def diagnose(output: str) -> tuple[str, str] | None:

@@ -1,0 +1,67 @@
+import pytest
+
+from tracegen.labels import libraries, name_rules
+from tracegen.labels.call import Call
+from tracegen.labels.names import class_of_name
+from tracegen.labels.operators import label_calls
+from tracegen.labels.taxonomy import L1, L2
+
+ATTENTION = "attention_scaled_dot_product"
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("ampere_sgemm_128x64_nn", "matmul"),
+        ("nvjet_tst_128x256_64x4_2x1_v_bz_bias_TNT", "matmul"),
+        ("void cutlass::Kernel2<cutlass_80_tensorop_bf16_s16816gemm_relu_bf16_64x64_tn_align8>(Params)", "matmul"),
+        ("sm80_xmma_fprop_implicit_gemm_indexed_tf32f32", "conv"),
+        ("cudnn_volta_scudnn_128x64_relu_small_nn_v1", "conv"),
+        ("void cudnn::bn_fw_tr_1C11_kernel_NCHW<float>(float)", "normalization_batchnorm"),
+        ("void cutlass::device_kernel<flash::FlashAttnFwdSm90<cutlass::gemm::Shape>>(Params)", ATTENTION),
+        ("void flashinfer::BatchDecodeWithPagedKVCacheKernel<1, half>(Params)", ATTENTION),
+        ("void flashinfer::norm::FusedAddRMSNormKernel<8, half>(half*)", "normalization_rmsnorm"),
+        ("void flashinfer::activation::act_and_mul_kernel<half, &silu>(half*)", "activation"),
+        ("void tensorrt_llm::kernels::mmha::masked_multihead_attention_kernel<half>(Params)", ATTENTION),
+        ("void tensorrt_llm::kernels::quantize_with_block_size<0>(int)", "elementwise_cast"),
+        ("void at::native::vectorized_elementwise_kernel<4, at::native::FillFunctor<float>>(int)", "memory_movement"),
+        ("void at::native::reduce_kernel<512, 1, at::native::ReduceOp<float, MeanOps<float>>>(Op)", "reduction"),
+        ("triton_poi_fused_add_mul_0", "elementwise"),
+        ("triton_poi_fused_addmm_gelu_3", "activation"),
+        ("triton_per_fused_add_native_layer_norm_1", "normalization"),
+        ("triton_tem_fused_mm_relu_0", "matmul"),
+        ("_attn_fwd", ATTENTION),
+        ("matmul_kernel", "matmul"),
+        ("ncclDevKernel_AllReduce_Sum_f32_RING_LL(ncclDevComm*)", "communication"),
+        ("_ZN2my13softmax_naiveEPfi", "softmax"),
+        ("void convert_layout<Conv>(float*)", "elementwise_cast"),
+        ("void my_kernel<Pool, Loss>(float* norm)", None),
+        ("", None),
+    ],
+)
+def test_names(name, expected):
+    assert class_of_name(name) == expected
+
+
+@pytest.mark.parametrize(
+    ("operators", "expected"),
+    [
+        ("_C::fused_add_rms_norm", "normalization_rmsnorm"),
+        ("_C::cutlass_scaled_mm", "matmul_gemm"),
+        ("vllm::unified_attention_with_output", ATTENTION),
+        ("vllm::unified_attention_with_output _C_cache_ops::reshape_and_cache_flash", "memory_movement_scatter"),
+        ("vllm::moe_forward", None),
+        ("vllm::all_reduce aten::copy_", None),
+        ("fbgemm::split_embedding_codegen_lookup_rowwise_adagrad_function", "memory_movement_embedding"),
+        ("Optimizer.step#FusedAdam.step", "elementwise"),
+        ("Optimizer.step#Muon.step aten::mm", "matmul_gemm"),
+    ],
+)
+def test_operators_of_other_namespaces(operators, expected):
+    assert label_calls([Call(name) for name in operators.split()])[0].name == expected
+
+
+def test_every_rule_names_a_class():
+    named = {name for name, _ in (*name_rules.FUSED, *name_rules.LIBRARIES, *name_rules.WORDS)}
+    named |= {*libraries.FALLBACKS.values(), *(name for rules in libraries.PATTERNS.values() for name in rules)}
+    assert named <= {*L1, *L2, "communication"}

@@ -1,0 +1,111 @@
+import gzip
+import os
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from builders import write_nsys
+
+from tracegen.errors import InputError
+from tracegen.labels.operators import label_calls
+from tracegen.readers.nsys import export, report
+from tracegen.readers.nsys.database import Database
+from tracegen.readers.profile import read_profile
+
+
+@pytest.mark.parametrize(
+    ("name", "launches", "total_ns", "devices", "gpu", "labelled"),
+    [
+        ("h100_two_gpus", 3442, 44829522, 2, None, 1632),  # the others have no runtime call in the file
+        ("t4_power_iteration", 3689, 1131742684, 1, "Tesla T4", 0),
+        ("a100_old_schema", 5, 88573480, 1, "NVIDIA A100-SXM4-40GB", 0),
+    ],
+)
+def test_real_exports(shared, name, launches, total_ns, devices, gpu, labelled):
+    r = read_profile(shared / f"profiles/nsys/{name}.sqlite")
+    assert (len(r), r.duration_ns.sum(), len(set(r.device))) == (launches, total_ns, devices)
+    assert r.provenance.device.get("name") == gpu
+    assert sum(label_calls(r.contexts[i].operators)[0].l1 >= 0 for i in r.context_id) == labelled
+    assert np.isnan(r.shape).any(0).tolist() == [False] * 8 + [True]
+    assert len(r.transfers)
+
+
+def test_each_process_has_its_own_operators_and_ranges(tmp_path):
+    ranges = [
+        ("FSDP::pre_forward (shared), op_id = 1", 1),
+        ("aten::mm, seq = 3, op_id = 2, sizes = [[8, 4], [4, 1]], input_op_ids = [(0,-1)]", 1),
+        ("cub::DeviceReduce::Sum", 2),
+        ("aten::relu, op_id = 9", 2),
+    ]
+    r = read_profile(write_nsys(tmp_path / "p", ranges=ranges))
+    contexts = [r.contexts[i] for i in r.context_id]
+    assert [label_calls(c.operators)[0].name for c in contexts] == ["matmul_matvec", "activation_relu"]
+    assert [c.ranges for c in contexts] == [("FSDP::pre_forward (shared)",), ("cub::DeviceReduce::Sum",)]
+    assert r.shape[0, [0, 7]].tolist() == [8, 48]
+
+
+def test_an_odd_name_or_gzip_changes_nothing_and_the_file_is_left_alone(tmp_path):
+    plain = write_nsys(tmp_path / "a?b#c %20é.txt", script="PRAGMA journal_mode = WAL;")
+    before = plain.read_bytes()
+    (tmp_path / "z").write_bytes(gzip.compress(before))
+    assert read_profile(plain).provenance.group == read_profile(tmp_path / "z").provenance.group
+    assert (plain.read_bytes(), len(list(tmp_path.iterdir()))) == (before, 2)
+
+
+@pytest.mark.parametrize(
+    ("script", "cause"),
+    [
+        ("DROP TABLE {0}", "--trace=cuda"),
+        ("DROP TABLE {0}; CREATE VIEW {0} AS WITH r(start) AS (SELECT 1 UNION ALL SELECT 1 FROM r) SELECT * FROM r",
+         "--trace=cuda"),
+        ("UPDATE {0} SET end = 'soon'", "no valid start"),
+    ],
+)  # fmt: skip
+def test_refusals(tmp_path, script, cause):
+    with pytest.raises(InputError, match=cause):
+        read_profile(write_nsys(tmp_path / "p", script=script.format("CUPTI_ACTIVITY_KIND_KERNEL")))
+
+
+def test_a_truncated_export_is_refused(tmp_path):
+    path = write_nsys(tmp_path / "p")
+    path.write_bytes(path.read_bytes()[:1100])
+    with pytest.raises(InputError, match="cut short"):
+        read_profile(path)
+
+
+def test_graphs_that_hide_their_kernels_are_flagged(tmp_path):
+    script = "CREATE TABLE CUPTI_ACTIVITY_KIND_GRAPH_TRACE AS SELECT 1 AS start"
+    assert read_profile(write_nsys(tmp_path / "p", script=script)).provenance.flags == ("graphs_not_expanded",)
+
+
+def test_a_report_without_nsys_is_refused_with_the_export_command(tmp_path, monkeypatch):
+    monkeypatch.setattr(report, "find_program", lambda name: None)
+    (tmp_path / "r.nsys-rep").write_bytes(b"NVIDIA Tegra Profiler Report 1.")
+    with pytest.raises(InputError, match="nsys export --type sqlite"):
+        read_profile(tmp_path / "r.nsys-rep")
+
+
+@pytest.mark.slow
+def test_the_real_nsys_exports_a_report_and_has_every_column_that_is_read(tmp_path, monkeypatch):
+    """Nsight Compute's package brings an nsys along."""
+    if "TRACEGEN_NCU" not in os.environ:
+        pytest.skip("TRACEGEN_NCU names no Nsight Compute")
+    nsys = next(Path(os.environ["TRACEGEN_NCU"]).parents[1].glob("*/host/target-linux-*/nsys"))
+    monkeypatch.setenv("TRACEGEN_NSYS", str(nsys))
+    for words in ("profile -t nvtx -s none --cpuctxsw=none -o r true", "export -t sqlite --lazy=false r.nsys-rep"):
+        subprocess.run([nsys, *words.split()], cwd=tmp_path, check=True, capture_output=True)
+    with pytest.raises(InputError, match=r"r\.nsys-rep: it has no kernels.*--trace=cuda"):
+        read_profile(tmp_path / "r.nsys-rep")
+    schema = Database(tmp_path / "r.sqlite")
+    for table, columns in {
+        export._KERNEL: [*export._PLACE, *export._SHAPE, "demangledName", "shortName", "correlationId", "globalPid"],
+        export._MEMCPY: [*export._PLACE, "bytes", "copyKind"],
+        export._MEMSET: [*export._PLACE, "bytes"],
+        export._RUNTIME: ["start", "end", "globalTid", "correlationId"],
+        export._GRAPHS: ["start"],
+        "NVTX_EVENTS": ["start", "end", "eventType", "globalTid", "text", "textId"],
+        "TARGET_INFO_GPU": ["id", "name"],
+    }.items():
+        assert schema.columns(table) >= set(columns)
+    schema.close()

@@ -1,0 +1,55 @@
+"""Runs any program under Nsight Compute, with our metrics."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+from tracegen.capture import device, ncu
+from tracegen.errors import InputError
+from tracegen.files import set_aside
+from tracegen.progress import notice
+from tracegen.readers.ncu.tool import diagnose
+
+_INSTEAD = "record a PyTorch profile for `tracegen predict`, which needs no counters"
+_STDERR = 2
+
+
+def record(command: Sequence[str], out: Path, launches: int, skip: int = 0, stop: bool = False) -> tuple[Path, int]:
+    """The report, and the program's exit status. The program's output goes to standard error."""
+    if not command:
+        raise InputError("no program given; write it after --, as in `tracegen record -- python train.py`")
+    if not (program := shutil.which(command[0])):
+        raise InputError(f"{command[0]}: is not a program; check its path, and write `python FILE` for a script")
+    if not (profiler := ncu.find_ncu()):
+        raise InputError(f"ncu is not installed; install Nsight Compute and put ncu on PATH, or {_INSTEAD}")
+    report, log = out / "profile.ncu-rep", out / "ncu.log"
+    words = ncu.profile_command(
+        profiler, _metrics(), report, from_start=True, launch_count=launches, launch_skip=skip, children=True
+    )
+    words += ["--kill", "yes" if stop else "no", "--log-file", str(log.absolute())]
+    out.mkdir(parents=True, exist_ok=True)
+    if earlier := [path for path in (report, log) if path.exists()]:
+        notice(f"The earlier recording is kept in {set_aside(earlier)}.")
+    notice(f"Profiling up to {launches} launches; ncu's progress is in {log}.")
+    status = subprocess.call([*words, os.path.abspath(program), *command[1:]], stdout=_STDERR)  # noqa: PTH100
+    if not report.exists():
+        advice = diagnose(log.read_text(errors="replace")) if log.exists() else None
+        cause, remedy = advice or (
+            f"no kernel was profiled, and ncu ended with status {status}",
+            f"read {log}, check that the program launches more than skip={skip} kernels",
+        )
+        raise InputError(f"{cause}; {remedy}, or {_INSTEAD}")
+    return report, 0 if stop else status
+
+
+def _metrics() -> list[str]:
+    """Those that every GPU here has, since the program may use any."""
+    gpus = device.capabilities()
+    if not gpus:
+        raise InputError("no NVIDIA GPU was found; run this where there is one, and see `tracegen doctor`")
+    usable = [ncu.metrics_for(gpu) for gpu in gpus if gpu >= min(ncu.CHIPS)]
+    if not usable:
+        raise InputError(f"counters need compute capability 7.5 or later; {_INSTEAD}")
+    return [name for name in usable[0] if all(name in metrics for metrics in usable)]

@@ -1,0 +1,74 @@
+"""Reads what `predict` is given: a profile, or a trace of a corpus."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from tracegen.corpus.layout import trace_at
+from tracegen.errors import InputError
+from tracegen.readers.profile import read_profile
+from tracegen.traces.channels import CHANNELS, channel_values, richest_set
+from tracegen.traces.npz import array_names, is_archive
+from tracegen.traces.recording import SHAPE_COLUMNS, Context, Floats, Provenance, Recording
+from tracegen.traces.recording_file import read_recording
+from tracegen.traces.trace_file import launch_times, read_tensor
+
+
+@dataclass(frozen=True)
+class Profile:
+    recording: Recording
+    values: dict[str, Floats]
+    """[channels, launches] for each channel set of which it has anything, the richest last."""
+
+    def missing(self, channel_set: str) -> list[str]:
+        names = np.array(CHANNELS[channel_set])
+        return (names[np.isnan(self.values[channel_set]).all(1)] if channel_set in self.values else names).tolist()
+
+
+def read_input(path: Path, max_bytes: int, max_array_bytes: int) -> Profile:
+    if trace := trace_at(path):
+        path = trace.recording if trace.recording.exists() else trace.tensor
+    if not trace and not is_archive(path):
+        return _profile(read_profile(path, max_bytes))
+    if "launches" in array_names(path):
+        return _profile(read_recording(path, max_array_bytes))
+    return _from_tensor(path, max_array_bytes)
+
+
+def _profile(recording: Recording) -> Profile:
+    sets = dict.fromkeys(["launch", richest_set(recording)])
+    return Profile(recording, {name: channel_values(recording, name) for name in sets})
+
+
+def _from_tensor(path: Path, max_bytes: int) -> Profile:
+    """A trace without its Recording, as KernelSight's are. A launch has the channels of the bin at its middle."""
+    tensor = read_tensor(path, max_bytes, ["kernel_names"])
+    times = launch_times(tensor.arrays)
+    if times is None or not len(times[0]) or (times[1] < times[0]).any():
+        raise InputError(
+            f"{path}: has no valid launch times in `kernels` and `time_edges_ns`; score it with `tracegen evaluate`"
+        )
+    order = np.argsort(times[0], kind="stable")
+    start, end, edges = times[0][order], times[1][order], times[2]
+    listed = tensor.arrays.get("kernel_names", np.zeros(0)).ravel().astype(np.str_)
+    names, name_id = np.unique(listed[order] if len(listed) == len(order) else [""] * len(order), return_inverse=True)
+    zeros = np.zeros(len(start), np.int64)
+    recording = Recording(
+        start_ns=start,
+        end_ns=end,
+        device=zeros,
+        stream=zeros,
+        name_id=name_id,
+        names=tuple(names.tolist()),
+        shape=np.full((len(start), len(SHAPE_COLUMNS)), np.nan),
+        context_id=zeros,
+        contexts=(Context(),),
+        provenance=Provenance(
+            "simulated" if tensor.meta and tensor.meta.source == "simulated" else "measured", "trace"
+        ),
+    )
+    middle = (np.searchsorted(edges, (start + end) // 2, "right") - 1).clip(0, len(edges) - 2)
+    return Profile(
+        recording, _profile(recording).values | {tensor.channel_set: tensor.steps.values[:, middle].astype(float)}
+    )

@@ -1,0 +1,27 @@
+"""usage: tracegen record [launches=N] [skip=N] [out=DIR] -- COMMAND...
+
+Runs any program under Nsight Compute with our metrics, for a bounded number of launches, and labels the result.
+"""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from tracegen.cli.arguments import Invocation
+from tracegen.cli.places import new_run
+from tracegen.cli.predict import label_files, options_of
+from tracegen.progress import notice
+
+TAKES_COMMAND = True
+
+
+def run(call: Invocation) -> int:
+    from tracegen.capture.record import record
+
+    options, out = options_of(call), call.path("out") or new_run()
+    launches: int = call.get("launches", Annotated[int, Meta(gt=0)])
+    skip: int = call.get("skip", Annotated[int, Meta(ge=0)])
+    report, status = record(call.command, out, launches, skip, call.get("stop", bool))
+    if status:
+        notice(f"The program ended with status {status}. What it launched until then is labelled.")
+    return label_files([report], out, options) or int(status != 0)

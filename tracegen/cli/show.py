@@ -1,0 +1,99 @@
+"""usage: tracegen show PATH [out=FILE]
+
+Draws a trace, given its folder or one of its files, or summarises a corpus.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from tracegen.cli.arguments import Invocation
+from tracegen.cli.places import new_run
+from tracegen.cli.tables import print_table
+from tracegen.corpus.assign import PARTS, class_of
+from tracegen.corpus.failures import read_failures
+from tracegen.corpus.index import Entry, read_index
+from tracegen.corpus.layout import Location, find_failures, find_traces, split_file, trace_at
+from tracegen.corpus.splits import read_listing
+from tracegen.errors import InputError
+from tracegen.files import atomic_write
+from tracegen.labels.taxonomy import L2
+from tracegen.traces.channels import CHANNELS, richest_set
+from tracegen.traces.npz import is_archive
+from tracegen.traces.recording_file import read_recording
+from tracegen.traces.steps import Steps, make_steps
+from tracegen.traces.trace_file import read_tensor, read_trace
+
+TAKES_FILES = True
+_MOST_REASONS = 15
+
+
+def run(call: Invocation) -> None:
+    if len(call.files) != 1:
+        raise InputError("show takes one path; name a corpus, or a trace's folder or file")
+    path = call.files[0]
+    max_bytes: int = call.get("max_array_bytes", int)
+    if (trace := trace_at(path)) or is_archive(path):
+        out = call.path("out") or new_run()
+        _draw(path, *_read(trace, path, max_bytes), out if out.suffix.lower() == ".png" else out / "trace.png")
+    elif find_traces(path) or find_failures(path):
+        _summarise(path, read_index(path, max_bytes) if find_traces(path) else [])
+    else:
+        raise InputError(f"{path}: is neither a trace nor a corpus with traces; for a profile, use `tracegen predict`")
+
+
+def _read(trace: Location | None, path: Path, max_bytes: int) -> tuple[Steps, str, str]:
+    """The bins, their channel set and their source."""
+    if trace and not trace.tensor.exists():
+        recording = read_recording(trace.recording, max_bytes)
+        channel_set = richest_set(recording)
+        return make_steps(recording, channel_set, "bins"), channel_set, recording.provenance.source
+    if trace and trace.labels.exists():
+        whole = read_trace(trace.tensor, trace.labels, max_bytes)
+        return whole.steps, whole.channel_set, whole.meta.source if whole.meta else "measured"
+    tensor = read_tensor(trace.tensor if trace else path, max_bytes)
+    return tensor.steps, tensor.channel_set, tensor.meta.source if tensor.meta else "measured"
+
+
+def _draw(path: Path, steps: Steps, channel_set: str, source: str, out: Path) -> None:
+    from tracegen.report.figures import png, trace_figure
+
+    title = f"{source} trace, mostly {steps.label.name or 'unlabelled'}, busy for {steps.weight.mean():.0%} of its time"
+    image = png(trace_figure(steps.values, CHANNELS[channel_set], {"L1": steps.l1}, title, "bins", steps.l2))
+    with atomic_write(out) as stream:
+        stream.write(image)
+    print(f"{path}: {title}.\nPicture: {out.resolve()}")
+
+
+def _summarise(root: Path, entries: Sequence[Entry]) -> None:
+    sources = " and ".join(sorted({entry.source for entry in entries}))
+    covered = len({entry.label.l2 for entry in entries} - {-1})
+    print(f"{root}: {len(entries)} {sources} traces in {len({e.group for e in entries})} groups, ", end="")
+    print(f"led by {covered} of the {len(L2)} L2 classes.")
+    part_of = {
+        p: part for part in PARTS if split_file(root, part).exists() for p in read_listing(split_file(root, part))[0]
+    }
+    columns: dict[str, Callable[[Entry], Sequence[str]]] = {
+        "dominant class": lambda entry: [class_of(entry) or "(unlabelled)"],
+        "motif": lambda entry: [entry.location.motif],
+        "device": lambda entry: [entry.device],
+        "channels": lambda entry: [entry.channel_set],
+        "flag": lambda entry: entry.flags,
+        "part": lambda entry: [part_of.get(entry.path, "(none)")] if part_of else [],
+    }
+    for title, names_of in columns.items():
+        groups = defaultdict(list)
+        for entry in entries:
+            for name in names_of(entry):
+                groups[name].append(entry.group)
+        if groups:
+            print()
+            print_table(
+                [title, "traces", "groups"], ([n, len(own), len(set(own))] for n, own in sorted(groups.items()))
+            )
+    failures = read_failures(root)
+    print(f"\n{len(failures)} workloads failed or were skipped.")
+    if failures:
+        example = {(failure.status, failure.reason): failure.workload for failure in failures}
+        reasons = Counter((failure.status, failure.reason) for failure in failures).most_common(_MOST_REASONS)
+        print_table(["status", "reason", "such as", "workloads"], ([*key, example[key], n] for key, n in reasons), 3)

@@ -1,0 +1,119 @@
+"""Reads an SQLite export of Nsight Systems."""
+
+import sqlite3
+from collections import defaultdict
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tracegen.readers.nesting import Nesting, distinct_contexts
+from tracegen.readers.nsys.database import UNKNOWN, Database
+from tracegen.readers.nsys.nvtx import span_label
+from tracegen.readers.source import Source, refusal
+from tracegen.traces.recording import Context, Floats, Ints, Provenance, Recording, Transfers
+
+_KERNEL, _RUNTIME, _MEMCPY, _MEMSET, _GRAPHS = (
+    f"CUPTI_ACTIVITY_KIND_{kind}" for kind in ("KERNEL", "RUNTIME", "MEMCPY", "MEMSET", "GRAPH_TRACE")
+)
+_PLACE = ("start", "end", "deviceId", "streamId")
+_SHAPE = (
+    "gridX", "gridY", "gridZ", "blockX", "blockY", "blockZ", "registersPerThread", "staticSharedMemory",
+    "dynamicSharedMemory",
+)  # fmt: skip
+_RANGES = "eventType IN (59, 60, 70, 71)"
+"""Push/pop and start/end ranges, of NVTX and of NVTXT."""
+_THREAD_BITS = 24
+"""A `globalTid` is its process's `globalPid` with the thread in the lowest bits."""
+_COPIES = {1: "HtoD", 2: "DtoH", 8: "DtoD", 9: "HtoH", 10: "PtoP", 11: "HtoD", 12: "DtoH", 13: "DtoD"}
+_LATEST_NS = 2**62
+
+
+def recognises(head: bytes) -> bool:
+    return head.startswith(b"SQLite format 3\0")
+
+
+def read(source: Source) -> Recording:
+    with source.as_file() as file:
+        return read_database(file, source.path)
+
+
+def read_database(file: Path, path: Path) -> Recording:
+    """`path` is how the user knows the file."""
+    try:
+        with closing(Database(file)) as database:
+            return _recording(database, path)
+    except (sqlite3.Error, UnicodeError) as error:
+        raise refusal(path, f"the database is cut short or damaged ({error})", "export it again") from None
+
+
+def _recording(database: Database, path: Path) -> Recording:
+    table = database.integers(_KERNEL, (*_PLACE, "demangledName", "shortName", "correlationId", "globalPid", *_SHAPE))
+    has_graphs = any(database.rows(_GRAPHS, ["start"]))
+    if not table.size:
+        remedy = "record it with `nsys profile --trace=cuda,nvtx --cuda-graph-trace=node`"
+        raise refusal(path, "it has no kernels" + " but those inside CUDA graphs" * has_graphs, remedy)
+    if not _timed(table[0], table[1]).all():
+        raise refusal(path, "a kernel has no valid start and end", "export it again")
+    table = table[:, np.lexsort(table[3::-1])]
+    start, end, device, stream, long_name, short_name, correlation, process = (row.copy() for row in table[:8])
+    strings = {key: str(value) for key, value in database.rows("StringIds", ["id", "value"])}
+    keys, key_of = np.unique(np.where(long_name == UNKNOWN, short_name, long_name), return_inverse=True)
+    names = {name: i for i, name in enumerate(sorted({strings.get(key, "") for key in keys.tolist()}))}
+    context_id, contexts = _contexts(database, strings, process >> _THREAD_BITS, correlation)
+    gpus = dict(database.rows("TARGET_INFO_GPU", ["id", "name"]))
+    gpu = {"name": str(gpus[device[0]])} if gpus.get(device[0]) else {}
+    return Recording(
+        start_ns=start,
+        end_ns=end,
+        device=device.clip(0),
+        stream=stream.clip(0),
+        name_id=np.array([names[strings.get(key, "")] for key in keys.tolist()])[key_of],
+        names=tuple(names),
+        shape=_shape(table[8:]),
+        context_id=context_id,
+        contexts=contexts,
+        correlation=correlation,
+        provenance=Provenance("measured", "nsys", device=gpu, flags=("graphs_not_expanded",) * has_graphs),
+        transfers=_transfers(database),
+    )
+
+
+def _timed(start: Ints, end: Ints) -> Any:
+    return (start != UNKNOWN) & (start > -_LATEST_NS) & (start <= end) & (end < _LATEST_NS)
+
+
+def _shape(columns: Ints) -> Floats:
+    """Nsight Systems has no occupancy."""
+    sizes = np.where(columns[:-2] > 0, columns[:-2], np.nan)
+    shared = np.where(columns[-2:] >= 0, columns[-2:], np.nan).sum(0)
+    return np.column_stack([*sizes, shared, np.full(len(shared), np.nan)])
+
+
+def _transfers(database: Database) -> Transfers:
+    copies, fills = (database.integers(table, (*_PLACE, "bytes", "copyKind")) for table in (_MEMCPY, _MEMSET))
+    kinds = [f"Memcpy {_COPIES.get(kind, '')}".strip() for kind in copies[-1].tolist()] + ["Memset"] * fills.shape[1]
+    start, end, device, stream, size, _ = np.hstack([copies, fills])
+    order = np.argsort(start, kind="stable")
+    moves = Transfers(start, end, device.clip(0), stream.clip(0), size, np.array(kinds, np.str_))
+    return moves.take(order[_timed(start, end)[order]])
+
+
+def _contexts(
+    database: Database, strings: dict[Any, str], process: Ints, correlation: Ints
+) -> tuple[Ints, tuple[Context, ...]]:
+    """Each process counts its correlation ids on its own."""
+    nestings: dict[int, Nesting] = defaultdict(Nesting)
+    ranges = database.rows("NVTX_EVENTS", ["start", "end", "globalTid", "text", "textId"], _RANGES)
+    for order, (start, end, thread, text, key) in enumerate(ranges):
+        if isinstance(start, int) and isinstance(thread, int):
+            label = span_label(strings.get(key, "") if text is None else str(text))
+            end = end if isinstance(end, int) else _LATEST_NS  # still open when the profile ended
+            nestings[thread >> _THREAD_BITS].add_span(("", str(thread)), start, end, order, label)
+    for start, end, thread, id_ in database.rows(_RUNTIME, ["start", "end", "globalTid", "correlationId"]):
+        if all(isinstance(value, int) for value in (start, end, thread, id_)) and thread >> _THREAD_BITS in nestings:
+            nestings[thread >> _THREAD_BITS].add_call(("", str(thread)), start, end, id_)
+    stacks = {owner: nesting.enclosing(correlation[process == owner]) for owner, nesting in nestings.items()}
+    launches = zip(process.tolist(), correlation.tolist(), strict=True)
+    return distinct_contexts(stacks.get(owner, {}).get(id_, ()) for owner, id_ in launches)

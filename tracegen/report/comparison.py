@@ -1,0 +1,42 @@
+"""Time per class in several profiles, side by side."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from tracegen.files import write_csv
+from tracegen.report.page import COLOURS, duration, write_page
+from tracegen.report.prediction import Summary, is_simulated
+from tracegen.traces.launches import ROWS
+
+
+def _times(summaries: Mapping[str, Summary]) -> Iterator[tuple[str, list[int]]]:
+    for row in ROWS:
+        if any(times := [summary["time_ns"][row] for summary in summaries.values()]):
+            yield row, times
+    yield "total", [sum(summary["time_ns"].values()) for summary in summaries.values()]
+
+
+def _titles(summaries: Mapping[str, Summary]) -> list[str]:
+    return [name + " (simulated)" * is_simulated(summary) for name, summary in summaries.items()]
+
+
+def comparison(summaries: Mapping[str, Summary]) -> tuple[list[str], list[list[str]]]:
+    """A header and rows of text. Two profiles also get the change from the first to the second."""
+    pair = len(summaries) == 2
+    rows = [[row, *map(duration, times), *(_change(*times) if pair else ())] for row, times in _times(summaries)]
+    return ["class", *_titles(summaries), *["change", "%"] * pair], rows
+
+
+def _change(before: int, after: int) -> tuple[str, str]:
+    return "+" * (after > before) + duration(after - before), f"{after / before - 1:+.1%}" if before else "new"
+
+
+def write_comparison(out: Path, summaries: Mapping[str, Summary]) -> Path:
+    """`summaries` are by the name of their folder in `out`. Returns the page's path."""
+    titles = [f"{title} ns" for title in _titles(summaries)]
+    write_csv(out / "comparison.csv", ["class", *titles], ([row, *times] for row, times in _times(summaries)))
+    header, rows = comparison(summaries)
+    write_page(
+        out / "comparison.html", "comparison.html", summaries=summaries, header=header, rows=rows, colours=COLOURS
+    )
+    return out / "comparison.html"

@@ -1,0 +1,75 @@
+"""The files that `predict` writes."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tracegen.files import write_csv, write_json
+from tracegen.labels.demangling import short_name
+from tracegen.report.page import COLOURS, duration, write_page
+from tracegen.report.perfetto import write_perfetto
+from tracegen.report.timeline import timeline_data
+from tracegen.traces.channels import CHANNELS
+from tracegen.traces.launches import COLUMNS, ROWS, Launches
+
+Summary = Mapping[str, Any]
+
+_ALWAYS = ROWS[ROWS.index("communication") :]
+_FLAGS = {
+    "end_to_end": "The file has no start times, so its launches lie end to end and idle time is unknown.",
+    "launches_dropped": "Launches without a duration were left out.",
+    "graphs_not_expanded": "Kernels inside CUDA graphs are absent and their time shows as idle; record with "
+    "`nsys profile --cuda-graph-trace=node`.",
+}
+
+
+def write_prediction(out: Path, launches: Launches, summary: Summary) -> Path:
+    """Returns the page's path."""
+    write_csv(out / "launches.csv", COLUMNS, launches.rows())
+    write_perfetto(out / "perfetto.json", launches, is_simulated(summary))
+    write_json(out / "summary.json", summary)
+    write_page(
+        out / "report.html",
+        "prediction.html",
+        s=summary,
+        simulated=is_simulated(summary),
+        notes=notes(summary),
+        class_rows=class_rows,
+        short_name=short_name,
+        colours=COLOURS,
+        kernel_ns=max(sum(source["time_ns"] for source in summary["sources"].values()), 1),
+        timeline=timeline_data(launches),
+    )
+    return out / "report.html"
+
+
+def is_simulated(summary: Summary) -> bool:
+    return "simulated" in (summary["data"]["source"], summary["model"]["source"])
+
+
+def class_rows(device: Summary) -> list[dict[str, Any]]:
+    """The classes that ran, longest first, then the four rows that every device has."""
+    ran = sorted((row for row in ROWS if row not in _ALWAYS and device["launches"][row]), key=device["time_ns"].get)
+    return [
+        {"name": row, "share": device["time_ns"][row] / max(device["span_ns"], 1)}
+        | {key: device[key][row] for key in ("time_ns", "summed_ns", "launches")}
+        for row in (*reversed(ran), *_ALWAYS)
+    ]
+
+
+def notes(summary: Summary) -> list[str]:
+    sources = {name: source["time_ns"] for name, source in summary["sources"].items() if source["launches"]}
+    shares = ", ".join(f"{name} {time / max(sum(sources.values()), 1):.1%}" for name, time in sources.items())
+    lines = [f"Kernel time by the source of its label: {shares}."]
+    if summary["only_l1_ns"]:
+        lines.append(f"For {duration(summary['only_l1_ns'])} the model is sure of L1 and unsure of L2.")
+    for name, missing in summary["missing_channels"].items():
+        if missing:
+            listed = ", ".join(channel.removeprefix("launch: ") for channel in missing)
+            lines.append(f"Missing {len(missing)} of the {len(CHANNELS[name])} `{name}` channels: {listed}.")
+    lines += [_FLAGS.get(flag, f"The recording is flagged {flag}.") for flag in summary["data"]["flags"]]
+    if summary["data"]["source"] == "simulated":
+        lines.append("The trace is simulated, and says nothing about a real GPU.")
+    if summary["model"]["source"] == "simulated":
+        lines.append("The model was trained on simulated traces.")
+    return lines

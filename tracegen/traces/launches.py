@@ -1,0 +1,76 @@
+"""A Recording's launches, each with a class and where that came from."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tracegen.labels.name_rules import COMMUNICATION
+from tracegen.labels.taxonomy import L1, L2
+from tracegen.traces.recording import Floats, Ints, Recording
+
+CLASSES = (*L1, COMMUNICATION)
+ROWS = (*CLASSES, "copies", "unsure", "idle")
+"""What a device's time is divided into."""
+SOURCES = ("operator", "twin", "name", "model")
+COLUMNS = (
+    "start_ns", "duration_ns", "device", "stream", "name", "operator", "module", "range", "l1", "l2", "confidence",
+    "l2_confidence", "sure_of", "source",
+)  # fmt: skip
+SURE_OF = ("neither", "l1", "l2")
+
+_CHUNK = 1 << 14
+
+
+@dataclass(frozen=True, eq=False)
+class Launches:
+    recording: Recording
+    operators: list[str]
+    """For each context: the operator that gave the class, or else the innermost."""
+    l1: Ints
+    """Indices into `CLASSES`."""
+    l2: Ints
+    """-1 where only L1 is known."""
+    confidence: Floats
+    """The chance that L1 is right; 1 for a rule."""
+    l2_confidence: Floats
+    sure_of: Ints
+    """Indices into `SURE_OF`."""
+    source: Ints
+    """Indices into `SOURCES`; -1 until a launch is labelled."""
+
+    @classmethod
+    def unlabelled(cls, recording: Recording, operators: list[str]) -> "Launches":
+        n = len(recording)
+        l1, l2, sure_of, source = np.full((4, n), -1)
+        return cls(recording, operators, l1, l2, np.ones(n), np.ones(n), sure_of, source)
+
+    def settle(self, l1: Ints, l2: Ints, source: str) -> None:
+        """Give a rule's classes to the launches that have none yet."""
+        new: NDArray[np.bool_] = (self.source < 0) & (l1 >= 0)
+        self.l1[new], self.l2[new], self.source[new] = l1[new], l2[new], SOURCES.index(source)
+        self.sure_of[new] = 1 + (l2[new] >= 0)
+
+    @property
+    def shown(self) -> Ints:
+        """Indices into `ROWS`: the class, or `unsure` below the model's threshold."""
+        return np.where(self.sure_of > 0, self.l1, ROWS.index("unsure"))
+
+    def rows(self) -> Iterator[tuple[Any, ...]]:
+        """The values of `COLUMNS` for each launch, in start order."""
+        r = self.recording
+        places = [
+            (operator, *(names[-1] if names else "" for names in (context.modules, context.ranges)))
+            for operator, context in zip(self.operators, r.contexts, strict=True)
+        ]
+        columns = (
+            r.start_ns - r.start_ns.min(), r.duration_ns, r.device, r.stream, r.name_id, r.context_id, self.l1, self.l2,
+            self.confidence.round(4), self.l2_confidence.round(4), self.sure_of, self.source,
+        )  # fmt: skip
+        for first in range(0, len(r), _CHUNK):
+            chunk = zip(*(column[first : first + _CHUNK].tolist() for column in columns), strict=True)
+            for *where, name, context, l1, l2, coarse, fine, sure_of, source in chunk:
+                classes = (CLASSES[l1], L2[l2], coarse, fine) if l2 >= 0 else (CLASSES[l1], "", coarse, None)
+                yield *where, r.names[name], *places[context], *classes, SURE_OF[sure_of], SOURCES[source]
