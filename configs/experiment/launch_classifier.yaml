@@ -4,7 +4,7 @@ steps: launches
 channels: launch
 model:
   width: 128
-  members: 4
+  members: 8
 trainer:
   max_epochs: 5
 fit:

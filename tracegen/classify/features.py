@@ -7,7 +7,7 @@ from torch import Tensor
 
 from tracegen.traces.channels import CHANNELS, LAUNCH_BITS
 
-DURATION, GRID_X, REGISTERS, SHARED_MEMORY = 0, 1, 7, 8
+DURATION, GRID_X, BLOCK_X, REGISTERS, SHARED_MEMORY = 0, 1, 4, 7, 8
 KERNEL = slice(4, 9)
 """The launch channels that stay the same whatever a kernel is given: block, registers and shared memory."""
 CHANNELS_READ = {"counters": len(CHANNELS["counters"]), "launch": len(LAUNCH_BITS)}

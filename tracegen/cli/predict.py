@@ -79,7 +79,12 @@ def _print(summary: Mapping[str, Any]) -> None:
     print(f"{summary['file']}: {data['n_launches']:,} {data['source']} launches on {gpu}")
     for device in summary["devices"]:
         rows = [
-            [row["name"], duration(row["time_ns"]), f"{row['share']:.1%}", f"{row['launches']:,}"]
+            [
+                row["name"],
+                duration(row["time_ns"]),
+                f"{row['share']:.1%}",
+                f"{row['launches']:,}" if row["launches"] else "",
+            ]
             for row in class_rows(device)
         ]
         print_table([f"device {device['device']}", "time", "share", "launches"], rows)

@@ -82,10 +82,10 @@ def _by_names(r: Recording, rules: UserRules) -> tuple[Ints, Ints]:
     labels = [_labelled(given or class_of_name(name)) for given, name in zip(own, r.names, strict=True)]
     l1, l2 = np.array(labels)[r.name_id].T
     # cuDNN runs some convolutions as a transform of its own, then an ordinary cuBLAS kernel.
-    order = np.lexsort((r.stream, r.device))
+    order = np.lexsort((r.stream if r.correlation is None else r.correlation, r.device))  # as they were queued
     before, after = order[:-1], order[1:]
     prepared = np.array([prepares_a_convolution(name) for name in r.names])[r.name_id[before]]
-    prepared &= (r.stream[before] == r.stream[after]) & (r.device[before] == r.device[after])
+    prepared &= r.device[before] == r.device[after]
     prepared &= (l1[after] == CLASSES.index("matmul")) & np.array([not given for given in own])[r.name_id[after]]
     l1[after[prepared]], l2[after[prepared]] = label_named("conv")
     return l1, l2
