@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-slow test-gpu capture-starter lint lock
+.PHONY: install demo test test-slow test-gpu capture-starter models lint lock
 
 install: .venv/installed
 
@@ -12,10 +12,16 @@ install: .venv/installed
 	$(BIN)/pip install --quiet --no-deps --no-build-isolation -e .
 	touch $@
 
+MEASURED := $(wildcard data/starter/kernels)
+
 demo: install
+ifdef MEASURED
+	$(BIN)/python train.py experiment=l2_classifier
+else
 	$(BIN)/tracegen capture kernel=ops backend=estimate
 	$(BIN)/tracegen split root=data/estimated
 	$(BIN)/python train.py experiment=l2_classifier root=data/estimated
+endif
 	$(BIN)/python evaluate.py
 
 test: install
@@ -38,6 +44,21 @@ test-gpu:
 capture-starter:
 	$(RUN) -m tracegen starter "out=$(OUT)" "kernelbench=$(KERNELBENCH)" \
 		"backendbench=$(BACKENDBENCH)" "bench_cases=$(BENCH_CASES)" $(ARGS)
+
+# Works in a folder of its own, where the default corpus is the starter and what is imported there.
+APART := cd build/models && ../../$(BIN)/tracegen
+
+models: install
+	rm -rf build/models && mkdir -p build/models
+ifdef MEASURED
+	$(APART) train experiment=l2_classifier channels=counters folds=5 out=counters
+	$(APART) show data/combined
+	$(APART) benchmark folds=5 out=benchmark
+	cp build/models/counters/model.ckpt models/counters.ckpt
+endif
+	$(APART) import "$(abspath $(SHARED))/profiles/kineto"
+	$(APART) train experiment=launch_classifier folds=9 out=launch
+	cp build/models/launch/model.ckpt models/launch.ckpt
 
 lint: install
 	$(BIN)/ruff check .

@@ -110,3 +110,9 @@ def test_someone_elses_predictions_are_scored_on_the_corpus_split(tracegen, tmp_
         ";0;loss_hinge": "contradicts",
     }.items():
         assert cause in score([*rows, first + row], 2)
+
+
+@pytest.mark.parametrize(("classes", "groups", "cause"), [((1,), 5, "only the class"), ((1, 19), 1, "too few groups")])
+def test_a_corpus_that_cannot_be_split_is_refused(tracegen, tmp_path, classes, groups, cause):
+    planted_corpus(tmp_path / "c", classes, groups)
+    assert cause in tracegen("benchmark", *QUICK, status=2).err

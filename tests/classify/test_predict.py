@@ -105,7 +105,8 @@ def test_overlap_is_shared_and_devices_stay_apart(tracegen, tmp_path):
         tracks[event["pid"], event["tid"]].append(event)
     assert [titles[key] for key in tracks if key[0] == 1] == ["classes", "stream 7", "stream 7", "stream 9", "copies"]
     assert all(a["ts"] + a["dur"] <= b["ts"] for slices in tracks.values() for a, b in pairwise(slices))
-    assert [(e["name"], e["dur"]) for e in tracks[1, 1]] == [("matmul", 20), ("communication", 10), ("matmul", 10)]
+    classes = [(e["name"], e["ts"], e["dur"]) for e in tracks[1, 1]]
+    assert classes[-3:] == [("matmul", 17, 1), ("communication", 18, 12), ("matmul", 90, 10)]
 
 
 @given(st.lists(st.tuples(st.integers(0, 40), st.integers(0, 20)), min_size=1, max_size=12))
@@ -123,7 +124,24 @@ def test_two_files_of_one_name_are_compared_beside_a_bad_one(tracegen, tmp_path)
     assert "empty" in printed.err
     assert re.search(r"matmul +10.00 µs +5.00 µs +-5.00 µs +-50.0%", printed.out)
     assert (tmp_path / "o/comparison.csv").read_text().splitlines()[1] == "matmul,10000,5000"
-    assert launches(tmp_path / "o/trace-2")[0]["name"] == "'=1+1"
+    assert launches(tmp_path / "o/b_-trace")[0]["name"] == "'=1+1"
+
+
+def test_results_are_never_taken_for_profiles_nor_written_over_one(tracegen, tmp_path):
+    write_profile(tmp_path / "d/kernels/summary.json", kineto_events(MIXED))
+    assert tracegen("predict", "d", "out=d/o").out == tracegen("predict", "d", "out=d/o").out
+    assert "overwritten" in tracegen("predict", "d/kernels/summary.json", "out=d/kernels", status=2).err
+
+
+def test_a_clear_name_wins_over_an_optimisers_step(tmp_path):
+    names = ("k", "ampere_sgemm_128x64_nn", "ncclDevKernel_AllGather")
+    events = kineto_events([(name, 100 + 10 * i, 5, "Optimizer.step#Muon.step") for i, name in enumerate(names)])
+    rows = predict(write_profile(tmp_path / "p", events)).launches.rows()
+    assert [(row[8], row[-1]) for row in rows] == [
+        ("elementwise", "operator"),
+        ("matmul", "name"),
+        ("communication", "name"),
+    ]
 
 
 @pytest.mark.parametrize("inside", ["", "recording.npz", "input/tensor_input.npz", "../../../.."])

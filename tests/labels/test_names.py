@@ -36,6 +36,12 @@ ATTENTION = "attention_scaled_dot_product"
         ("_ZN2my13softmax_naiveEPfi", "softmax"),
         ("void convert_layout<Conv>(float*)", "elementwise_cast"),
         ("void my_kernel<Pool, Loss>(float* norm)", None),
+        ("gemma_rms_norm_kernel", "normalization_rmsnorm"),
+        ("void axpy_kernel_val<float, float>(cublasAxpyParamsVal<float, float, float>)", "elementwise"),
+        ("void doActivationKernel<half>(half*, TmaWarpSpecializedGroupedGemmInput)", "activation"),
+        ("triton_poi_fused_clone_transpose_view_3", "memory_movement"),
+        ("small_reduce_kernel", "reduction"),
+        ("diffTime", None),
         ("", None),
     ],
 )

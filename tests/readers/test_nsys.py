@@ -74,6 +74,11 @@ def test_a_truncated_export_is_refused(tmp_path):
         read_profile(path)
 
 
+def test_ranks_that_each_see_a_device_0_stay_apart(tmp_path):
+    script = "CREATE TABLE TARGET_INFO_CUDA_DEVICE AS SELECT 3 AS gpuId, 0 AS cudaId, 2 AS pid"
+    assert read_profile(write_nsys(tmp_path / "p", [("a", 1, 0), ("b", 2, 0)], script=script)).device.tolist() == [0, 3]
+
+
 def test_graphs_that_hide_their_kernels_are_flagged(tmp_path):
     script = "CREATE TABLE CUPTI_ACTIVITY_KIND_GRAPH_TRACE AS SELECT 1 AS start"
     assert read_profile(write_nsys(tmp_path / "p", script=script)).provenance.flags == ("graphs_not_expanded",)
@@ -105,6 +110,7 @@ def test_the_real_nsys_exports_a_report_and_has_every_column_that_is_read(tmp_pa
         export._RUNTIME: ["start", "end", "globalTid", "correlationId"],
         export._GRAPHS: ["start"],
         "NVTX_EVENTS": ["start", "end", "eventType", "globalTid", "text", "textId"],
+        "TARGET_INFO_CUDA_DEVICE": ["pid", "cudaId", "gpuId"],
         "TARGET_INFO_GPU": ["id", "name"],
     }.items():
         assert schema.columns(table) >= set(columns)

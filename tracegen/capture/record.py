@@ -41,7 +41,7 @@ def record(command: Sequence[str], out: Path, launches: int, skip: int = 0, stop
             f"read {log}, check that the program launches more than skip={skip} kernels",
         )
         raise InputError(f"{cause}; {remedy}, or {_INSTEAD}")
-    return report, 0 if stop else status
+    return report, 0 if stop else status  # a program that ncu ends has no status of its own
 
 
 def _metrics() -> list[str]:

@@ -11,6 +11,7 @@ from tracegen.classify.checkpoint import ModelMeta
 from tracegen.classify.model import Model, Prediction
 from tracegen.classify.scores import Confusion
 from tracegen.corpus.index import Entry, common_source, load_steps
+from tracegen.errors import InputError
 from tracegen.labels.taxonomy import L1, L2
 from tracegen.traces.launches import SURE_OF
 from tracegen.traces.steps import Steps
@@ -61,6 +62,8 @@ class Evaluation:
 def evaluate(model: Model, entries: Sequence[Entry], part: str = "all") -> Evaluation:
     meta = model.meta
     traces = load_steps(entries, meta.channel_set, meta.steps)
+    if not any((trace.l1 >= 0).any() for trace in traces):
+        raise InputError(f"the traces ({part}) have no labels to score against; label them with `tracegen predict`")
     predictions = model.predict(traces)
     metrics = _context(meta, entries, part)
     confusions = {}

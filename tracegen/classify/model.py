@@ -56,6 +56,8 @@ class Model:
             raise InputError(f"{path}: its weights do not fit its architecture; train it again")
         network = Network(meta.architecture, meta.scaling, meta.channel_set)
         network.load_state_dict(weights)
+        if not all(tensor.isfinite().all() for tensor in weights.values()):
+            raise InputError(f"{path}: its weights are not finite; train it again with a lower fit.learning_rate")
         return cls(meta, network.eval())
 
     def predict(self, traces: Sequence[Steps]) -> list[Prediction]:

@@ -29,9 +29,11 @@ def training_split(call: Invocation, root: Path | None) -> Split:
             notice(f"{leaked} of {len(split.parts['test'])} test traces share a group with training.")
         return split
 
-    if root:
-        return split_of(root)
     name: str = call.get("data", dict)["name"]
+    if root:
+        if name != "default":
+            notice(f"Using the corpus in {root}, so data={name} has no effect.")
+        return split_of(root)
     if name == "kernelsight":
         download_kernelsight(KERNELSIGHT)
         # Its own split stays as it is, and any other gets a root beside it.

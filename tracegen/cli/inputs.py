@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from tracegen.cli.main import complain
-from tracegen.corpus.layout import trace_at
+from tracegen.corpus.layout import find_recordings, find_traces, trace_at
 from tracegen.errors import InputError
 
 
@@ -18,7 +18,7 @@ def expand(paths: Sequence[Path]) -> list[Path]:
 def _inside(folder: Path) -> Iterator[Path]:
     files = sorted(path for path in folder.rglob("*") if path.is_file())
     visible = (path for path in files if not any(part[0] == "." for part in path.relative_to(folder).parts))
-    is_corpus = (folder / "kernels").is_dir()
+    is_corpus = bool(find_traces(folder) or find_recordings(folder))
     for path in visible:
         if trace := trace_at(path):
             if path.absolute() == (trace.recording if trace.recording.exists() else trace.tensor):

@@ -4,8 +4,9 @@ Labels each launch of a PyTorch profile, an Nsight Compute file, an Nsight Syste
 says where the GPU's time went. Several files are also compared.
 """
 
-import itertools
-from collections.abc import Collection, Mapping, Sequence
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,16 +15,23 @@ from tracegen.cli.inputs import expand, for_each_file
 from tracegen.cli.places import new_run
 from tracegen.cli.tables import print_table
 from tracegen.corpus.layout import trace_at
+from tracegen.errors import InputError
 from tracegen.files import safe_name
 from tracegen.labels.user_rules import read_rules
 
 TAKES_FILES = True
 _MOST_COLUMNS = 6
+_SUFFIXES = re.compile(r"(\.(pt|trace|json|gz|csv|txt|sqlite|npz|ncu-rep|nsys-rep))+$")
+_OUTPUTS = ("launches.csv", "summary.json", "perfetto.json", "report.html", "comparison.csv", "comparison.html")
 
 
 def run(call: Invocation) -> int:
-    files = expand(call.files)
-    return label_files(files, call.path("out") or new_run(), options_of(call))
+    out = call.path("out") or new_run()
+    found = expand(call.files)
+    earlier = {path for path in found if path.name in _OUTPUTS and out.resolve() in path.resolve().parents}
+    for path in earlier & set(call.files):
+        raise InputError(f"{path}: would be overwritten by the results; give another out=DIR")
+    return label_files([path for path in found if path not in earlier] or call.files, out, options_of(call))
 
 
 def options_of(call: Invocation) -> dict[str, Any]:
@@ -47,9 +55,10 @@ def label_files(files: Sequence[Path], out: Path, options: Mapping[str, Any]) ->
     from tracegen.report.prediction import write_prediction
 
     summaries: dict[str, Any] = {}
+    names = _folder_names(files)
 
     def label(path: Path) -> None:
-        result, name = predict(path, **options), _folder_name(path, summaries)
+        result, name = predict(path, **options), names[path]
         page = write_prediction(out / name if len(files) > 1 else out, result.launches, result.summary)
         summaries[name] = result.summary
         _print(result.summary)
@@ -63,11 +72,19 @@ def label_files(files: Sequence[Path], out: Path, options: Mapping[str, Any]) ->
     return status
 
 
-def _folder_name(path: Path, taken: Collection[str]) -> str:
-    trace = trace_at(path)
-    stem = safe_name(trace.folder.name if trace else path.name.lstrip(".").partition(".")[0])
-    names = (f"{stem}-{n}" if n > 1 else stem for n in itertools.count(1))
-    return next(name for name in names if name.lower() not in map(str.lower, taken))
+def _folder_names(files: Sequence[Path]) -> dict[Path, str]:
+    """Each file's name without its suffixes; where that is not enough, with its folder's, or else with a number."""
+    places = {path: (trace.folder if (trace := trace_at(path)) else path.absolute()) for path in files}
+    stems = {path: _SUFFIXES.sub("", place.name) for path, place in places.items()}
+    uses = Counter(stem.lower() for stem in stems.values())
+    names, taken = {}, set(_OUTPUTS)
+    for number, (path, stem) in enumerate(stems.items(), 1):
+        name = safe_name(f"{places[path].parent.name[:50]}-{stem}" if uses[stem.lower()] > 1 else stem)
+        while name.lower() in taken:
+            name += f"-{number}"
+        names[path] = name
+        taken.add(name.lower())
+    return names
 
 
 def _print(summary: Mapping[str, Any]) -> None:

@@ -19,7 +19,7 @@ from tracegen.errors import InputError
 from tracegen.files import atomic_write
 from tracegen.labels.taxonomy import L2
 from tracegen.traces.channels import CHANNELS, richest_set
-from tracegen.traces.npz import is_archive
+from tracegen.traces.npz import array_names
 from tracegen.traces.recording_file import read_recording
 from tracegen.traces.steps import Steps, make_steps
 from tracegen.traces.trace_file import read_tensor, read_trace
@@ -33,7 +33,7 @@ def run(call: Invocation) -> None:
         raise InputError("show takes one path; name a corpus, or a trace's folder or file")
     path = call.files[0]
     max_bytes: int = call.get("max_array_bytes", int)
-    if (trace := trace_at(path)) or is_archive(path):
+    if (trace := trace_at(path)) or array_names(path) & {"data", "launches"}:
         out = call.path("out") or new_run()
         _draw(path, *_read(trace, path, max_bytes), out if out.suffix.lower() == ".png" else out / "trace.png")
     elif find_traces(path) or find_failures(path):
@@ -44,8 +44,8 @@ def run(call: Invocation) -> None:
 
 def _read(trace: Location | None, path: Path, max_bytes: int) -> tuple[Steps, str, str]:
     """The bins, their channel set and their source."""
-    if trace and not trace.tensor.exists():
-        recording = read_recording(trace.recording, max_bytes)
+    if not trace.tensor.exists() if trace else "launches" in array_names(path):
+        recording = read_recording(trace.recording if trace else path, max_bytes)
         channel_set = richest_set(recording)
         return make_steps(recording, channel_set, "bins"), channel_set, recording.provenance.source
     if trace and trace.labels.exists():

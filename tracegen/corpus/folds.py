@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from tracegen.corpus.assign import PARTS, SplitRule, class_of
 from tracegen.corpus.index import Entry
-from tracegen.corpus.splits import Split
+from tracegen.corpus.splits import MORE, CannotSplit, Split, require_two_classes
 from tracegen.errors import InputError
 
 
@@ -17,6 +17,9 @@ def cross_validation(entries: Sequence[Entry], folds: int, seed: int = 0) -> lis
     classes: dict[str, Counter[str]] = defaultdict(Counter)
     for entry in entries:
         classes[entry.group][class_of(entry)] += 1
+    require_two_classes(entries)
+    if len(classes) < len(PARTS):
+        raise CannotSplit(f"{entries[0].location.root}: has too few groups to split ({len(classes)}); {MORE}")
     if not len(PARTS) <= folds <= len(classes):
         raise InputError(
             f"folds={folds} does not fit {len(classes)} groups; cross-validation needs at least {len(PARTS)} folds, "

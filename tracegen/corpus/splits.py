@@ -18,6 +18,8 @@ from tracegen.labels.taxonomy import L1, L2
 from tracegen.progress import notice
 from tracegen.traces.versions import FORMAT_VERSION, require_known_version
 
+MORE = "import more profiles, or run `tracegen capture kernel=ops`, which adds every class"
+
 
 class CannotSplit(InputError):
     """The corpus is sound, but too small or too uniform."""
@@ -113,16 +115,19 @@ def _read(root: Path, entries: Sequence[Entry]) -> tuple[dict[str, str], SplitRu
     return parts, rule
 
 
-def _checked(root: Path, entries: Sequence[Entry], parts: dict[str, str]) -> dict[str, str]:
+def require_two_classes(entries: Sequence[Entry]) -> None:
     common_source(entries)
     classes = set(map(class_of, entries)) - {""}
-    more = "import more profiles, or run `tracegen capture kernel=ops`, which adds every class"
     if len(classes) < 2:
         found = f"only the class {classes.pop()}" if classes else "no labelled trace"
-        raise CannotSplit(f"{root}: has {found}, and a classifier needs two classes; {more}")
+        raise CannotSplit(f"{entries[0].location.root}: has {found}, and a classifier needs two classes; {MORE}")
+
+
+def _checked(root: Path, entries: Sequence[Entry], parts: dict[str, str]) -> dict[str, str]:
+    require_two_classes(entries)
     if set(parts.values()) != set(PARTS):
         groups = len({entry.group for entry in entries})
-        raise CannotSplit(f"{root}: has too few groups to split ({groups}, and no class is in three); {more}")
+        raise CannotSplit(f"{root}: has too few groups to split ({groups}, and no class is in three); {MORE}")
     return parts
 
 

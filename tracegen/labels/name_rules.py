@@ -8,6 +8,7 @@ Rules = tuple[tuple[str, str], ...]
 
 COMMUNICATION = "communication"
 _ATTENTION = "attention_scaled_dot_product"
+_MOVES = "clone|cat|stack|copy|zeros|full|new_zeros|constant_pad_nd|view|_unsafe_view|transpose|permute|t|expand|slice"
 
 CONVOLUTION_STAGE = r"winograd\w*(data|filter|delta)|fft2d_r2c|fft1d_r2c|im2col4d|im2col_kernel|vol2col_kernel"
 """Kernels that prepare a convolution for the cuBLAS kernel that follows them."""
@@ -16,16 +17,17 @@ FUSED: Rules = (
     # What torch.compile generates is named for its kind, then for the operators fused into it.
     (_ATTENTION, r"^triton_tem_.*(attention|flex)"),
     ("conv", r"^triton_tem_.*convolution"),
-    ("matmul", r"^triton_tem_"),
+    ("matmul", r"^triton_tem_|^triton_(red|per)_fused_(add|b)?mm_\d+$"),
     ("loss_cross_entropy", r"^triton_(red|per)_.*nll_loss"),
-    ("softmax", r"^triton_(red|per)_.*(softmax|logsumexp)"),
+    ("loss", r"^triton_(red|per)_.*_loss"),
+    ("softmax", r"^triton_(red|per|poi)_.*(softmax|logsumexp)"),
     ("normalization", r"^triton_(red|per|poi)_.*(layer|group|batch|rms|instance)_norm"),
     ("pooling", r"^triton_(red|per|poi)_.*_pool[123]d"),
     ("reduction", r"^triton_(red|per|spl)_"),
-    ("activation", r"^triton_poi_.*_([rg]?elu|silu|sigmoid|tanh|mish|hardswish|hardtanh|softplus|threshold)"),
+    ("activation", r"^triton_poi_.*_([rg]?elu|silu|(hard)?(sigmoid|tanh|swish)|mish|softplus|threshold)"),
     ("other_dropout", r"^triton_poi_.*dropout"),
     ("memory_movement", r"^triton_poi_.*_(embedding|index|gather|scatter)"),
-    ("memory_movement", r"^triton_poi_fused_(clone|cat|stack|copy|zeros|full|new_zeros|constant_pad_nd)_\d+$"),
+    ("memory_movement", rf"^triton_poi_fused(_({_MOVES}))+_\d+$"),
     ("elementwise", r"^triton_(poi|for)_"),
 )
 
@@ -34,7 +36,7 @@ LIBRARIES: Rules = (
     (COMMUNICATION, r"^(void )?(_Z\d+)?(nccl|rccl|msccl)|nvshmem|deep_ep::|cross_device_reduce|multimem_all"),
     # FlashAttention, FlashInfer, cuDNN, xFormers, TensorRT-LLM and vLLM attention
     (_ATTENTION, r"flash_(fwd|bwd)|flash::|flashattn|fmha|_sdpa_|attentionkernel|paged_attention|multihead_attention"),
-    (_ATTENTION, r"(prefill|decode)with\w*kvcache|mergestate|mlapaged|kernel_mha|attn_(fwd|bwd)"),
+    (_ATTENTION, r"(prefill|decode|pod)with\w*kvcache|mergestate|mlapaged|kernel_mha|attn_(fwd|bwd)"),
     # cuDNN and MIOpen, before the products, since a convolution's name may say gemm
     ("normalization_batchnorm", r"\bbn_(fw|bw)|batchnorm|batch_norm"),
     ("pooling", r"pooling_(fw|bw)"),
@@ -42,9 +44,17 @@ LIBRARIES: Rules = (
     ("conv", r"fprop|[dw]grad|winograd|convolve|implicit_?gemm|\w[sh]cudnn|_[shi]\d*cudnn_|\bigemm_"),
     ("conv", r"cask\w*(::)?compute|nchwtonhwc|nhwctonchw|scalepackedtensor|fft[123]d_(r2c|c2r)|gcgemm|im2col4d"),
     ("conv", r"miopen\w*conv|naive_conv"),
+    # What surrounds the products of TensorRT-LLM, vLLM and FlashInfer, and may name them among its arguments
+    ("activation", r"do(gated)?activationkernel"),
+    ("memory_movement", r"expandinputrows|_repack_|appendpagedkvcache"),
+    ("elementwise", r"applybiasrope|op_generic_tensor|triu_tril"),
+    ("softmax", r"topkgatingsoftmax|onlinesoftmax"),
     # cuBLAS, CUTLASS, rocBLAS, and the products of TensorRT-LLM and vLLM
+    ("elementwise", r"\b(axpy|scal)_kernel"),
+    ("reduction", r"\b(nrm2|asum|iam(ax|in))_kernel"),
     ("matmul_bmm", r"^bmm_|moe_?(fc)?gemm|grouped_?gemm|gemm_?grouped|groupproblemshape"),
-    ("matmul", r"gemm|gemv|nvjet|splitkreduce|cublas|^cijk_|marlin|machete"),
+    ("matmul", r"gemm(?!a_|a\d|arms)|gemv|syrk|nvjet|splitkreduce|reducesplitk|cublas(dot|lt)|^cijk_"),
+    ("matmul", r"marlin|machete|weight_only::kernel"),
     # ATen: whole kernels
     ("normalization_rmsnorm", r"rms_?norm"),
     ("normalization_groupnorm", r"group_?norm"),
@@ -59,7 +69,8 @@ LIBRARIES: Rules = (
     ("pooling_max_pool", r"max_?pool"),
     ("pooling", r"avg_?pool|average_(pool|gradinput)"),
     ("other_dropout", r"dropout|masked_scale"),
-    ("other_misc", r"distribution_|sort|fft|upsample_(bi|tri)?(linear|cubic)|grid_sampler|multinomial|sampling"),
+    ("other_misc", r"distribution_|upsample_(bi|tri)?(linear|cubic)|grid_sampler|multinomial|(?<!up)(?<!down)sampling"),
+    ("other_misc", r"(radix|merge|bitonic|search|segmented|\b|_)sort|(\b|_|cu|roc)fft"),
     ("reduction_argmax", r"argmaxops"),
     ("reduction_argmin", r"argminops"),
     ("reduction_sum", r"sum_functor"),
@@ -85,7 +96,7 @@ LIBRARIES: Rules = (
 """Searched for in the whole name, template arguments included."""
 
 WORDS: Rules = (
-    (COMMUNICATION, r"all_?(reduce|gather|to_?all)|reduce_?scatter|all2all|sendrecv"),
+    (COMMUNICATION, r"(?<!sm)all_?(reduce|gather|to_?all)|reduce_?scatter|all2all|sendrecv"),
     (_ATTENTION, r"attention|attn|(^|_)mha"),
     ("conv", r"conv(?!ert|ersion|erge|ex)"),
     ("matmul", r"matmul|mul_mat|matvec|matrixmul|(^|_)b?mm($|_)|fused_moe_kernel"),

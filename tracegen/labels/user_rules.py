@@ -1,5 +1,6 @@
 """A user's own rules, from a YAML or JSON file."""
 
+import json
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -42,7 +43,7 @@ def read_rules(path: Path) -> UserRules:
             content = file.read(_MAX_BYTES + 1)
         if len(content) > _MAX_BYTES:
             raise InputError(f"it is larger than {_MAX_BYTES:,} bytes; use globs to shorten it")
-        return UserRules(**_sections(yaml.load(content, yaml.BaseLoader)))  # which makes only text, lists and dicts
+        return UserRules(**_sections(_decoded(content)))
     except OSError as error:
         problem = f"it cannot be read ({error.strerror}); give rules= a YAML file"
     except (yaml.YAMLError, RecursionError) as error:
@@ -50,6 +51,14 @@ def read_rules(path: Path) -> UserRules:
     except InputError as error:
         problem = str(error)
     raise InputError(f"{path}: {problem}")
+
+
+def _decoded(content: bytes) -> object:
+    """JSON first, since YAML forbids its tabs. `BaseLoader` makes only text, lists and dicts."""
+    try:
+        return json.loads(content)
+    except ValueError:
+        return yaml.load(content, yaml.BaseLoader)
 
 
 def _sections(content: object) -> dict[str, dict[str, str]]:

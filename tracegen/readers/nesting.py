@@ -11,6 +11,9 @@ import numpy as np
 from tracegen.readers.kineto_events import make_call
 from tracegen.traces.recording import Context, Ints
 
+_DEEPEST = 128
+"""Only so many enclosing spans are kept, the innermost. Ranges that are never closed pile up without end."""
+
 Thread = tuple[str, str]
 """A process and one of its threads."""
 
@@ -85,7 +88,7 @@ def _sweep(spans: Ints, calls: Ints) -> Iterator[tuple[int, list[int]]]:
     active: list[int] = []
     seen = 0
     for (start, end, correlation), count in zip(calls.tolist(), begun, strict=True):
-        active = [i for i in (*active, *range(seen, count)) if ends[i] >= start]
+        active = [i for i in (*active, *range(seen, count)) if ends[i] >= start][-_DEEPEST:]
         seen = count
         # Times rounded to microseconds let a call touch the operator before it and overhang its own.
         middle = (start + end) // 2

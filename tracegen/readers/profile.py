@@ -8,6 +8,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from tracegen.errors import InputError
 from tracegen.readers import kineto
 from tracegen.readers.ncu import report as ncu_report
 from tracegen.readers.ncu import text as ncu_text
@@ -37,6 +38,8 @@ FORMATS = (
 def read_profile(path: Path, max_bytes: int = 8 << 30) -> Recording:
     """Read a profile of any known format, or raise `InputError`. `max_bytes` counts after decompression."""
     path = Path(path)
+    if max_bytes < 1:
+        raise InputError(f"max_bytes={max_bytes} is not positive; give the largest size in bytes")
     with open_source(path, max_bytes) as source:
         if not source.head.strip():
             raise refusal(path, "the file is empty", "record the profile again")

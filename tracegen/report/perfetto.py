@@ -1,13 +1,14 @@
 """Writes launches in the JSON trace format that Perfetto opens.
 
-Slices on one track must not overlap in part, so the track of classes is cut where they would, and kernels that
-overlap on one stream go to a further track.
+Slices on one track must not overlap in part, so the track of classes shows the kernel that started last, and
+kernels that overlap on one stream go to a further track.
 """
 
 import heapq
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -49,16 +50,29 @@ def _rows(*columns: Ints) -> Iterator[tuple[int, ...]]:
         yield from zip(*(column[first : first + _CHUNK].tolist() for column in columns), strict=True)
 
 
+def _uppermost(slices: Iterable[tuple[int, ...]]) -> Iterator[tuple[int, int, int]]:
+    """Cuts slices, in start order, to the times at which each is the open one that started last."""
+    stack: list[tuple[int, int]] = []
+    now = 0
+    for start, end, row in chain(slices, [(2**63, 2**63, 0)]):
+        while stack and now < start:
+            until, top = stack[-1]
+            if until > now:
+                yield now, min(until, start), top
+                now = min(until, start)
+            if until <= start:
+                stack.pop()
+        stack.append((end, row))
+        now = start
+
+
 def _events(launches: Launches, device: int, pid: int, origin: int) -> Iterator[str]:
     r, moves = launches.recording, launches.recording.transfers
     own = np.flatnonzero(r.device == device)
     start, end, shown = r.start_ns[own] - origin, r.end_ns[own] - origin, launches.shown[own]
     yield _name("thread_name", pid, _CLASS_TRACK, "classes")
-    free = 0
-    for begins, ends, row in _rows(start, end, shown):
-        if ends > free:
-            yield _slice(pid, _CLASS_TRACK, max(begins, free), ends, f'"{ROWS[row]}"')
-            free = ends
+    for begins, ends, row in _uppermost(_rows(start, end, shown)):
+        yield _slice(pid, _CLASS_TRACK, begins, ends, f'"{ROWS[row]}"')
 
     tracks = _Tracks()
     names = [json.dumps(short_name(name)) for name in r.names]

@@ -12,10 +12,12 @@ from tracegen.labels.names import class_of_name, prepares_a_convolution
 from tracegen.labels.operators import collective, label_calls
 from tracegen.labels.taxonomy import UNLABELLED, Label, label_named
 from tracegen.labels.user_rules import UserRules
-from tracegen.traces.launches import CLASSES, Launches
+from tracegen.progress import notice
+from tracegen.traces.launches import CLASSES, SOURCES, Launches
 from tracegen.traces.recording import Context, Ints, Recording
 
 _GRID_AND_BLOCK = slice(6)
+_COMMUNICATION = CLASSES.index(COMMUNICATION)
 
 
 def operator_names(recording: Recording) -> list[str]:
@@ -30,16 +32,25 @@ def label(launches: Launches, rules: UserRules) -> dict[str, int]:
     r = launches.recording
     by_context = _by_operators(launches, rules)
     by_operator, by_name = np.array(by_context)[r.context_id].T, _by_names(r, rules)
-    launches.settle(by_operator[0], by_operator[1], "operator")
+    # An optimiser's step may hold any work, and a collective's kernel is one under any operator.
+    in_optimiser = np.array([name.startswith("Optimizer.") for name in launches.operators])[r.context_id]
+    overruled = (by_name[0] != by_operator[0]) & ((in_optimiser & (by_name[0] >= 0)) | (by_name[0] == _COMMUNICATION))
+    launches.settle(np.where(overruled, -1, by_operator[0]), by_operator[1], "operator")
     launches.settle(*_by_twins(launches, by_context), "twin")
     launches.settle(*by_name, "name")
+    if rules.kernels:
+        matched = np.array([bool(rules.for_kernel(name)) for name in r.names])[r.name_id]
+        by_others = np.count_nonzero(launches.source[matched] != SOURCES.index("name"))
+        notice(
+            f"Your kernel rules match {matched.sum():,} launches; an operator or twin comes first for {by_others:,}."
+        )
     both = (by_operator[0] >= 0) & (by_name[0] >= 0)
     return {"compared": int(both.sum()), "agreeing": int((by_operator[0] == by_name[0])[both].sum())}
 
 
 def _labelled(name: str | None) -> Label:
     if name == COMMUNICATION:
-        return Label(CLASSES.index(name), -1)
+        return Label(_COMMUNICATION, -1)
     return label_named(name) if name else UNLABELLED
 
 

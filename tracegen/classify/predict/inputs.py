@@ -31,7 +31,12 @@ def read_input(path: Path, max_bytes: int, max_array_bytes: int) -> Profile:
         path = trace.recording if trace.recording.exists() else trace.tensor
     if not trace and not is_archive(path):
         return _profile(read_profile(path, max_bytes))
-    if "launches" in array_names(path):
+    arrays = array_names(path)
+    if arrays and not arrays & {"launches", "data"}:
+        raise InputError(
+            f"{path}: is an archive, but not a trace; unpack it if it holds profiles, or give a model as ckpt="
+        )
+    if "launches" in arrays:
         return _profile(read_recording(path, max_array_bytes))
     return _from_tensor(path, max_array_bytes)
 

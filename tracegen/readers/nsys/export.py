@@ -56,6 +56,8 @@ def _recording(database: Database, path: Path) -> Recording:
         raise refusal(path, "it has no kernels" + " but those inside CUDA graphs" * has_graphs, remedy)
     if not _timed(table[0], table[1]).all():
         raise refusal(path, "a kernel has no valid start and end", "export it again")
+    ordinals = _ordinals(database, _pid(table[7]), table[2])
+    table[2] = _gpus(ordinals, _pid(table[7]), table[2])
     table = table[:, np.lexsort(table[3::-1])]
     start, end, device, stream, long_name, short_name, correlation, process = (row.copy() for row in table[:8])
     strings = {key: str(value) for key, value in database.rows("StringIds", ["id", "value"])}
@@ -76,8 +78,30 @@ def _recording(database: Database, path: Path) -> Recording:
         contexts=contexts,
         correlation=correlation,
         provenance=Provenance("measured", "nsys", device=gpu, flags=("graphs_not_expanded",) * has_graphs),
-        transfers=_transfers(database),
+        transfers=_transfers(database, ordinals),
     )
+
+
+def _pid(global_pid: Ints) -> Ints:
+    return (global_pid >> _THREAD_BITS) % (1 << _THREAD_BITS)
+
+
+def _ordinals(database: Database, pid: Ints, device: Ints) -> Ints:
+    """Rows of process, device and GPU, for the processes whose kernels do not name their GPUs by id.
+
+    Such a process numbers the devices that CUDA_VISIBLE_DEVICES leaves it, so several may have a device 0.
+    """
+    rows = database.integers("TARGET_INFO_CUDA_DEVICE", ["pid", "cudaId", "gpuId"]).T
+    rows = rows[rows[:, 2] != UNKNOWN]
+    own = [p for p in np.unique(rows[:, 0]) if not np.isin(device[pid == p], rows[rows[:, 0] == p, 2]).all()]
+    return rows[np.isin(rows[:, 0], own)]
+
+
+def _gpus(ordinals: Ints, pid: Ints, device: Ints) -> Ints:
+    gpu = device.copy()
+    for owner, ordinal, id_ in ordinals:
+        gpu[(pid == owner) & (device == ordinal)] = id_
+    return gpu
 
 
 def _timed(start: Ints, end: Ints) -> Any:
@@ -91,10 +115,12 @@ def _shape(columns: Ints) -> Floats:
     return np.column_stack([*sizes, shared, np.full(len(shared), np.nan)])
 
 
-def _transfers(database: Database) -> Transfers:
-    copies, fills = (database.integers(table, (*_PLACE, "bytes", "copyKind")) for table in (_MEMCPY, _MEMSET))
+def _transfers(database: Database, ordinals: Ints) -> Transfers:
+    columns = (*_PLACE, "bytes", "globalPid", "copyKind")
+    copies, fills = (database.integers(table, columns) for table in (_MEMCPY, _MEMSET))
     kinds = [f"Memcpy {_COPIES.get(kind, '')}".strip() for kind in copies[-1].tolist()] + ["Memset"] * fills.shape[1]
-    start, end, device, stream, size, _ = np.hstack([copies, fills])
+    start, end, device, stream, size, process, _ = np.hstack([copies, fills])
+    device = _gpus(ordinals, _pid(process), device)
     order = np.argsort(start, kind="stable")
     moves = Transfers(start, end, device.clip(0), stream.clip(0), size, np.array(kinds, np.str_))
     return moves.take(order[_timed(start, end)[order]])
