@@ -51,13 +51,13 @@ APART := cd build/models && ../../$(BIN)/tracegen
 models: install
 	rm -rf build/models && mkdir -p build/models
 ifdef MEASURED
-	$(APART) train experiment=l2_classifier channels=counters folds=5 out=counters
+	$(APART) train experiment=l2_classifier channels=counters folds=5 out=counters $(ARGS)
 	$(APART) show data/combined
-	$(APART) benchmark folds=5 out=benchmark
+	$(APART) benchmark folds=5 out=benchmark $(ARGS)
 	cp build/models/counters/model.ckpt models/counters.ckpt
 endif
 	$(APART) import "$(abspath $(SHARED))/profiles/kineto"
-	$(APART) train experiment=launch_classifier folds=9 out=launch
+	$(APART) train experiment=launch_classifier folds=9 out=launch $(ARGS)
 	cp build/models/launch/model.ckpt models/launch.ckpt
 
 lint: install
