@@ -95,7 +95,7 @@ def test_someone_elses_predictions_are_scored_on_the_corpus_split(tracegen, tmp_
     tracegen("split", "root=c")
     truth = {entry.path: L2[entry.label.l2] for entry in read_index(tmp_path / "c")}
     first, *others = listed(tmp_path / "c", "test")
-    rows = [f"{path};;{truth[path]}" for path in others] + [f"{first};{step};loss_mse" for step in range(4)]
+    rows = [f"{path};;{truth[path]}" for path in others] + [f"{first};{step}.0;loss_mse" for step in range(4)]
 
     def score(rows, status=0):
         (tmp_path / "p.csv").write_text("\r\n".join(["Path;step;l2", *rows]), "utf-16")

@@ -2,7 +2,7 @@ import json
 import os
 
 import pytest
-from builders import REPOSITORY, run_python
+from builders import REPOSITORY, kineto_events, run_python, write_profile
 
 pytestmark = pytest.mark.slow
 
@@ -15,11 +15,13 @@ def test_an_installed_copy_runs_the_main_job_from_any_folder(tmp_path, origin):
     assert built.returncode == 0, built.stderr
 
     def run(*words):
-        result = run_python(*words, cwd=folder, env=os.environ | {"PYTHONPATH": str(site)})
+        result = run_python(*words, cwd=folder, env=os.environ | {"PYTHONPATH": str(site), "PYTHONIOENCODING": "ascii"})
         assert result.returncode == 0, result.stderr
         return result.stdout
 
     assert run("-c", "from tracegen.resources import bundled; print(bundled('configs'))").startswith(str(site))
+    write_profile(folder / "é.json", kineto_events([("k", 100, 5, None)]))
+    assert "model 100.0%" in run(site / "bin/tracegen", "predict", "é.json")
     run(site / "bin/tracegen", "capture", "kernel=ops", "backend=estimate", "only=m*/dt-fp16")
     run(site / "bin/tracegen", "train", "root=data/estimated", "trainer.max_epochs=1")
     assert "simulated" in run(site / "bin/tracegen", "evaluate")

@@ -1,6 +1,7 @@
 """The `tracegen` command."""
 
 import importlib
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -29,6 +30,8 @@ COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status: 2 for a mistake that the user can mend."""
     name, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # names and units that the terminal's encoding lacks
     try:
         return _dispatch(name, arguments)
     except BrokenPipeError:  # the reader has seen enough, as with `| head`

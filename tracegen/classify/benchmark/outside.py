@@ -64,6 +64,7 @@ def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
 
 
 def _step(text: str, length: int) -> int:
+    text = text.removesuffix(".0")  # as pandas writes a column that has gaps
     if text and not (text.isascii() and text.isdigit() and len(text) < 10 and int(text) < length):
         raise InputError(f"step {text[:20]!r} is not in the trace; use 0 to {length - 1}, or nothing for the whole")
     return int(text) if text else _WHOLE
