@@ -121,7 +121,7 @@ def _trainers(models: Sequence[str], settings: TrainSettings, refit: bool) -> di
 
     trainers = {name: trainer for name, trainer in (BASELINES | {OURS: ours}).items() if name in models}
     if "minirocket" in trainers and not importlib.util.find_spec("aeon"):
-        notice("MiniRocket is left out, since aeon is not installed; pip install 'gpu-tracegen[benchmark]' adds it.")
+        notice("MiniRocket is left out, since aeon is not installed; `pip install aeon` adds it.")
         del trainers["minirocket"]
     return trainers
 

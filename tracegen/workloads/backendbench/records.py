@@ -114,7 +114,7 @@ def _parquet(stream: Any) -> Iterator[Record]:
         import pyarrow
         from pyarrow import parquet
     except ImportError:
-        raise InputError("reading Parquet needs pyarrow; run pip install 'gpu-tracegen[parquet]'") from None
+        raise InputError("reading Parquet needs pyarrow; run `pip install pyarrow`") from None
     try:
         file = parquet.ParquetFile(stream)
         names = file.schema_arrow.names
