@@ -28,9 +28,13 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
         partial.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str) -> None:
+def write_bytes(path: Path, content: bytes) -> None:
     with atomic_write(path) as stream:
-        stream.write(text.encode(errors="replace"))
+        stream.write(content)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode(errors="replace"))
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -54,6 +58,12 @@ def _inert(cell: Any) -> Any:
 def safe_name(text: str) -> str:
     """A user's text as one harmless path component. Different texts may give the same name."""
     return re.sub(r"[^A-Za-z0-9_.-]+", "_", text).strip("._-")[:100] or "unnamed"
+
+
+def visible_files(folder: Path) -> list[Path]:
+    """At any depth and sorted, without hidden files and those in hidden folders."""
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return sorted(path for path in files if not any(part[0] == "." for part in path.relative_to(folder).parts))
 
 
 def set_aside(paths: Sequence[Path]) -> Path:

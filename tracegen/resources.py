@@ -1,4 +1,4 @@
-"""Where the files that ship with tracegen lie, and where it caches its own."""
+"""Where the files that ship with tracegen lie, where it caches its own, and how many cores it may use."""
 
 import os
 from pathlib import Path
@@ -18,3 +18,7 @@ def bundled(name: str) -> Path:
 def cache_dir(name: str) -> Path:
     """A folder in the user's cache, or under `TRACEGEN_CACHE` where that is set."""
     return Path(os.environ.get("TRACEGEN_CACHE") or platformdirs.user_cache_dir("tracegen")).resolve() / name
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

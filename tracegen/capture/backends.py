@@ -14,6 +14,7 @@ from tracegen.capture import passes
 from tracegen.capture.doctor import require_gpu
 from tracegen.capture.estimate import estimate
 from tracegen.capture.worker import Failed, TimedOut, Worker
+from tracegen.resources import usable_cores
 from tracegen.traces.recording import Recording
 from tracegen.workloads.base import Skip, Workload
 
@@ -94,8 +95,7 @@ class Estimate(Backend):
 
     @classmethod
     def devices(cls) -> list[dict[str, str]]:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        return [{"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}] * min(cores, _MAX_CPU_WORKERS)
+        return [{"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}] * min(usable_cores(), _MAX_CPU_WORKERS)
 
     def capability(self) -> None:
         return None

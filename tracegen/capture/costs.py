@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 
 from tracegen.capture import kernels as k
-from tracegen.capture.dispatch import Dispatched, tensors_in
+from tracegen.capture.dispatch import Dispatched
 from tracegen.capture.h100 import WARP, Kernel
 from tracegen.capture.kernels import Arithmetic
+from tracegen.workloads.tensors import tensors_in
 
 
 def _by_name(table: dict[str, Any]) -> dict[str, Any]:

@@ -9,13 +9,14 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 from tracegen.capture.fused import COMPOSITE, cuda_choices
 from tracegen.labels.call import Call
 from tracegen.traces.recording import Context
 from tracegen.workloads.base import Skip
 from tracegen.workloads.streams import Branch, current_branch
+from tracegen.workloads.tensors import tensors_in
 
 _MARK = "tracegen::dispatched"
 _ARTEFACTS = {_MARK, "PythonDispatchMode"}
@@ -43,10 +44,6 @@ def observe(run: Callable[[], Any]) -> list[tuple[Dispatched, Context]]:
         run()
     assert profile.kineto_results is not None
     return list(zip(seen.calls, _contexts(profile.kineto_results.events()), strict=True))
-
-
-def tensors_in(value: Any) -> list[Tensor]:
-    return [leaf for leaf in tree_leaves(value) if isinstance(leaf, Tensor)]
 
 
 class _Observer(TorchDispatchMode):

@@ -1,15 +1,12 @@
 """The order of a sweep, such that one cut short is still balanced."""
 
-import itertools
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from typing import TypeVar
+from collections.abc import Iterable
 
 from tracegen.errors import InputError
 from tracegen.workloads.base import Workload
-
-T = TypeVar("T")
+from tracegen.workloads.turns import in_turn
 
 _TURNS_WITHOUT_A_CLASS = 8
 """A motif whose workloads declare no class holds many, so it counts as this many."""
@@ -17,10 +14,6 @@ _TURNS_WITHOUT_A_CLASS = 8
 
 def _shuffled(text: str) -> tuple[int, str]:
     return zlib.crc32(text.encode(errors="replace")), text
-
-
-def _in_turn(queues: Iterable[Sequence[T]]) -> list[T]:
-    return [item for turn in itertools.zip_longest(*queues) for item in turn if item is not None]
 
 
 def rounds(workloads: Iterable[Workload]) -> list[list[Workload]]:
@@ -31,7 +24,7 @@ def rounds(workloads: Iterable[Workload]) -> list[list[Workload]]:
         classes[name][w.motif, w.group].append(w)
     depth = max((len(variants) for groups in classes.values() for variants in groups.values()), default=0)
     return [
-        _in_turn([variants[n] for variants in groups.values() if n < len(variants)] for groups in classes.values())
+        in_turn([variants[n] for variants in groups.values() if n < len(variants)] for groups in classes.values())
         for n in range(depth)
     ]
 

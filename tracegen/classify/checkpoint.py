@@ -11,8 +11,9 @@ import torch
 from tracegen.classify.calibration import UNCALIBRATED, Calibration
 from tracegen.classify.network import Architecture, Network, Scaling
 from tracegen.errors import InputError
-from tracegen.files import atomic_write
+from tracegen.files import atomic_write, set_aside
 from tracegen.labels.taxonomy import L1, L2
+from tracegen.progress import notice
 from tracegen.traces.channels import CHANNELS
 from tracegen.traces.npz import is_intact
 from tracegen.traces.steps import StepKind
@@ -47,6 +48,16 @@ class ModelMeta(msgspec.Struct, frozen=True, kw_only=True):
     def by_kernel(self) -> bool:
         """Whether launches of one kernel can be recognised, and so share their answers."""
         return (self.steps, self.channel_set) == ("launches", "launch")
+
+
+def checkpoint_at(path: Path) -> Path:
+    """A run's folder stands for its best checkpoint."""
+    return path / BEST if path.is_dir() else path
+
+
+def set_aside_checkpoints(out: Path) -> None:
+    if earlier := [out / name for name in (LAST, BEST) if (out / name).exists()]:
+        notice(f"The earlier run's checkpoints are kept in {set_aside(earlier)}.")
 
 
 def write_model(path: Path, meta: ModelMeta, network: Network) -> None:

@@ -1,6 +1,6 @@
 """The Lightning data module."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import lightning as L
@@ -16,16 +16,17 @@ _CROPS_PER_TRACE = 8
 
 
 @dataclass(frozen=True)
-class _Epoch:
-    crops: Crops
+class _Loader:
+    """Lightning would take a bare list for several loaders, and needs a length for its schedule."""
+
+    batches: Callable[[], Iterator[Batch]]
     length: int
-    seed: tuple[int, ...]
 
     def __len__(self) -> int:
         return self.length
 
     def __iter__(self) -> Iterator[Batch]:
-        return self.crops.batches(self.length, np.random.default_rng(self.seed))
+        return self.batches()
 
 
 class Traces(L.LightningDataModule):
@@ -36,14 +37,15 @@ class Traces(L.LightningDataModule):
         self.crops, self.val, self.by_kernel, self.seed = crops, val, by_kernel, seed
         self._val_batches: list[Batch] = []
 
-    def train_dataloader(self) -> _Epoch:
+    def train_dataloader(self) -> _Loader:
         assert self.trainer is not None
         fit, trainer = self.crops.fit, self.trainer
         count = max(_CROPS_PER_TRACE * int(self.crops.trace[-1] + 1), fit.min_crops)
         length = max(count // (fit.batch_size * trainer.world_size), 1)
-        return _Epoch(self.crops, length, (self.seed, trainer.current_epoch, trainer.global_rank))
+        seed = (self.seed, trainer.current_epoch, trainer.global_rank)
+        return _Loader(lambda: self.crops.batches(length, np.random.default_rng(seed)), length)
 
-    def val_dataloader(self) -> "_Fixed":
+    def val_dataloader(self) -> _Loader:
         """Each trace goes to one process. Blank traces even out the number of batches."""
         assert self.trainer is not None
         if not self._val_batches and self.val:
@@ -51,17 +53,4 @@ class Traces(L.LightningDataModule):
             own = [*self.val, *[blank] * (-len(self.val) % world)][self.trainer.global_rank :: world]
             starts = range(0, len(own), _TRACES_PER_BATCH)
             self._val_batches = [collate(own[i : i + _TRACES_PER_BATCH], self.by_kernel) for i in starts]
-        return _Fixed(self._val_batches)
-
-
-@dataclass(frozen=True)
-class _Fixed:
-    """Lightning would take a bare list for several loaders."""
-
-    batches: list[Batch]
-
-    def __len__(self) -> int:
-        return len(self.batches)
-
-    def __iter__(self) -> Iterator[Batch]:
-        return iter(self.batches)
+        return _Loader(lambda: iter(self._val_batches), len(self._val_batches))

@@ -12,12 +12,11 @@ from tracegen.classify.model import Model, Prediction
 from tracegen.classify.scores import Confusion
 from tracegen.corpus.index import Entry, common_source, load_steps
 from tracegen.errors import InputError
-from tracegen.labels.taxonomy import L1, L2
+from tracegen.labels.taxonomy import LEVELS
 from tracegen.traces.launches import SURE_OF
 from tracegen.traces.steps import Steps
 from tracegen.traces.versions import FORMAT_VERSION
 
-LEVELS = {"l1": L1, "l2": L2}
 UNIT = {"bins": "bin", "launches": "launch"}
 
 

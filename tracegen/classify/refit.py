@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from tracegen.classify.calibration import assess, calibrate, outcomes
-from tracegen.classify.checkpoint import BEST, LAST, write_model
+from tracegen.classify.checkpoint import BEST, set_aside_checkpoints, write_model
 from tracegen.classify.examples import load_examples
 from tracegen.classify.model import Prediction
 from tracegen.classify.scores import Confusion
@@ -15,7 +15,6 @@ from tracegen.classify.settings import TrainSettings
 from tracegen.classify.training import fit_in_memory
 from tracegen.corpus.folds import cross_validation
 from tracegen.corpus.index import Entry
-from tracegen.files import set_aside
 from tracegen.labels.taxonomy import L2
 from tracegen.progress import notice
 
@@ -49,7 +48,6 @@ def train_on_all(entries: Sequence[Entry], folds: int, out: Path, settings: Trai
         scores |= {f"{level}_{name}": value for name, value in figures.items() if value is not None}
     name = entries[0].location.root.resolve().name
     meta = msgspec.structs.replace(model.meta, calibration=calibration, validation=scores, corpus=name)
-    if earlier := [out / name for name in (LAST, BEST) if (out / name).exists()]:
-        notice(f"The earlier run's checkpoints are kept in {set_aside(earlier)}.")
+    set_aside_checkpoints(out)
     write_model(out / BEST, meta, model.network)
     return out / BEST

@@ -16,7 +16,7 @@ import torch
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import RichProgressBar
 
-from tracegen.classify.checkpoint import BEST, LAST, ModelMeta, read_checkpoint
+from tracegen.classify.checkpoint import BEST, LAST, ModelMeta, read_checkpoint, set_aside_checkpoints
 from tracegen.classify.crops import Crops
 from tracegen.classify.data import Traces
 from tracegen.classify.examples import Examples, load_examples
@@ -27,8 +27,7 @@ from tracegen.classify.saving import AtomicCheckpointIO, KeepBestAndLast
 from tracegen.classify.settings import TrainSettings
 from tracegen.corpus.splits import Split
 from tracegen.errors import InputError
-from tracegen.files import set_aside
-from tracegen.labels.taxonomy import L1, L2
+from tracegen.labels.taxonomy import LEVELS
 from tracegen.progress import notice
 from tracegen.traces.channels import CHANNELS
 from tracegen.traces.versions import FORMAT_VERSION
@@ -76,9 +75,8 @@ def fit(
         L.seed_everything(settings.seed, verbose=False)
         learner = Learner(Network(meta.architecture, meta.scaling, meta.channel_set), settings.fit)
         trainer = _trainer(settings, KeepBestAndLast(out, meta, val, resumed=resumed, quiet=quiet))
-        earlier = [out / name for name in (LAST, BEST) if (out / name).exists()]
-        if earlier and not resumed and trainer.is_global_zero:
-            notice(f"The earlier run's checkpoints are kept in {set_aside(earlier)}.")
+        if not resumed and trainer.is_global_zero:
+            set_aside_checkpoints(out)
         data = Traces(crops, val.traces if val else (), meta.by_kernel, settings.seed)
         trainer.fit(learner, data, ckpt_path=out / LAST if resumed else None, weights_only=True)
         if torch.distributed.is_available() and torch.distributed.is_initialized():
@@ -113,14 +111,12 @@ def _trainer(settings: TrainSettings, keeper: KeepBestAndLast) -> L.Trainer:
 
 
 def _describe(train: Examples, crops: Crops, settings: TrainSettings) -> ModelMeta:
-    classes = {"l1": L1, "l2": L2}
-
     def counts(items: list) -> dict[str, tuple[int, ...]]:
         return {
             level: tuple(
                 np.bincount(np.hstack([getattr(x, level) for x in items]) + 1, minlength=len(names) + 1)[1:].tolist()
             )
-            for level, names in classes.items()
+            for level, names in LEVELS.items()
         }
 
     sample = crops.values[crops.draw(_SCALING_ROWS, np.random.default_rng(0))]
@@ -130,7 +126,7 @@ def _describe(train: Examples, crops: Crops, settings: TrainSettings) -> ModelMe
         steps=settings.steps,
         channel_set=train.channel_set,
         channels=CHANNELS[train.channel_set],
-        classes=classes,
+        classes=LEVELS,
         scaling=Scaling.of(torch.from_numpy(sample), train.channel_set),
         source=train.entries[0].source,
         corpus=str(train.entries[0].location.root.resolve()),

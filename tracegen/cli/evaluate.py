@@ -15,7 +15,7 @@ from tracegen.errors import InputError
 
 
 def run(call: Invocation) -> None:
-    from tracegen.classify.checkpoint import BEST
+    from tracegen.classify.checkpoint import BEST, checkpoint_at
     from tracegen.classify.evaluation import evaluate
     from tracegen.classify.model import Model
     from tracegen.report.evaluation import write_evaluation
@@ -24,7 +24,7 @@ def run(call: Invocation) -> None:
     checkpoint = call.path("ckpt") or newest(BEST)
     if not checkpoint:
         raise InputError(f"there is no runs/*/{BEST}; run `tracegen train`, or name a model with ckpt=FILE")
-    checkpoint = checkpoint / BEST if checkpoint.is_dir() else checkpoint
+    checkpoint = checkpoint_at(checkpoint)
     model = Model.load(checkpoint)
     root = call.path("root") or Path(model.meta.corpus)
     if not root.is_dir():

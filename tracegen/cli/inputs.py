@@ -6,6 +6,7 @@ from pathlib import Path
 from tracegen.cli.main import complain
 from tracegen.corpus.layout import find_recordings, find_traces, trace_at
 from tracegen.errors import InputError
+from tracegen.files import visible_files
 
 
 def expand(paths: Sequence[Path]) -> list[Path]:
@@ -16,12 +17,10 @@ def expand(paths: Sequence[Path]) -> list[Path]:
 
 
 def _inside(folder: Path) -> Iterator[Path]:
-    files = sorted(path for path in folder.rglob("*") if path.is_file())
-    visible = (path for path in files if not any(part[0] == "." for part in path.relative_to(folder).parts))
     is_corpus = bool(find_traces(folder) or find_recordings(folder))
-    for path in visible:
+    for path in visible_files(folder):
         if trace := trace_at(path):
-            if path.absolute() == (trace.recording if trace.recording.exists() else trace.tensor):
+            if path.absolute() == trace.fullest:
                 yield path
         elif not is_corpus:
             yield path

@@ -36,14 +36,14 @@ def run(call: Invocation) -> int:
 
 def options_of(call: Invocation) -> dict[str, Any]:
     """The arguments of `predict`, checked once for all files."""
-    from tracegen.classify.checkpoint import BEST
+    from tracegen.classify.checkpoint import checkpoint_at
     from tracegen.classify.model import Model
 
     checkpoint, rules = call.path("ckpt"), call.path("rules")
     return {
         "labels": call.get("labels", Literal["auto", "model"]),
         "rules": read_rules(rules) if rules else None,
-        "model": Model.load(checkpoint / BEST if checkpoint.is_dir() else checkpoint) if checkpoint else None,
+        "model": Model.load(checkpoint_at(checkpoint)) if checkpoint else None,
         "max_bytes": call.get("max_bytes", int),
         "max_array_bytes": call.get("max_array_bytes", int),
     }

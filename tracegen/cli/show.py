@@ -16,7 +16,7 @@ from tracegen.corpus.index import Entry, read_index
 from tracegen.corpus.layout import Location, find_failures, find_traces, split_file, trace_at
 from tracegen.corpus.splits import read_listing
 from tracegen.errors import InputError
-from tracegen.files import atomic_write
+from tracegen.files import write_bytes
 from tracegen.labels.taxonomy import L2
 from tracegen.traces.channels import CHANNELS, richest_set
 from tracegen.traces.npz import array_names
@@ -44,14 +44,17 @@ def run(call: Invocation) -> None:
 
 def _read(trace: Location | None, path: Path, max_bytes: int) -> tuple[Steps, str, str]:
     """The bins, their channel set and their source."""
-    if not trace.tensor.exists() if trace else "launches" in array_names(path):
-        recording = read_recording(trace.recording if trace else path, max_bytes)
+    if trace:
+        path = trace.tensor if trace.tensor.exists() else trace.recording
+    is_recording = path == trace.recording if trace else "launches" in array_names(path)
+    if is_recording:
+        recording = read_recording(path, max_bytes)
         channel_set = richest_set(recording)
         return make_steps(recording, channel_set, "bins"), channel_set, recording.provenance.source
     if trace and trace.labels.exists():
         whole = read_trace(trace.tensor, trace.labels, max_bytes)
         return whole.steps, whole.channel_set, whole.meta.source if whole.meta else "measured"
-    tensor = read_tensor(trace.tensor if trace else path, max_bytes)
+    tensor = read_tensor(path, max_bytes)
     return tensor.steps, tensor.channel_set, tensor.meta.source if tensor.meta else "measured"
 
 
@@ -60,8 +63,7 @@ def _draw(path: Path, steps: Steps, channel_set: str, source: str, out: Path) ->
 
     title = f"{source} trace, mostly {steps.label.name or 'unlabelled'}, busy for {steps.weight.mean():.0%} of its time"
     image = png(trace_figure(steps.values, CHANNELS[channel_set], {"L1": steps.l1}, title, "bins", steps.l2))
-    with atomic_write(out) as stream:
-        stream.write(image)
+    write_bytes(out, image)
     print(f"{path}: {title}.\nPicture: {out.resolve()}")
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,8 +13,6 @@ from tracegen.labels.taxonomy import L1
 
 PARTS = ("train", "val", "test")
 _HELD_OUT_SHARE = 0.1
-
-Rank = Callable[[str], bytes]
 
 
 @dataclass(frozen=True)

@@ -51,6 +51,11 @@ class Location:
         return self.folder / _RECORDING
 
     @property
+    def fullest(self) -> Path:
+        """The Recording where there is one, else the tensor."""
+        return self.recording if self.recording.exists() else self.tensor
+
+    @property
     def failure(self) -> Path:
         """Why the workload has no trace. Any raw files lie beside it."""
         return self.root / "failures" / self.motif / self.variant / "failure.json"

@@ -25,6 +25,7 @@ L1: tuple[str, ...] = tuple(_CHILDREN)
 L2: tuple[str, ...] = tuple(f"{l1}_{name}" for l1, names in _CHILDREN.items() for name in names.split())
 PARENT: tuple[int, ...] = tuple(i for i, names in enumerate(_CHILDREN.values()) for _ in names.split())
 """The L1 index of each L2 class."""
+LEVELS = {"l1": L1, "l2": L2}
 
 
 class Label(NamedTuple):

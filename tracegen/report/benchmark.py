@@ -6,7 +6,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from tracegen.files import atomic_write, write_csv, write_json
+from tracegen.files import write_bytes, write_csv, write_json
 from tracegen.report.figures import png
 
 Result = Mapping[str, Any]
@@ -29,8 +29,7 @@ def write_benchmark(out: Path, result: Result) -> None:
     write_json(out / "benchmark.json", result)
     header = ["source", "slice", "n_traces", "n_groups", "model", "measure", "value", "low", "high"]
     write_csv(out / "benchmark.csv", header, _rows(result))
-    with atomic_write(out / "benchmark.png") as stream:
-        stream.write(png(_figure(result)))
+    write_bytes(out / "benchmark.png", png(_figure(result)))
 
 
 def _rows(result: Result) -> Iterator[list[Any]]:

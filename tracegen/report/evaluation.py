@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tracegen.files import atomic_write, write_csv, write_json
-from tracegen.labels.taxonomy import L1, L2
+from tracegen.files import write_bytes, write_csv, write_json
+from tracegen.labels.taxonomy import L1, LEVELS
 from tracegen.report.figures import confusion_figure, png, trace_figure
 from tracegen.report.page import write_page
 from tracegen.traces.channels import CHANNELS
@@ -17,7 +17,6 @@ from tracegen.traces.steps import Steps
 
 Row = Mapping[str, Any]
 
-_NAMES = {"l1": L1, "l2": L2}
 _EXAMPLES = 3
 _CONFUSIONS = 12
 
@@ -39,10 +38,9 @@ def write_evaluation(
     mark = "simulated" if simulated else "measured"
     matrices = []
     for (unit, level), counts in confusions.items():
-        names, stem = _NAMES[level], f"confusion_{level}" + ("" if unit == "trace" else f"_{unit}")
+        names, stem = LEVELS[level], f"confusion_{level}" + ("" if unit == "trace" else f"_{unit}")
         image = png(confusion_figure(counts, f"{level.upper()} per {unit}, {metrics['data']['part']} ({mark})"))
-        with atomic_write(out / f"{stem}.png") as stream:
-            stream.write(image)
+        write_bytes(out / f"{stem}.png", image)
         rows = ([name, *row] for name, row in zip(names, counts.tolist(), strict=True))
         write_csv(out / f"{stem}.csv", [f"true class ({mark})", *names], rows)
         matrices.append({"unit": unit, "level": level, "image": image, "mistakes": _commonest(counts, names)})

@@ -16,11 +16,9 @@ import numpy as np
 from tracegen.files import atomic_write
 from tracegen.labels.demangling import short_name
 from tracegen.labels.taxonomy import L2
-from tracegen.traces.launches import ROWS, SOURCES, Launches
-from tracegen.traces.recording import Ints
+from tracegen.traces.launches import ROWS, SOURCES, Launches, rows_of
 
 _CLASS_TRACK = 1
-_CHUNK = 1 << 14
 
 
 def write_perfetto(path: Path, launches: Launches, simulated: bool) -> None:
@@ -45,11 +43,6 @@ def _slice(pid: int, tid: int, start: int, end: int, name: str, args: str = "") 
     return f'{{"ph":"X","pid":{pid},"tid":{tid},{times},"name":{name}{args}}}'
 
 
-def _rows(*columns: Ints) -> Iterator[tuple[int, ...]]:
-    for first in range(0, len(columns[0]), _CHUNK):
-        yield from zip(*(column[first : first + _CHUNK].tolist() for column in columns), strict=True)
-
-
 def _uppermost(slices: Iterable[tuple[int, ...]]) -> Iterator[tuple[int, int, int]]:
     """Cuts slices, in start order, to the times at which each is the open one that started last."""
     stack: list[tuple[int, int]] = []
@@ -71,13 +64,13 @@ def _events(launches: Launches, device: int, pid: int, origin: int) -> Iterator[
     own = np.flatnonzero(r.device == device)
     start, end, shown = r.start_ns[own] - origin, r.end_ns[own] - origin, launches.shown[own]
     yield _name("thread_name", pid, _CLASS_TRACK, "classes")
-    for begins, ends, row in _uppermost(_rows(start, end, shown)):
+    for begins, ends, row in _uppermost(rows_of(start, end, shown)):
         yield _slice(pid, _CLASS_TRACK, begins, ends, f'"{ROWS[row]}"')
 
     tracks = _Tracks()
     names = [json.dumps(short_name(name)) for name in r.names]
-    fine = np.where(launches.sure_of[own] == 2, launches.l2[own], -1)
-    for begins, ends, stream, name, row, l2, source in _rows(
+    fine = launches.shown_l2[own]
+    for begins, ends, stream, name, row, l2, source in rows_of(
         start, end, r.stream[own], r.name_id[own], shown, fine, launches.source[own]
     ):
         args = f',"args":{{"class":"{L2[l2] if l2 >= 0 else ROWS[row]}","source":"{SOURCES[source]}"}}'

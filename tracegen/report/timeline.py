@@ -37,7 +37,7 @@ def timeline_data(launches: Launches) -> dict[str, Any]:
         "name": (np.concatenate([r.name_id, kind_id + len(r.names)])[order], "<u4"),
         "place": (np.concatenate([np.array(place_of)[r.context_id], none])[order], "<u4"),
         "row": (np.concatenate([launches.shown, none + ROWS.index("copies")])[order], "u1"),
-        "l2": (np.concatenate([np.where(launches.sure_of == 2, launches.l2 + 1, 0), none])[order], "u1"),
+        "l2": (np.concatenate([launches.shown_l2 + 1, none])[order], "u1"),
         "source": (np.concatenate([launches.source + 1, none])[order], "u1"),
     }
     titles = {_COPIES: "copies", _OTHERS: "other streams"}

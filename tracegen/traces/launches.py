@@ -24,6 +24,12 @@ SURE_OF = ("neither", "l1", "l2")
 _CHUNK = 1 << 14
 
 
+def rows_of(*columns: NDArray[Any]) -> Iterator[tuple[Any, ...]]:
+    """Rows of Python numbers, converted a chunk at a time."""
+    for first in range(0, len(columns[0]), _CHUNK):
+        yield from zip(*(column[first : first + _CHUNK].tolist() for column in columns), strict=True)
+
+
 @dataclass(frozen=True, eq=False)
 class Launches:
     recording: Recording
@@ -58,6 +64,11 @@ class Launches:
         """Indices into `ROWS`: the class, or `unsure` below the model's threshold."""
         return np.where(self.sure_of > 0, self.l1, ROWS.index("unsure"))
 
+    @property
+    def shown_l2(self) -> Ints:
+        """-1 where L2 is unknown or unsure."""
+        return np.where(self.sure_of == SURE_OF.index("l2"), self.l2, -1)
+
     def rows(self) -> Iterator[tuple[Any, ...]]:
         """The values of `COLUMNS` for each launch, in start order."""
         r = self.recording
@@ -69,8 +80,6 @@ class Launches:
             r.start_ns - r.start_ns.min(), r.duration_ns, r.device, r.stream, r.name_id, r.context_id, self.l1, self.l2,
             self.confidence.round(4), self.l2_confidence.round(4), self.sure_of, self.source,
         )  # fmt: skip
-        for first in range(0, len(r), _CHUNK):
-            chunk = zip(*(column[first : first + _CHUNK].tolist() for column in columns), strict=True)
-            for *where, name, context, l1, l2, coarse, fine, sure_of, source in chunk:
-                classes = (CLASSES[l1], L2[l2], coarse, fine) if l2 >= 0 else (CLASSES[l1], "", coarse, None)
-                yield *where, r.names[name], *places[context], *classes, SURE_OF[sure_of], SOURCES[source]
+        for *where, name, context, l1, l2, coarse, fine, sure_of, source in rows_of(*columns):
+            classes = (CLASSES[l1], L2[l2], coarse, fine) if l2 >= 0 else (CLASSES[l1], "", coarse, None)
+            yield *where, r.names[name], *places[context], *classes, SURE_OF[sure_of], SOURCES[source]

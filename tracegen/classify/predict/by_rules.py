@@ -31,7 +31,8 @@ def label(launches: Launches, rules: UserRules) -> dict[str, int]:
     """Returns how many launches have a class from both an operator and a name, and for how many those agree."""
     r = launches.recording
     by_context = _by_operators(launches, rules)
-    by_operator, by_name = np.array(by_context)[r.context_id].T, _by_names(r, rules)
+    own = [rules.for_kernel(name) for name in r.names]
+    by_operator, by_name = np.array(by_context)[r.context_id].T, _by_names(r, own)
     # An optimiser's step may hold any work, and a collective's kernel is one under any operator.
     in_optimiser = np.array([name.startswith("Optimizer.") for name in launches.operators])[r.context_id]
     overruled = (by_name[0] != by_operator[0]) & ((in_optimiser & (by_name[0] >= 0)) | (by_name[0] == _COMMUNICATION))
@@ -39,7 +40,7 @@ def label(launches: Launches, rules: UserRules) -> dict[str, int]:
     launches.settle(*_by_twins(launches, by_context), "twin")
     launches.settle(*by_name, "name")
     if rules.kernels:
-        matched = np.array([bool(rules.for_kernel(name)) for name in r.names])[r.name_id]
+        matched = np.array(list(map(bool, own)))[r.name_id]
         by_others = np.count_nonzero(launches.source[matched] != SOURCES.index("name"))
         notice(
             f"Your kernel rules match {matched.sum():,} launches; an operator or twin comes first for {by_others:,}."
@@ -88,8 +89,8 @@ def _by_twins(launches: Launches, by_context: list[Label]) -> tuple[Ints, Ints]:
     return labels[twin, 0], labels[twin, 1]
 
 
-def _by_names(r: Recording, rules: UserRules) -> tuple[Ints, Ints]:
-    own = [rules.for_kernel(name) for name in r.names]
+def _by_names(r: Recording, own: list[str | None]) -> tuple[Ints, Ints]:
+    """`own` is the class that the user's rules give each name."""
     labels = [_labelled(given or class_of_name(name)) for given, name in zip(own, r.names, strict=True)]
     l1, l2 = np.array(labels)[r.name_id].T
     # cuDNN runs some convolutions as a transform of its own, then an ordinary cuBLAS kernel.

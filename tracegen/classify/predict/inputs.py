@@ -28,7 +28,7 @@ class Profile:
 
 def read_input(path: Path, max_bytes: int, max_array_bytes: int) -> Profile:
     if trace := trace_at(path):
-        path = trace.recording if trace.recording.exists() else trace.tensor
+        path = trace.fullest
     if not trace and not is_archive(path):
         return _profile(read_profile(path, max_bytes))
     arrays = array_names(path)

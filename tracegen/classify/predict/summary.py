@@ -32,7 +32,7 @@ def summarise(launches: Launches) -> dict[str, Any]:
         own = r.device == device
         time[own] = own_time(r.start_ns[own], r.end_ns[own])
         devices.append(_device(launches, device, shown[own], time[own]))
-    fine = launches.sure_of == 2
+    fine = launches.shown_l2 >= 0
     by_context = np.bincount(r.context_id * len(ROWS) + shown, time, len(r.contexts) * len(ROWS)).reshape(-1, len(ROWS))
     return {
         "format_version": FORMAT_VERSION,

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tracegen.errors import InputError
+from tracegen.files import visible_files
 from tracegen.progress import notice
 from tracegen.workloads.backendbench.records import Record, Unrecognised, read_records
 from tracegen.workloads.backendbench.syntax import Case, Limits, parse
@@ -22,7 +23,7 @@ def read_catalogue(source: Path, limits: Limits) -> tuple[list[Entry], list[Inpu
     """The cases of every good file, and a refusal for each bad one, which adds nothing."""
     entries: dict[str, Entry] = {}
     refusals = []
-    for path in _files(source):
+    for path in visible_files(source) if source.is_dir() else [source]:
         try:
             parsed = [(record, _parsed(record, limits)) for record in read_records(path, limits)]
         except InputError as error:
@@ -38,13 +39,6 @@ def read_catalogue(source: Path, limits: Limits) -> tuple[list[Entry], list[Inpu
     if not entries and not refusals:
         raise InputError(f"{source}: it holds no recorded calls; give operator logs, or a CSV or Parquet file of them")
     return list(entries.values()), refusals
-
-
-def _files(source: Path) -> list[Path]:
-    if not source.is_dir():
-        return [source]
-    found = (path for path in source.rglob("*") if path.is_file())
-    return sorted(path for path in found if not any(part[0] == "." for part in path.relative_to(source).parts))
 
 
 def _parsed(record: Record, limits: Limits) -> Case:

@@ -10,6 +10,7 @@ from tracegen.workloads.backendbench.overloads import find, modernise, named_arg
 from tracegen.workloads.backendbench.syntax import Case, Spec, contiguous
 from tracegen.workloads.backendbench.values import Fill, fill_for
 from tracegen.workloads.base import Program, Skip
+from tracegen.workloads.tensors import tensors_in
 
 _IDEMPOTENT = (
     "relu_", "hardtanh_", "clamp_", "clamp_min_", "clamp_max_", "abs_", "tril_", "triu_", "copy_", "fill_", "zero_",
@@ -63,12 +64,6 @@ def make_arguments(case: Case, device: torch.device) -> dict[str, Any]:
 def written_by(case: Case, arguments: dict[str, Any]) -> list[Tensor]:
     schema = find(case.operator)._schema
     return tensors_in([arguments.get(a.name) for a in schema.arguments if a.alias_info and a.alias_info.is_write])
-
-
-def tensors_in(value: Any) -> list[Tensor]:
-    if isinstance(value, list | tuple):
-        return [tensor for item in value for tensor in tensors_in(item)]
-    return [value] if isinstance(value, Tensor) else []
 
 
 def _storage(tensor: Tensor) -> Tensor:

@@ -4,13 +4,13 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from fnmatch import fnmatchcase
-from itertools import zip_longest
 from typing import TypeVar
 
 from tracegen.errors import InputError
 from tracegen.labels.taxonomy import Label
 from tracegen.workloads.backendbench.catalogue import Entry
 from tracegen.workloads.base import Workload
+from tracegen.workloads.turns import in_turn
 
 T = TypeVar("T")
 
@@ -44,8 +44,8 @@ def capped(labelled: list[tuple[Label, Workload]], limit: int) -> list[Workload]
     chosen = []
     for members in _grouped(running, lambda pair: pair[0]):
         operators = _grouped((workload for _, workload in members), lambda w: w.details["operator"])
-        turns = _in_turn(_in_turn(_grouped(cases, lambda w: w.group)) for cases in operators)
-        rounds = _in_turn(_grouped(turns, lambda w: w.group))  # operators may share a group
+        turns = in_turn(in_turn(_grouped(cases, lambda w: w.group)) for cases in operators)
+        rounds = in_turn(_grouped(turns, lambda w: w.group))  # operators may share a group
         chosen += rounds[:limit]
     return chosen
 
@@ -55,7 +55,3 @@ def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
     for item in items:
         groups[key(item)].append(item)
     return list(groups.values())
-
-
-def _in_turn(queues: Iterable[list[T]]) -> list[T]:
-    return [item for turn in zip_longest(*queues) for item in turn if item is not None]

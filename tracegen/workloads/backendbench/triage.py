@@ -10,9 +10,10 @@ from tracegen.labels.call import Call
 from tracegen.labels.operators import label_calls
 from tracegen.labels.taxonomy import UNLABELLED, Label
 from tracegen.workloads.backendbench.overloads import find, modernise, named_arguments
-from tracegen.workloads.backendbench.replay import call, make_arguments, tensors_in, written_by
+from tracegen.workloads.backendbench.replay import call, make_arguments, written_by
 from tracegen.workloads.backendbench.syntax import Case
 from tracegen.workloads.base import LAUNCHES_NOTHING, Skip
+from tracegen.workloads.tensors import tensors_in
 
 _META = torch.device("meta")
 _NO_KERNEL = (

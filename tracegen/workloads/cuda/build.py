@@ -1,7 +1,6 @@
 """Compiles the CUDA libraries into a cache. It needs neither a GPU nor PyTorch."""
 
 import hashlib
-import os
 import re
 import subprocess
 import tempfile
@@ -16,7 +15,7 @@ from filelock import FileLock
 from tracegen.errors import InputError
 from tracegen.files import write_text
 from tracegen.progress import notice
-from tracegen.resources import cache_dir
+from tracegen.resources import cache_dir, usable_cores
 from tracegen.workloads.cuda.toolchain import CUTLASS_INCLUDES, find_cutlass, find_nvcc
 
 __all__ = ["LIBRARIES", "Library", "architecture", "build_libraries", "find_cutlass", "find_nvcc"]
@@ -89,7 +88,6 @@ def _capability(arch: str) -> int:
 
 def _jobs() -> int:
     """How many compilers the cores and the free memory allow, within a container's limit too."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     limits = []
     for file, pattern, unit in [
         ("/proc/meminfo", r"MemAvailable:\s*(\d+)", 1024),
@@ -98,7 +96,7 @@ def _jobs() -> int:
     ]:
         with suppress(OSError):
             limits += [int(number) * unit for number in re.findall(pattern, Path(file).read_text())]
-    return max(min(cores, min(limits, default=0) // _BYTES_PER_JOB), 1)
+    return max(min(usable_cores(), min(limits, default=0) // _BYTES_PER_JOB), 1)
 
 
 def _build(name: str, arch: str) -> Path | str:

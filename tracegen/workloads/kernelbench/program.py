@@ -12,10 +12,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 from tracegen.workloads.base import Program, Skip
 from tracegen.workloads.kernelbench.loading import loaded
+from tracegen.workloads.tensors import tensors_in
 
 
 def build(path: Path, dtype: torch.dtype | None, seed: int, device: torch.device) -> Program:
@@ -35,8 +36,8 @@ def build(path: Path, dtype: torch.dtype | None, seed: int, device: torch.device
             del inputs
             with device:
                 inputs = _inputs(module, place)
-            originals = {i: _tensors(inputs)[i].clone() for i in overwritten}
-    restores = [(_tensors(inputs)[i], original) for i, original in originals.items()]
+            originals = {i: tensors_in(inputs)[i].clone() for i in overwritten}
+    restores = [(tensors_in(inputs)[i], original) for i, original in originals.items()]
 
     def run() -> Any:
         with _users_code(path, device, dtype):
@@ -109,14 +110,10 @@ def _inputs(module: ModuleType, place: Callable[[Tensor], Tensor]) -> list[Any]:
     return list(tree_map_only(Tensor, place, _arguments(module, "get_inputs")))
 
 
-def _tensors(inputs: list[Any]) -> list[Tensor]:
-    return [leaf for leaf in tree_leaves(inputs) if isinstance(leaf, Tensor)]
-
-
 def _overwritten(model: nn.Module, inputs: list[Any], device: torch.device) -> list[int]:
     """Runs the model once, and returns which of the input tensors it wrote to."""
-    before = [tensor._version for tensor in _tensors(inputs)]
+    before = [tensor._version for tensor in tensors_in(inputs)]
     # An estimate supplies the values and kernels that meta tensors lack, and reports any other error.
     with suppress(*([RuntimeError] if device.type == "meta" else [])):
         model(*inputs)
-    return [i for i, tensor in enumerate(_tensors(inputs)) if tensor._version != before[i]]
+    return [i for i, tensor in enumerate(tensors_in(inputs)) if tensor._version != before[i]]
