@@ -130,12 +130,14 @@ def test_a_new_capture_counts_beside_the_starter(tmp_path):
 
 @pytest.mark.slow
 def test_the_starter_rehearsal_takes_ops_first_and_goes_on_from_its_archive(tracegen, tmp_path, monkeypatch):
-    tracegen("starter", "backend=estimate", "budget_s=30")
-    first = find_recordings(Path("data/starter-simulated"))
-    earliest = min(first, key=lambda place: place.recording.stat().st_mtime_ns)
+    root, command = Path("data/starter-simulated"), ("starter", "backend=estimate", "budget_s=3600")
+    tracegen(*command)
+    whole = find_recordings(root)
+    earliest = min(whole, key=lambda place: place.recording.stat().st_mtime_ns)
     assert (earliest.motif, read_recording(earliest.recording).provenance.source) == ("ops", "simulated")
     with tarfile.open("starter-simulated.tar.gz") as tar:
-        tar.extractall(tmp_path / "elsewhere", filter="data")
+        tar.extractall(tmp_path / "elsewhere", tar.getmembers()[:-20], filter="data")
     monkeypatch.chdir(tmp_path / "elsewhere")
-    assert f"{len(first)} were there already" in tracegen("starter", "backend=estimate", "budget_s=30").out
-    assert len(find_recordings(Path("data/starter-simulated"))) > len(first)
+    printed = tracegen(*command).out
+    assert f"\n20 new simulated traces in {root}; {len(whole) - 20} were there already" in printed
+    assert find_recordings(root) == whole
