@@ -104,6 +104,8 @@ def test_overlap_is_shared_and_devices_stay_apart(tracegen, tmp_path):
     for event in (e for e in events if e["ph"] == "X"):
         tracks[event["pid"], event["tid"]].append(event)
     assert [titles[key] for key in tracks if key[0] == 1] == ["classes", "stream 7", "stream 7", "stream 9", "copies"]
+    assert [titles[key] for key in sorted(tracks) if key[0] == 2] == ["classes", "stream 7"]
+    assert titles[1, 1] == titles[2, 2] == "classes"  # Perfetto puts the track with tid == pid first
     assert all(a["ts"] + a["dur"] <= b["ts"] for slices in tracks.values() for a, b in pairwise(slices))
     classes = [(e["name"], e["ts"], e["dur"]) for e in tracks[1, 1]]
     assert classes[-3:] == [("matmul", 17, 1), ("communication", 18, 12), ("matmul", 90, 10)]

@@ -1,7 +1,8 @@
 """Writes launches in the JSON trace format that Perfetto opens.
 
 Slices on one track must not overlap in part, so the track of classes shows the kernel that started last, and
-kernels that overlap on one stream go to a further track.
+kernels that overlap on one stream go to a further track. Perfetto shows a process's main thread first, so the track of
+classes has the process's own id.
 """
 
 import heapq
@@ -18,8 +19,6 @@ from tracegen.labels.demangling import short_name
 from tracegen.labels.taxonomy import L2
 from tracegen.traces.launches import ROWS, SOURCES, Launches, rows_of
 
-_CLASS_TRACK = 1
-
 
 def write_perfetto(path: Path, launches: Launches, simulated: bool) -> None:
     r = launches.recording
@@ -28,7 +27,7 @@ def write_perfetto(path: Path, launches: Launches, simulated: bool) -> None:
         stream.write(b'{"displayTimeUnit":"ns","traceEvents":[')
         for pid, device in enumerate(np.union1d(r.device, r.transfers.device).tolist(), 1):
             title = f"GPU {device}" + " (simulated)" * simulated
-            stream.write((",\n" * (pid > 1) + _name("process_name", pid, _CLASS_TRACK, title)).encode())
+            stream.write((",\n" * (pid > 1) + _name("process_name", pid, pid, title)).encode())
             stream.writelines(f",\n{event}".encode() for event in _events(launches, device, pid, origin))
         stream.write(b"]}\n")
 
@@ -63,11 +62,11 @@ def _events(launches: Launches, device: int, pid: int, origin: int) -> Iterator[
     r, moves = launches.recording, launches.recording.transfers
     own = np.flatnonzero(r.device == device)
     start, end, shown = r.start_ns[own] - origin, r.end_ns[own] - origin, launches.shown[own]
-    yield _name("thread_name", pid, _CLASS_TRACK, "classes")
+    yield _name("thread_name", pid, pid, "classes")
     for begins, ends, row in _uppermost(rows_of(start, end, shown)):
-        yield _slice(pid, _CLASS_TRACK, begins, ends, f'"{ROWS[row]}"')
+        yield _slice(pid, pid, begins, ends, f'"{ROWS[row]}"')
 
-    tracks = _Tracks()
+    tracks = _Tracks(first=pid + 1)
     names = [json.dumps(short_name(name)) for name in r.names]
     fine = launches.shown_l2[own]
     for begins, ends, stream, name, row, l2, source in rows_of(
@@ -84,7 +83,8 @@ def _events(launches: Launches, device: int, pid: int, origin: int) -> Iterator[
 class _Tracks:
     """Gives slices, in start order, the first track of their title that is free."""
 
-    def __init__(self) -> None:
+    def __init__(self, first: int) -> None:
+        self._first = first
         self.titles: dict[int, str] = {}
         self._busy: dict[str, list[tuple[int, int]]] = defaultdict(list)
         self._free: dict[str, list[int]] = defaultdict(list)
@@ -93,7 +93,7 @@ class _Tracks:
         busy, free = self._busy[title], self._free[title]
         while busy and busy[0][0] <= start:
             heapq.heappush(free, heapq.heappop(busy)[1])
-        tid = heapq.heappop(free) if free else _CLASS_TRACK + 1 + len(self.titles)
+        tid = heapq.heappop(free) if free else self._first + len(self.titles)
         self.titles[tid] = title
         heapq.heappush(busy, (end, tid))
         return tid
