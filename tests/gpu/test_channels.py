@@ -1,5 +1,7 @@
 """Captured channels are physically sensible."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -59,6 +61,13 @@ def test_a_timeline_has_its_iterations_alone_and_names_its_gpu(tmp_path):
     assert all(recording.provenance.device[key] for key in ("name", "uuid", "driver"))
 
 
-def test_the_tuned_expand_kernel_matches_pytorch(tmp_path, shared):
-    cases = read_source("bench_cases", source=str(shared / "workloads/bench_cases/Expand.bench.json"), tune=True)
-    assert sweep(cases.workloads(), tmp_path, Launch).captured == 18
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_the_tuned_expand_kernel_matches_pytorch(tmp_path, dtype):
+    inputs = {
+        "input": {"dtype": dtype, "shape": [37, 1, 129], "dist": "normal"},
+        "shape": {"dtype": "uint32", "data": {"kind": "values", "values": [3, 37, 11, 129]}},
+    }
+    file = tmp_path / "Expand.bench.json"
+    file.write_text(json.dumps({"cases": [{"inputs": inputs}], "tunableSpace": {"WORKGROUP_SIZE": [64, 256]}}))
+    tally = sweep(read_source("bench_cases", source=str(file), tune=True).workloads(), tmp_path / "corpus", Launch)
+    assert (tally.captured, tally.problems) == (2, [])
