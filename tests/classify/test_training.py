@@ -68,7 +68,10 @@ def test_a_seed_repeats_and_a_second_run_sets_the_first_aside(tracegen, tmp_path
     planted_corpus(tmp_path / "c")
     for seed in (1, 1, 2):
         tracegen("train", *QUICK, "trainer.max_epochs=2", f"seed={seed}")
-    assert sorted(path.name for path in (tmp_path / "run").glob("*.ckpt")) == ["last.ckpt", "model.ckpt"]
+        if seed == 1 and not (tmp_path / "run/earlier").exists():
+            tracegen("evaluate", "ckpt=run")
+    assert sorted(path.name for path in (tmp_path / "run").iterdir()) == ["earlier", "last.ckpt", "model.ckpt"]
+    assert metrics(tmp_path / "run/earlier/1")["data"]["n_traces"] == 4
     first, second, third = (
         read_checkpoint(tmp_path / "run" / folder / "model.ckpt")[0] for folder in ("earlier/1", "earlier/2", "")
     )
@@ -77,14 +80,29 @@ def test_a_seed_repeats_and_a_second_run_sets_the_first_aside(tracegen, tmp_path
 
 def test_a_resume_adds_epochs_and_last_is_never_stale(tracegen, tmp_path):
     planted_corpus(tmp_path / "c")
-    tracegen("train", *QUICK, "trainer.max_epochs=2")
-    log = tracegen(
-        "train", *QUICK, "resume=true", "trainer.max_epochs=30", "fit.learning_rate=50", "fit.patience=2"
-    ).err
+    words = ("train", *QUICK, "fit.weight_decay=0")  # with decay, the rate below would overflow the weights
+    tracegen(*words, "trainer.max_epochs=2")
+    log = tracegen(*words, "resume=true", "trainer.max_epochs=30", "fit.learning_rate=50", "fit.patience=2").err
     assert "Epoch 2/" not in log
     assert "stopping early" in log
     assert epoch(tmp_path / "run/model.ckpt") + 2 <= epoch(tmp_path / "run/last.ckpt") < 30
     assert "architecture" in tracegen("train", *QUICK, "resume=true", "model.width=8", status=2).err
+    other = ("resume=true", "trainer.max_epochs=30", "experiment=l1_classifier")
+    assert "fit.target l2, not l1" in tracegen("train", *QUICK, *other, status=2).err
+
+
+@pytest.mark.parametrize("rate", ["5e3", "1e20"])
+def test_a_run_that_diverges_says_so(tracegen, tmp_path, rate):
+    planted_corpus(tmp_path / "c")
+    assert "lower fit.learning_rate" in tracegen("train", *QUICK, f"fit.learning_rate={rate}", status=2).err
+
+
+def test_epochs_without_validation_are_never_the_best(tracegen, tmp_path):
+    planted_corpus(tmp_path / "c")
+    words = ("train", *QUICK, "+trainer.check_val_every_n_epoch=2")
+    assert "no epoch was validated" in tracegen(*words, "trainer.max_epochs=1", status=2).err
+    tracegen(*words, "trainer.max_epochs=3")
+    assert [epoch(tmp_path / f"run/{name}.ckpt") for name in ("model", "last")] == [2, 3]
 
 
 def test_a_killed_run_resumes(tracegen, tmp_path):
@@ -148,6 +166,7 @@ def test_folds_train_on_everything_and_store_no_path(tracegen, tmp_path):
     assert (set(meta.training_traces), meta.corpus) == (set(paths), "c")
     assert meta.validation["l2_macro_f1"] > 0.9
     assert meta.calibration != UNCALIBRATED
+    assert "root=DIR" in tracegen("evaluate", "ckpt=run", status=2).err
     assert "trainer=cpu" in tracegen("train", *QUICK, "folds=3", "trainer=ddp", status=2).err
 
 

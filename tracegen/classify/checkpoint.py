@@ -20,6 +20,7 @@ from tracegen.traces.steps import StepKind
 from tracegen.traces.versions import require_known_version
 
 BEST, LAST = "model.ckpt", "last.ckpt"
+_EVALUATION = ("metrics.json", "report.html", "per_class.csv", "predictions.csv", "confusion_l[12]*")
 
 
 class ModelMeta(msgspec.Struct, frozen=True, kw_only=True):
@@ -56,8 +57,10 @@ def checkpoint_at(path: Path) -> Path:
 
 
 def set_aside_checkpoints(out: Path) -> None:
+    """Their scores go with them, or those would pass for the new model's."""
     if earlier := [out / name for name in (LAST, BEST) if (out / name).exists()]:
-        notice(f"The earlier run's checkpoints are kept in {set_aside(earlier)}.")
+        scores = [path for pattern in _EVALUATION for path in out.glob(pattern)]
+        notice(f"The earlier run is kept in {set_aside(earlier + scores)}.")
 
 
 def write_model(path: Path, meta: ModelMeta, network: Network) -> None:

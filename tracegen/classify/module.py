@@ -30,7 +30,7 @@ class Learner(L.LightningModule):
         self.register_buffer("levels", torch.stack([torch.tensor(CODE_L1), torch.tensor(CODE_L2)]), persistent=False)
         self.val_l1 = MulticlassConfusionMatrix(len(L1), ignore_index=-1, validate_args=False)
         self.val_l2 = MulticlassConfusionMatrix(len(L2), ignore_index=-1, validate_args=False)
-        self.val_loss = MeanMetric()
+        self.val_loss = MeanMetric(nan_strategy="disable")
         self.validation: dict[str, float] = {}
 
     def losses(self, probabilities: Tensor, batch: Batch) -> Tensor:
@@ -64,7 +64,7 @@ class Learner(L.LightningModule):
 
     def on_validation_epoch_end(self) -> None:
         l1, l2 = (Confusion(metric.compute().cpu().numpy()) for metric in (self.val_l1, self.val_l2))
-        loss = float(self.val_loss.compute().nan_to_num(1e3))
+        loss = float(self.val_loss.compute())
         target = l2 if self.fit.target == "l2" and l2.counts.any() else l1
         self.validation = {
             "score": (target.macro_f1 or 0) - _TIE_BREAK * loss,

@@ -17,12 +17,20 @@ from tracegen.classify.checkpoint import BEST, LAST, ModelMeta, read_checkpoint,
 from tracegen.classify.examples import Examples
 from tracegen.classify.model import Model
 from tracegen.classify.module import Learner
+from tracegen.errors import InputError
 from tracegen.progress import notice
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
     def save_checkpoint(self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None) -> None:
         write_checkpoint(Path(path), checkpoint)
+
+
+def cannot_resume(last: Path, what: str, before: object, now: object) -> InputError:
+    return InputError(
+        f"{last}: was trained with {what} {before}, not {now}; "
+        "repeat that run's experiment= and other settings, or leave out resume=true"
+    )
 
 
 class KeepBestAndLast(L.Callback):
@@ -37,8 +45,13 @@ class KeepBestAndLast(L.Callback):
 
     def on_train_epoch_end(self, trainer: L.Trainer, learner: L.LightningModule) -> None:
         assert isinstance(learner, Learner)
-        scores = learner.validation
+        scores, learner.validation = learner.validation, {}
+        if math.isnan(scores.get("loss", 0)) or not all(weights.isfinite().all() for weights in learner.parameters()):
+            raise InputError(f"training diverged in epoch {trainer.current_epoch + 1}; lower fit.learning_rate")
         self.meta = msgspec.structs.replace(self.meta, epoch=trainer.current_epoch + 1, validation=scores)
+        if self.val and not scores:  # the trainer's settings skip this epoch's validation
+            trainer.save_checkpoint(self.out / LAST, weights_only=False)
+            return
         score = scores["score"] if self.val else trainer.current_epoch
         improved = score > self.best
         self.best, self.waited = (score, 0) if improved else (self.best, self.waited + 1)
@@ -54,7 +67,14 @@ class KeepBestAndLast(L.Callback):
             )
 
     def on_save_checkpoint(self, trainer: L.Trainer, learner: L.LightningModule, checkpoint: dict[str, Any]) -> None:
+        assert isinstance(learner, Learner)
         checkpoint["meta"] = msgspec.json.encode(self.meta).decode()
+        checkpoint["target"] = learner.fit.target
+
+    def on_load_checkpoint(self, trainer: L.Trainer, learner: L.LightningModule, checkpoint: dict[str, Any]) -> None:
+        assert isinstance(learner, Learner)
+        if (target := checkpoint.get("target", learner.fit.target)) != learner.fit.target:
+            raise cannot_resume(self.out / LAST, "fit.target", target, learner.fit.target)
 
     def _calibrated(self, learner: Learner) -> ModelMeta:
         if not self.val:

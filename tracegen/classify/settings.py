@@ -39,6 +39,9 @@ class FitSettings:
         for name in ("learning_rate", "batch_size", "reach", "min_crops", "patience"):
             if not getattr(self, name) > 0:
                 raise InputError(f"fit.{name}={getattr(self, name)} is not positive; give a larger value")
+        for name in ("l2_weight", "weight_decay"):
+            if not getattr(self, name) >= 0:
+                raise InputError(f"fit.{name}={getattr(self, name)} is negative; give 0 or more")
         for name in ("balance", "splice", "swap", "drop_channels", "sure_accuracy"):
             if not 0 <= getattr(self, name) <= 1:
                 raise InputError(f"fit.{name}={getattr(self, name)} is out of range; give 0 to 1")

@@ -23,7 +23,7 @@ from tracegen.classify.examples import Examples, load_examples
 from tracegen.classify.model import Model
 from tracegen.classify.module import Learner
 from tracegen.classify.network import Network, Scaling
-from tracegen.classify.saving import AtomicCheckpointIO, KeepBestAndLast
+from tracegen.classify.saving import AtomicCheckpointIO, KeepBestAndLast, cannot_resume
 from tracegen.classify.settings import TrainSettings
 from tracegen.corpus.splits import Split
 from tracegen.errors import InputError
@@ -82,6 +82,8 @@ def fit(
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             trainer.strategy.barrier()
             torch.distributed.destroy_process_group()
+    if trainer.is_global_zero and not (out / BEST).exists():
+        raise InputError("no epoch was validated, so there is no best one; leave out the trainer settings that skip it")
     return out / BEST
 
 
@@ -143,10 +145,7 @@ def _continued(last: Path, meta: ModelMeta) -> ModelMeta:
     before = read_checkpoint(last)[0]
     for name in ("architecture", "steps", "channel_set", "source"):
         if getattr(before, name) != getattr(meta, name):
-            raise InputError(
-                f"{last}: was trained with {name} {getattr(before, name)}, not {getattr(meta, name)}; "
-                "repeat that run's settings, or leave out resume=true"
-            )
+            raise cannot_resume(last, name, getattr(before, name), getattr(meta, name))
     return msgspec.structs.replace(
         meta,
         scaling=before.scaling,

@@ -27,6 +27,10 @@ def run(call: Invocation) -> None:
     checkpoint = checkpoint_at(checkpoint)
     model = Model.load(checkpoint)
     root = call.path("root") or Path(model.meta.corpus)
+    if not call.path("root") and not root.is_absolute():
+        raise InputError(
+            f"{checkpoint}: was trained on a whole corpus; name another to score on with root=DIR part=all"
+        )
     if not root.is_dir():
         raise InputError(f"{root}: no such corpus; name the one to score on with root=DIR")
     entries = read_index(root, call.get("max_array_bytes", int))
