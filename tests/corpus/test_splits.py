@@ -109,7 +109,9 @@ def test_the_command_reports_extends_and_keeps_what_it_replaces(tracegen, tmp_pa
     assert paths[3] in tracegen("split", "root=.", "split=stratified", status=2).err
 
 
-@pytest.mark.parametrize(("classes", "groups", "cause"), [((1,), 9, "only the class"), ((1, 2), 2, "too few groups")])
+@pytest.mark.parametrize(
+    ("classes", "groups", "cause"), [((1,), 9, "only the class"), ((1, 2), 1, "too few groups"), ((1, 2), 2, "folds=3")]
+)
 def test_a_corpus_that_cannot_be_split_is_told_what_to_capture(tracegen, tmp_path, classes, groups, cause):
     planted_corpus(tmp_path, classes, groups)
     message = tracegen("split", "root=.", status=2).err

@@ -127,7 +127,8 @@ def _checked(root: Path, entries: Sequence[Entry], parts: dict[str, str]) -> dic
     require_two_classes(entries)
     if set(parts.values()) != set(PARTS):
         groups = len({entry.group for entry in entries})
-        raise CannotSplit(f"{root}: has too few groups to split ({groups}, and no class is in three); {MORE}")
+        folds = "; `tracegen train folds=3` needs no split" if groups >= len(PARTS) else ""
+        raise CannotSplit(f"{root}: has too few groups to split ({groups}, and no class is in three); {MORE}{folds}")
     return parts
 
 
