@@ -55,6 +55,11 @@ def _inert(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
 
 
+def user_path(text: str | Path) -> Path:
+    """With `~` expanded. As in a shell, `~name` stays as it is where there is no such user."""
+    return Path(os.path.expanduser(text))  # noqa: PTH111 (Path.expanduser raises there)
+
+
 def safe_name(text: str) -> str:
     """A user's text as one harmless path component. Different texts may give the same name."""
     return re.sub(r"[^A-Za-z0-9_.-]+", "_", text).strip("._-")[:100] or "unnamed"

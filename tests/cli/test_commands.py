@@ -33,6 +33,12 @@ def test_any_folder_name_is_a_path(tracegen, tmp_path, name):
         ("train steps=frames", "frames"),
         ("train trainer.max_epochs=0", "max_epochs"),
         ("train resume=true", "out=DIR"),
+        ("train fit.weight_decay=-1", "0 or more"),
+        ("train model.dilations=1", "[a]"),
+        ("train trainer.precision=16", "+trainer.precision="),
+        ("split root=~nobody-here", "~nobody-here: holds no traces"),
+        ("predict p.json --out o", "key=value"),
+        ("list kernel=ops model=Bert*", "kernel.model"),
         ("evaluate", "tracegen train"),
         ("import", "no file"),
         ("import nowhere.json", "nowhere.json"),
@@ -44,6 +50,25 @@ def test_a_mistake_is_one_line_and_leaves_nothing(tracegen, tmp_path, command, c
     assert cause in message
     assert message.count("\n") == 1
     assert not list(tmp_path.iterdir())
+
+
+def test_help_shows_the_settings_of_the_chosen_groups(tracegen):
+    assert all(key in tracegen("train", "--help").out for key in ("patience: 10", "max_epochs: 20", "members: "))
+    assert "threads: 256" in tracegen("capture", "kernel=gather", "--help").out
+    assert re.fullmatch(r"tracegen \d+\.\d+\.\d+\n", tracegen("--version").out)
+
+
+def test_only_takes_a_name_as_it_is_listed(tracegen):
+    name = "ops/activation_gelu/t5-small/dt-fp16"
+    assert tracegen("list", "kernel=ops", f"only={name}").out.split() == [name, "activation_gelu"]
+
+
+@pytest.mark.parametrize("key", ["model", "kernel.model"])
+def test_recorded_calls_are_chosen_by_model(tracegen, tmp_path, key):
+    for size, model in enumerate(("Bert", "Bart", "Vgg"), 1):
+        (tmp_path / f"{model}.txt").write_text(f"Operator: aten.relu.default\ncnt: 1, ((T([{size}], f16),), {{}})\n")
+    rows = tracegen("list", "kernel=backendbench", "source=.", f"{key}=Be*,Bart", "format=jsonl").out.splitlines()
+    assert sorted(json.loads(row)["details"]["models"] for row in rows) == [["Bart"], ["Bert"]]
 
 
 def test_light_commands_load_neither_torch_nor_sklearn(tmp_path):

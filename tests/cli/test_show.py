@@ -6,6 +6,7 @@ from builders import planted_corpus, recording
 from tracegen.corpus.failures import Failure, record_failure
 from tracegen.corpus.layout import Location
 from tracegen.corpus.store import store
+from tracegen.traces.recording_file import write_recording
 
 
 def test_a_corpus_is_summarised(tracegen, tmp_path):
@@ -31,3 +32,6 @@ def test_anything_else_is_refused(tracegen, tmp_path):
     (tmp_path / "p.json").write_text("[]")
     assert "tracegen predict" in tracegen("show", "p.json", status=2).err
     assert "one path" in tracegen("show", status=2).err
+    write_recording(Location(tmp_path / "starter", "m", "v").recording, recording([(0, 9)]))
+    suggested = tracegen("show", "starter", status=2).err.split()[-1]
+    assert "Picture: " in tracegen("show", suggested).out

@@ -19,7 +19,7 @@ from tracegen.corpus.store import require_source, store
 from tracegen.errors import InputError
 from tracegen.progress import notice, progress_bar
 from tracegen.traces.recording import Recording
-from tracegen.traces.recording_file import write_recording
+from tracegen.traces.recording_file import read_recording, write_recording
 from tracegen.workloads.base import Skip, Workload
 from tracegen.workloads.cuda.build import architecture, build_libraries
 
@@ -58,6 +58,8 @@ def sweep(
     todo = [w for w in workloads if not getattr(places[w.name], "recording" if recordings_only else "tensor").exists()]
     todo.sort(key=lambda w: places[w.name].failure.exists())
     tally = Tally(present=len(workloads) - len(todo), left=len(todo))
+    for workload in workloads:
+        _notice_other_settings(workload, places[workload.name])
     if not todo:
         return tally
     lock = threading.Lock()
@@ -86,6 +88,15 @@ def sweep(
         queue = deque(workload for workload in todo if not workload.skip)
         _run([backend(device, timeout_s, deadline) for device in devices[: len(queue)]], queue, keep)
     return tally
+
+
+def _notice_other_settings(workload: Workload, place: Location) -> None:
+    """A CUDA motif's baseline and short names keep their names when their settings change."""
+    if workload.libraries and place.recording.exists():
+        with contextlib.suppress(InputError):
+            stored = read_recording(place.recording).provenance.details
+            if changed := [key for key, value in workload.details.items() if stored.get(key) != value]:
+                notice(f"{workload.name} is there with another {', '.join(changed)}, and stays; use a new root=DIR.")
 
 
 def _record_problem(place: Location, problem: Skip | Failed, raw_files: Sequence[Path], backend: str) -> Failure:

@@ -19,13 +19,14 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from tracegen.errors import InputError
+from tracegen.files import user_path
 from tracegen.resources import bundled
 
 T = TypeVar("T")
 
 _TEXT_KEYS = {
-    "root", "out", "ckpt", "source", "only", "op", "model", "preset", "kernelbench", "backendbench", "bench_cases",
-    "predictions", "rules",
+    "root", "out", "ckpt", "source", "only", "op", "preset", "kernelbench", "backendbench", "bench_cases",
+    "predictions", "rules", "kernel.source", "kernel.op", "kernel.model", "kernel.preset",
 }  # fmt: skip
 """Paths and globs, which Hydra would take for lists, numbers or sweeps."""
 _SETTING = re.compile(r"[+~]{0,2}[A-Za-z_][\w./@]*=.*", re.DOTALL)
@@ -50,7 +51,7 @@ class Invocation:
         return typed(self.settings[key], kind, key)
 
     def path(self, key: str) -> Path | None:
-        return Path(str(self.settings[key])).expanduser() if self.settings[key] else None
+        return user_path(str(self.settings[key])) if self.settings[key] else None
 
 
 def typed(value: Any, kind: type[T] | Any, key: str) -> T:
@@ -60,32 +61,35 @@ def typed(value: Any, kind: type[T] | Any, key: str) -> T:
         if isinstance(error.__cause__, InputError):
             raise error.__cause__ from None
         problem = str(error).replace("`$.", f"`{key}." if key else "`")
-        raise InputError(f"bad setting {key}: {problem}; see --help for the defaults") from None
+        remedy = "write a list as [a] or [a,b]" if "Expected `array" in problem else "see --help for the defaults"
+        raise InputError(f"{f'bad setting {key}'.strip()}: {problem}; {remedy}") from None
 
 
 def run_command(name: str, module: ModuleType, arguments: Sequence[str]) -> int:
     """Run `module.run`.
 
     A module with `TAKES_FILES` gets files, one with `TAKES_COMMAND` the words after `--`, and one with `SWEEPS`
-    accepts `--multirun`.
+    accepts `--multirun`. Its `ALIASES` give the full keys of settings that Hydra would take for a config group.
     """
     command = []
     if getattr(module, "TAKES_COMMAND", False):
         cut = next((i for i, word in enumerate(arguments) if word == "--"), len(arguments))
         arguments, command = arguments[:cut], list(arguments[cut + 1 :])
     if {"-h", "--help"} & set(arguments):
-        defaults = (bundled("configs") / f"{name}.yaml").read_text()
-        print(f"{module.__doc__}\nSettings, as key=value, with their defaults:\n\n{defaults}")
+        print(f"{module.__doc__}\nSettings, as key=value, with their defaults:\n\n{_defaults(name, arguments)}")
         return 0
     multirun = {"-m", "--multirun"} & set(arguments) if getattr(module, "SWEEPS", False) else set()
     files, overrides = [], []
     for argument in arguments:
         if argument in multirun:
             continue
-        if getattr(module, "TAKES_FILES", False) and (os.path.lexists(argument) or not _SETTING.fullmatch(argument)):
+        is_setting = _SETTING.fullmatch(argument)
+        is_file = os.path.lexists(argument) or not (is_setting or argument.startswith("--"))
+        if is_file and getattr(module, "TAKES_FILES", False):
             files.append(Path(argument))
-        elif _SETTING.fullmatch(argument):
-            overrides.append(_quoted(argument))
+        elif is_setting:
+            key, _, value = argument.partition("=")
+            overrides.append(_quoted(f"{getattr(module, 'ALIASES', {}).get(key, key)}={value}"))
         else:
             raise InputError(f"{argument!r} is not a setting; write key=value, and see `tracegen {name} --help`")
     if multirun:
@@ -100,6 +104,18 @@ def compose(name: str, overrides: Sequence[str] = ()) -> dict[str, Any]:
             return _plain(hydra.compose(name, list(overrides)))
     except (HydraException, OmegaConfBaseException) as error:
         raise _refusal(name, error) from None
+
+
+def _defaults(name: str, arguments: Sequence[str]) -> str:
+    """The command's file, with its comments, then what its config groups add. `kernel=NAME` and the like choose."""
+    configs = bundled("configs")
+    text = (configs / f"{name}.yaml").read_text()
+    groups = {path.name for path in configs.iterdir() if path.is_dir()}
+    options = {f"{path.parent.name}={path.stem}" for path in configs.glob("*/*.yaml")}
+    choices = [word for word in arguments if word in options]
+    if added := {key: value for key, value in compose(name, choices).items() if key in groups and value}:
+        text += f"\n# From the choices under defaults; set them as group.key=value.\n{OmegaConf.to_yaml(added)}"
+    return text
 
 
 def _sweep(name: str, run: Callable[[Invocation], int | None], overrides: list[str], start: list[str]) -> int:
@@ -150,4 +166,6 @@ def _refusal(name: str, error: Exception) -> InputError:
         return InputError(f"{cause}; choose from {', '.join(error.options)}")
     if "Ambiguous value" in cause:
         return InputError(f"{cause}; write a list as [a,b], or add --multirun to sweep")
+    if key := re.fullmatch(r"Could not override '((?:trainer|kernel\.(?:sweep|baseline))\.\w+)'", cause):
+        return InputError(f"{cause}; check its spelling, or write +{key[1]}=VALUE to add one that has no default")
     return InputError(f"{cause}; `tracegen {name} --help` lists the settings")

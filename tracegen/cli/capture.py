@@ -13,7 +13,7 @@ import msgspec
 
 from tracegen.cli.arguments import Invocation
 from tracegen.cli.places import CAPTURED, ESTIMATED
-from tracegen.cli.sources import chosen_workloads
+from tracegen.cli.sources import SOURCE_ALIASES, chosen_workloads
 
 if TYPE_CHECKING:
     from tracegen.capture.backends import Backend
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from tracegen.workloads.base import Workload
 
 SWEEPS = True
+ALIASES = SOURCE_ALIASES
 Seconds = Annotated[float, msgspec.Meta(gt=0)]
 
 

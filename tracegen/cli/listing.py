@@ -7,8 +7,10 @@ import json
 from typing import Literal
 
 from tracegen.cli.arguments import Invocation
-from tracegen.cli.sources import chosen_workloads
+from tracegen.cli.sources import SOURCE_ALIASES, chosen_workloads
 from tracegen.progress import notice
+
+ALIASES = SOURCE_ALIASES
 
 
 def run(call: Invocation) -> int:

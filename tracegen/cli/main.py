@@ -51,11 +51,23 @@ def complain(error: object) -> None:
     notice("tracegen: " + " ".join(str(error).splitlines()))
 
 
+def _version() -> str:
+    from importlib import metadata
+
+    try:
+        return metadata.version("gpu-tracegen")
+    except metadata.PackageNotFoundError:
+        return "(a checkout that is not installed)"
+
+
 def _dispatch(name: str, arguments: list[str]) -> int:
     if name in ("-h", "--help", "help"):
         print("usage: tracegen COMMAND [FILE...] [key=value ...]\n\nWhich operation is this GPU running?\n")
         print(*(f"  {command:10} {summary}" for command, (_, summary) in COMMANDS.items()), sep="\n")
         print("\n`tracegen COMMAND --help` lists a command's settings.")
+        return 0
+    if name == "--version":
+        print(f"tracegen {_version()}")
         return 0
     if name not in COMMANDS:
         raise InputError(f"{name!r} is not a command; use one of {', '.join(COMMANDS)}")

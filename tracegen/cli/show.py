@@ -13,7 +13,7 @@ from tracegen.cli.tables import print_table
 from tracegen.corpus.assign import PARTS, class_of
 from tracegen.corpus.failures import read_failures
 from tracegen.corpus.index import Entry, read_index
-from tracegen.corpus.layout import Location, find_failures, find_traces, split_file, trace_at
+from tracegen.corpus.layout import Location, find_failures, find_recordings, find_traces, split_file, trace_at
 from tracegen.corpus.splits import read_listing
 from tracegen.errors import InputError
 from tracegen.files import write_bytes
@@ -36,6 +36,10 @@ def run(call: Invocation) -> None:
     if (trace := trace_at(path)) or array_names(path) & {"data", "launches"}:
         out = call.path("out") or new_run()
         _draw(path, *_read(trace, path, max_bytes), out if out.suffix.lower() == ".png" else out / "trace.png")
+    elif not find_traces(path) and (recordings := find_recordings(path)):
+        raise InputError(
+            f"{path}: holds {len(recordings)} Recordings and no traces; name one to draw it, as {recordings[0].folder}"
+        )
     elif find_traces(path) or find_failures(path):
         _summarise(path, read_index(path, max_bytes) if find_traces(path) else [])
     else:

@@ -12,8 +12,9 @@ from tracegen.errors import InputError
 from tracegen.resources import bundled
 from tracegen.workloads.base import Source, Workload
 
-_SHORTCUTS = ("source", "op", "model", "max_per_class", "preset", "tune")
+_SHORTCUTS = ("source", "op", "max_per_class", "preset", "tune")
 """Settings of some sources that are written without `kernel.` in front."""
+SOURCE_ALIASES = {"model": "kernel.model"}
 
 
 def _source(config: dict[str, Any], changes: dict[str, Any]) -> Source:
@@ -54,6 +55,7 @@ def chosen_workloads(call: Invocation) -> tuple[list[Workload], int]:
     workloads, status = gather([_source(config, changes)] if "module" in config else built_in_sources(**changes))
     only: str | None = call.get("only", str | None)
     chosen = [w for w in workloads if not only or w.variant == only or fnmatchcase(w.variant, only)]
+    chosen = chosen or [w for w in workloads if only and fnmatchcase(w.name, only)]  # as `list` prints them
     if not chosen:
         raise InputError(f"only={only} matches no variant; `tracegen list` shows their names")
     return chosen, status

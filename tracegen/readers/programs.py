@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 from tracegen.errors import InputError
+from tracegen.files import user_path
 
 _FOLDERS = (
     "usr/local/cuda/bin", "opt/cuda/bin", "usr/local/cuda-*/bin", "opt/nvidia/nsight-compute/*",
@@ -17,7 +18,7 @@ def find_program(name: str) -> Path | None:
     """`TRACEGEN_<NAME>`, else the program on the PATH, else in the usual CUDA folders, newest version first."""
     variable = f"TRACEGEN_{name.upper()}"
     if chosen := os.environ.get(variable):
-        if not (found := shutil.which(Path(chosen).expanduser())):
+        if not (found := shutil.which(user_path(chosen))):
             raise InputError(f"{variable} is {chosen}, which is not a program; give the path of {name}, or unset it")
         return Path(found).absolute()
     toolkits = [Path(os.environ[key], "bin") for key in ("CUDA_HOME", "CUDA_PATH") if os.environ.get(key)]

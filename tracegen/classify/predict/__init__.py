@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from tracegen.classify.checkpoint import checkpoint_at
 from tracegen.classify.model import Model
 from tracegen.classify.predict import by_model, by_rules
 from tracegen.classify.predict.inputs import read_input
@@ -41,7 +42,8 @@ def predict(
     path = Path(path)
     rules = read_rules(Path(rules)) if isinstance(rules, str | Path) else rules or UserRules()
     profile = read_input(path, max_bytes, max_array_bytes)
-    chosen = by_model.choose(profile, Model.load(Path(model)) if isinstance(model, str | Path) else model, path)
+    model = Model.load(checkpoint_at(Path(model))) if isinstance(model, str | Path) else model
+    chosen = by_model.choose(profile, model, path)
     launches = Launches.unlabelled(profile.recording, by_rules.operator_names(profile.recording))
     agreement = by_rules.label(launches, rules) if labels == "auto" else None
     by_model.label(launches, profile, chosen)

@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from tracegen.errors import InputError
+from tracegen.files import user_path
 from tracegen.labels.taxonomy import Label
 from tracegen.workloads.backendbench.catalogue import Entry, read_catalogue
 from tracegen.workloads.backendbench.download import download
@@ -31,7 +32,7 @@ def workloads(
     _require_count("kernel.max_argument_depth", max_argument_depth)
     if max_per_class is not None:
         _require_count("max_per_class", max_per_class)
-    path = download() if source is None else Path(source).expanduser()
+    path = download() if source is None else user_path(source)
     entries, refusals = read_catalogue(path, Limits(max_argument_bytes, max_argument_depth))
     yield from refusals
     if not entries:

@@ -12,7 +12,7 @@ import msgspec
 import torch
 
 from tracegen.errors import InputError
-from tracegen.files import safe_name
+from tracegen.files import safe_name, user_path
 from tracegen.workloads.base import LAUNCHES_NOTHING, Program, Workload
 from tracegen.workloads.bench_cases.formula import evaluate
 from tracegen.workloads.bench_cases.operators import OPERATORS, Operator
@@ -33,7 +33,7 @@ def workloads(
     """The cases of a file or a folder of files. A bad file yields its refusal, and the others go on."""
     if not source:
         raise InputError("kernel=bench_cases needs source=PATH, a benchmark file or a folder of them")
-    path = Path(source).expanduser()
+    path = user_path(source)
     files = sorted(file for file in path.rglob("[!.]*.json") if file.is_file()) if path.is_dir() else [path]
     if not files:
         raise InputError(f"{path}: has no .json file; give source= a benchmark file")

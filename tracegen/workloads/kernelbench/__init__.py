@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tracegen.errors import InputError
+from tracegen.files import user_path
 from tracegen.workloads.base import Workload
 from tracegen.workloads.kernelbench.download import pinned_checkout
 from tracegen.workloads.kernelbench.problems import find_problems
@@ -28,7 +29,7 @@ def workloads(
     dtypes = _listed("dtypes", dtypes, lambda name: str(name) in DTYPES, f"any of {', '.join(DTYPES)}")
     variants: dict[str, tuple[str | None, int]] = {"": (None, _BASELINE_SEED)}
     variants |= {f"/dt-{dtype}_s{seed}": (dtype, seed) for dtype, seed in product(dtypes, seeds)}
-    root = pinned_checkout() if source is None else Path(source).expanduser()
+    root = pinned_checkout() if source is None else user_path(source)
     for problem in find_problems(root, levels):
         for suffix, (dtype, seed) in variants.items():
             yield Workload(
