@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from tracegen.corpus.assign import PARTS, SplitRule, class_of
 from tracegen.corpus.index import Entry
-from tracegen.corpus.splits import MORE, CannotSplit, Split, require_two_classes
+from tracegen.corpus.splits import MORE, CannotSplit, Split, arrange, require_two_classes
 from tracegen.errors import InputError
 
 
@@ -30,8 +30,6 @@ def cross_validation(entries: Sequence[Entry], folds: int, seed: int = 0) -> lis
     order = sorted(classes, key=lambda group: (leader[group], rule.rank(group)))
     fold_of = {group: index % folds for index, group in enumerate(order)}
     names = ["test", *["val"] * max((folds - 1) // 4, 1), *["train"] * folds]
-    ordered = sorted(entries, key=lambda entry: entry.path)
     return [
-        Split({part: [e for e in ordered if names[(fold_of[e.group] - k) % folds] == part] for part in PARTS}, rule)
-        for k in range(folds)
+        arrange(entries, {e.path: names[(fold_of[e.group] - k) % folds] for e in entries}, rule) for k in range(folds)
     ]
