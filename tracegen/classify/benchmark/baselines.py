@@ -1,6 +1,5 @@
 """The baselines. Each tries its candidates on the validation part, then refits the best on both parts."""
 
-import os
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -19,6 +18,7 @@ from tracegen.classify.benchmark.measures import class_counts, macro_f1
 from tracegen.classify.benchmark.summaries import Table
 from tracegen.classify.examples import Examples
 from tracegen.labels.taxonomy import L2
+from tracegen.resources import usable_cores
 from tracegen.traces.recording import Ints
 from tracegen.traces.steps import Steps
 
@@ -130,7 +130,7 @@ def minirocket(train: Examples, val: Examples, seed: int) -> Predictor:
                 return rocket.transform(stacked(traces))
 
         with warnings.catch_warnings(action="ignore"):
-            rocket = MiniRocket(n_jobs=os.cpu_count() or 1, random_state=seed).fit(stacked(train.traces))
+            rocket = MiniRocket(n_jobs=usable_cores(), random_state=seed).fit(stacked(train.traces))
         first, second = ((transformed(part.traces), _trace_labels(part)) for part in (train, val))
         scores, levels = zip(*(_tuned(ridges, first, second, level) for level in (0, 1)), strict=True)
 

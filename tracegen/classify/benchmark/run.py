@@ -1,7 +1,6 @@
 """Trains every contender on the same splits, and scores them."""
 
 import importlib.util
-import os
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -24,6 +23,7 @@ from tracegen.corpus.index import Entry, common_source
 from tracegen.corpus.splits import Split
 from tracegen.errors import InputError
 from tracegen.progress import notice
+from tracegen.resources import usable_cores
 from tracegen.traces.labelling import N_CODES
 from tracegen.traces.steps import Steps
 from tracegen.traces.versions import FORMAT_VERSION
@@ -99,7 +99,7 @@ def benchmark(
         "data": {"source": source, "root": str(root), "n_traces": len(entries), "method": method, "folds": len(splits)},
         "model": {"steps": training.steps, "channels": corpus.channel_set, "seeds": settings.seeds},
         "slices": {name: summarise(own, OURS) for name, own in scores.items()},
-        "cores": os.cpu_count(),
+        "cores": usable_cores(),
         "speed": {
             model: {
                 "training_s": float(np.mean([outcome.training_s for outcome in own])) / len(splits),
