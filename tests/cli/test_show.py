@@ -35,3 +35,9 @@ def test_anything_else_is_refused(tracegen, tmp_path):
     write_recording(Location(tmp_path / "starter", "m", "v").recording, recording([(0, 9)]))
     suggested = tracegen("show", "starter", status=2).err.split()[-1]
     assert "Picture: " in tracegen("show", suggested).out
+
+
+def test_a_corpus_of_recordings_alone_shows_its_failures(tracegen, tmp_path):
+    write_recording(Location(tmp_path, "m", "v").recording, recording([(0, 9)]))
+    record_failure(Location(tmp_path, "m", "bad"), Failure("m/bad", "failed", "no join", "nsight"))
+    assert "no join" in tracegen("show", tmp_path).out

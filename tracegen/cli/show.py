@@ -36,12 +36,12 @@ def run(call: Invocation) -> None:
     if (trace := trace_at(path)) or array_names(path) & {"data", "launches"}:
         out = call.path("out") or new_run()
         _draw(path, *_read(trace, path, max_bytes), out if out.suffix.lower() == ".png" else out / "trace.png")
-    elif not find_traces(path) and (recordings := find_recordings(path)):
+    elif (traces := find_traces(path)) or find_failures(path):
+        _summarise(path, read_index(path, max_bytes) if traces else [])
+    elif recordings := find_recordings(path):
         raise InputError(
             f"{path}: holds {len(recordings)} Recordings and no traces; name one to draw it, as {recordings[0].folder}"
         )
-    elif find_traces(path) or find_failures(path):
-        _summarise(path, read_index(path, max_bytes) if find_traces(path) else [])
     else:
         raise InputError(f"{path}: is neither a trace nor a corpus with traces; for a profile, use `tracegen predict`")
 
