@@ -17,7 +17,7 @@ from tracegen.progress import notice
 from tracegen.traces.channels import CHANNELS
 from tracegen.traces.npz import is_intact
 from tracegen.traces.steps import StepKind
-from tracegen.traces.versions import require_known_version
+from tracegen.traces.versions import CHECKPOINT
 
 BEST, LAST = "model.ckpt", "last.ckpt"
 _EVALUATION = ("metrics.json", "report.html", "per_class.csv", "predictions.csv", "confusion_l[12]*")
@@ -87,8 +87,7 @@ def read_checkpoint(path: Path) -> tuple[ModelMeta, dict[str, Any]]:
         with warnings.catch_warnings(action="ignore"):
             content = torch.load(path, map_location="cpu", weights_only=True)
         fields = msgspec.json.decode(content["meta"], type=dict)
-        require_known_version(path, fields.get("format_version"))
-        meta = msgspec.convert(fields, ModelMeta)
+        meta = msgspec.convert(CHECKPOINT.upgraded(path, fields), ModelMeta)
         weights = {name.removeprefix("network."): tensor for name, tensor in content["state_dict"].items()}
     except pickle.UnpicklingError:
         raise InputError(f"{path}: holds pickled objects, which are never loaded; {remedy}") from None

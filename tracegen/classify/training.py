@@ -30,7 +30,7 @@ from tracegen.errors import InputError
 from tracegen.labels.taxonomy import LEVELS
 from tracegen.progress import notice
 from tracegen.traces.channels import CHANNELS
-from tracegen.traces.versions import FORMAT_VERSION
+from tracegen.traces.versions import CHECKPOINT
 
 _SCALING_ROWS = 8192
 
@@ -123,7 +123,7 @@ def _describe(train: Examples, crops: Crops, settings: TrainSettings) -> ModelMe
 
     sample = crops.values[crops.draw(_SCALING_ROWS, np.random.default_rng(0))]
     return ModelMeta(
-        format_version=FORMAT_VERSION,
+        format_version=CHECKPOINT.version,
         architecture=settings.model,
         steps=settings.steps,
         channel_set=train.channel_set,

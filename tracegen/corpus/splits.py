@@ -16,7 +16,7 @@ from tracegen.errors import InputError
 from tracegen.files import set_aside, write_json
 from tracegen.labels.taxonomy import L1, L2
 from tracegen.progress import notice
-from tracegen.traces.versions import FORMAT_VERSION, require_known_version
+from tracegen.traces.versions import SPLIT
 
 MORE = "import more profiles, or run `tracegen capture kernel=ops`, which adds every class"
 
@@ -48,17 +48,17 @@ class _Row(msgspec.Struct):
 
 class _File(msgspec.Struct):
     traces: list[_Row]
-    format_version: int = FORMAT_VERSION
     rule: SplitRule | None = None
 
 
 def read_listing(path: Path) -> tuple[list[str], SplitRule | None]:
     """The traces that a split or tag file names, and the rule that made it."""
     try:
-        listing = msgspec.json.decode(path.read_bytes().decode("utf-8-sig"), type=_File)
-    except (msgspec.MsgspecError, UnicodeError) as error:
+        fields = msgspec.json.decode(path.read_bytes().decode("utf-8-sig"), type=dict)
+        # KernelSight's own split files carry no version.
+        listing = msgspec.convert(SPLIT.upgraded(path, {"format_version": 1} | fields), _File)
+    except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
         raise InputError(f"{path}: is not a split file ({error}); run `tracegen split fresh=true`") from None
-    require_known_version(path, listing.format_version)
     return [row.path for row in listing.traces], listing.rule
 
 
@@ -141,7 +141,7 @@ def _write(root: Path, split: Split) -> None:
     rule = split.rule
     for part in reversed(PARTS):
         listing = {
-            "format_version": FORMAT_VERSION,
+            "format_version": SPLIT.version,
             "split": part,
             "seed": rule.seed if rule else None,
             "rule": asdict(rule) if rule else None,

@@ -8,7 +8,7 @@ import numpy as np
 from tracegen.errors import InputError
 from tracegen.traces.npz import MAX_ARRAY_BYTES, Arrays, read_arrays, write_arrays
 from tracegen.traces.recording import SHAPE_COLUMNS, Context, Provenance, Recording, Transfers
-from tracegen.traces.versions import FORMAT_VERSION, require_known_version
+from tracegen.traces.versions import RECORDING
 
 _COLUMNS = ("start_ns", "end_ns", "device", "stream", "name_id", "context_id")
 _TRANSFER_COLUMNS = ("start_ns", "end_ns", "device", "stream", "size")
@@ -26,7 +26,7 @@ class _Header(msgspec.Struct):
 
 def write_recording(path: Path, recording: Recording) -> None:
     header = _Header(
-        FORMAT_VERSION,
+        RECORDING.version,
         recording.names,
         recording.contexts,
         recording.provenance,
@@ -50,8 +50,7 @@ def read_recording(path: Path, max_bytes: int = MAX_ARRAY_BYTES) -> Recording:
     arrays = read_arrays(path, ("header", "launches", "shape", "metrics", "transfers"), ["correlation"], max_bytes)
     try:
         fields = msgspec.json.decode(arrays["header"].tobytes(), type=dict)
-        require_known_version(path, fields.get("format_version"))
-        header = msgspec.convert(fields, _Header)
+        header = msgspec.convert(RECORDING.upgraded(path, fields), _Header)
     except (msgspec.MsgspecError, UnicodeError) as error:
         raise InputError(f"{path}: is damaged ({error}); capture or import it again") from None
     if not _consistent(arrays, header):

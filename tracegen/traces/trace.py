@@ -11,7 +11,7 @@ from tracegen.traces.channels import CHANNELS, channel_values, missing_channels,
 from tracegen.traces.labelling import CODE_L1, CODE_L2, N_CODES, bin_time, leading_codes
 from tracegen.traces.npz import Arrays
 from tracegen.traces.recording import Ints, Recording
-from tracegen.traces.versions import FORMAT_VERSION
+from tracegen.traces.versions import TRACE
 
 
 class Meta(msgspec.Struct, frozen=True):
@@ -35,7 +35,7 @@ def make_trace(recording: Recording) -> tuple[Arrays, Arrays]:
     names, values = np.array(CHANNELS[channel_set]), channel_values(recording, channel_set)
     p = recording.provenance
     missing = missing_channels(recording, channel_set)
-    meta = Meta(FORMAT_VERSION, p.source, p.backend, p.group, missing, p.device, p.flags)
+    meta = Meta(TRACE.version, p.source, p.backend, p.group, missing, p.device, p.flags)
     tensor = {
         "data": (np.nan_to_num(bins.mean(values)) * bins.busy).astype(np.float32),
         "counter_names": names,

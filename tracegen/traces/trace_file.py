@@ -16,7 +16,7 @@ from tracegen.traces.npz import MAX_ARRAY_BYTES, Arrays, read_arrays
 from tracegen.traces.recording import Floats, Ints
 from tracegen.traces.steps import Steps
 from tracegen.traces.trace import Meta
-from tracegen.traces.versions import require_known_version
+from tracegen.traces.versions import TRACE
 
 _REMEDY = "write the trace again or remove its folder"
 _PER_KERNEL_ROWS = 13
@@ -106,11 +106,10 @@ def _meta(path: Path, tensor: Arrays) -> Meta | None:
     if "meta" not in tensor:
         return None
     try:
-        meta = msgspec.json.decode("".join(_texts(tensor, "meta")), type=Meta)
+        fields = msgspec.json.decode("".join(_texts(tensor, "meta")), type=dict)
+        return msgspec.convert(TRACE.upgraded(path, fields), Meta)
     except msgspec.MsgspecError as error:
         raise InputError(f"{path}: `meta` is damaged ({error}); {_REMEDY}") from None
-    require_known_version(path, meta.format_version)
-    return meta
 
 
 def _codes(path: Path, labels: Arrays, bins: int) -> Ints:

@@ -1,14 +1,52 @@
-"""The version that every stored Recording, trace, split and checkpoint carries."""
+"""The version of each stored format, and the functions that upgrade older files as they are read.
 
+To change a format, add a function to its `upgrades`, and files of the new version to `tests/stored`.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from tracegen.errors import InputError
 
-FORMAT_VERSION = 1
+Fields = dict[str, Any]
+"""The decoded JSON part of a stored file."""
+
+
+@dataclass(frozen=True)
+class StoredFormat:
+    upgrades: tuple[Callable[[Fields], Fields], ...] = ()
+    """The first turns version 1 into 2, the second 2 into 3, and so on."""
+
+    @property
+    def version(self) -> int:
+        """The version that is written."""
+        return len(self.upgrades) + 1
+
+    def upgraded(self, path: Path, fields: Fields) -> Fields:
+        """The fields in today's form. Their `format_version` stays that of the file, which is not changed."""
+        version = fields.get("format_version")
+        if type(version) is not int or not 1 <= version <= self.version:
+            raise InputError(
+                f"{path}: has format version {version!r}, and this tracegen reads up to {self.version}; "
+                "upgrade tracegen"
+            )
+        for upgrade in self.upgrades[version - 1 :]:
+            fields = upgrade(fields)
+        return fields
+
+
+RECORDING = StoredFormat()
+TRACE = StoredFormat()
+SPLIT = StoredFormat()
+CHECKPOINT = StoredFormat()
+RESULTS = StoredFormat()
+"""`metrics.json`, `summary.json` and `benchmark.json`."""
+
+FORMAT_VERSION = RESULTS.version
 
 
 def require_known_version(path: Path, version: object) -> None:
-    if version != FORMAT_VERSION:
-        raise InputError(
-            f"{path}: has format version {version!r}, and this tracegen reads {FORMAT_VERSION}; upgrade tracegen"
-        )
+    """Refuse a JSON result whose version this tracegen does not know."""
+    RESULTS.upgraded(path, {"format_version": version})
