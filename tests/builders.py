@@ -99,8 +99,11 @@ def write_profile(path, *event_lists):
     return path
 
 
-def write_nsys(path, kernels=(("gemm_a", 1, 0), ("plain", 2, 1)), ranges=(), script=""):
-    """Kernels are (name, process, device), all with correlation id 5. Ranges are (text, process)."""
+def write_nsys(path, kernels=(("gemm_a", 1, 0), ("plain", 2, 1)), ranges=(), script="", samples=None):
+    """Kernels are (name, process, device), all with correlation id 5. Ranges are (text, process).
+
+    Samples are lists of (time, value), by GPU and metric.
+    """
     with contextlib.closing(sqlite3.connect(path)) as database, database:
         database.executescript("""
             PRAGMA page_size = 512;
@@ -117,5 +120,20 @@ def write_nsys(path, kernels=(("gemm_a", 1, 0), ("plain", 2, 1)), ranges=(), scr
             database.execute("INSERT INTO CUPTI_ACTIVITY_KIND_RUNTIME VALUES (10, 20, ?, 5)", [process << 24 | 3])
         for text, process in ranges:
             database.execute("INSERT INTO NVTX_EVENTS VALUES (0, 50, 59, ?, ?)", (text, process << 24 | 3))
+        if samples:
+            database.execute("CREATE TABLE TARGET_INFO_GPU_METRICS (typeId, metricId, metricName)")
+            database.execute("CREATE TABLE GPU_METRICS (typeId, metricId, timestamp, value)")
+            for gpu, metrics in samples.items():
+                for id_, (name, rows) in enumerate(metrics.items()):
+                    key = (0x1000100000000 + gpu, id_)
+                    database.execute("INSERT INTO TARGET_INFO_GPU_METRICS VALUES (?, ?, ?)", (*key, name))
+                    database.executemany("INSERT INTO GPU_METRICS VALUES (?, ?, ?, ?)", [(*key, *row) for row in rows])
         database.executescript(script)
     return path
+
+
+def spans_of(recording):
+    """Rows of start, end, process, kind and name."""
+    s = recording.spans
+    rows = zip(s.start_ns.tolist(), s.end_ns.tolist(), s.thread_id, s.label_id, strict=True)
+    return [(start, end, recording.threads[thread].process, *s.labels[label]) for start, end, thread, label in rows]

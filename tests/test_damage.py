@@ -20,6 +20,7 @@ from tracegen.corpus.index import read_index
 from tracegen.corpus.splits import read_listing
 from tracegen.errors import InputError
 from tracegen.labels.user_rules import read_rules
+from tracegen.readers.profile import read_profile
 from tracegen.report.prediction import write_prediction
 from tracegen.resources import bundled
 from tracegen.traces.recording_file import write_recording
@@ -55,12 +56,14 @@ def readers(folder):
     """A function from a name to a good file's content, and what reads it."""
     paths = planted_corpus(folder / "c", (1,), 2, 4)
     test = load_examples(read_index(folder / "c"), TrainSettings())
-    write_recording(folder / "r.npz", recording([(0, 5), (5, 9)], ["aten::relu", None]))
+    ranges, samples = [("aten::mm, op_id = 1, sizes = [[2]]", 1)], {0: {"SM Active": [(0, 5), (150, 9)]}}
+    export = write_nsys(folder / "n", ranges=ranges, samples=samples)
+    write_recording(folder / "r.npz", read_profile(export))
     launches = kineto_events([("gemm", 100, 5, "aten::mm"), ("k", 103, 5, None)])
     return {
         "kineto": (write_profile(folder / "k", launches).read_bytes(), report),
         "ncu": (b'"ID","Kernel Name","gpu__time_duration.sum"\n"","","us"\n"0","k","1.5"\n"1","k","20"\n', report),
-        "nsys": (write_nsys(folder / "n", ranges=[("aten::mm, op_id = 1, sizes = [[2]]", 1)]).read_bytes(), report),
+        "nsys": (export.read_bytes(), report),
         "recording": ((folder / "r.npz").read_bytes(), report),
         "rules": (b"kernels:\n  'a*[bc]': matmul\noperators:\n  my::op: conv\n", read_rules),
         "split": (json.dumps({"format_version": 1, "traces": [{"path": paths[0]}]}).encode(), read_listing),

@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+from builders import spans_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -12,6 +13,7 @@ from tracegen.labels.call import Call
 from tracegen.readers import kineto, trace_events
 from tracegen.readers.profile import read_profile
 from tracegen.readers.source import open_source
+from tracegen.traces.arrays import NO_TIME
 from tracegen.traces.recording import Context
 
 
@@ -72,6 +74,26 @@ def read(tmp_path_factory):
 def plain(recording):
     columns = {**vars(recording), **{f"transfers.{k}": v for k, v in vars(recording.transfers).items()}}
     return {key: repr(value) for key, value in columns.items()}
+
+
+def test_launches_keep_their_process_and_call_and_the_host_its_spans(read):
+    r = read(DOCUMENT | {"distributedInfo": {"rank": 3, "world_size": 8}})
+    assert [r.threads[i] for i in r.thread_id] == [("9", ""), ("9", "9"), ("9", "9")]
+    assert r.call_ns.tolist() == [NO_TIME, 10_000, 10_000]
+    assert (r.provenance.details["rank"], r.provenance.details["world_size"]) == (3, 8)
+    assert [(start // 1000, end // 1000, kind, name) for start, end, _, kind, name in spans_of(r)] == [
+        (0, 100, "range", "step"),
+        (1, 91, "module", "Net_0"),
+        (5, 10, "operator", "aten::empty"),
+        (10, 20, "operator", "aten::relu"),
+        (10, 20, "operator", "aten::mul"),
+        (10, 14, "api", "cudaGraphLaunch"),
+    ]
+
+
+def test_a_call_that_two_processes_claim_is_given_to_neither(read):
+    r = read([*EVENTS, *(event("cuda_runtime", "", 3, 1, pid="rank 1", correlation=id_) for id_ in (1, 2))])
+    assert (r.process.tolist(), r.call_ns.tolist()) == (["rank 1", "", ""], [3000, NO_TIME, NO_TIME])
 
 
 def test_what_a_recording_holds(read):

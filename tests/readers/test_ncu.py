@@ -7,9 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tracegen.errors import InputError
+from tracegen.labels.call import Call
 from tracegen.readers.profile import read_profile
 from tracegen.traces.channels import channel_values
-from tracegen.traces.metrics import DURATION, METRICS
+from tracegen.traces.metrics import DURATION, METRICS, THROUGHPUT
+from tracegen.traces.recording import Context
 
 HIT = METRICS["l2_hit_pct"]
 STACK = "thread Domain:Push/Pop_Range:PL_Type:PL_Value:CLR_Type:Color:Msg_Type:Msg"
@@ -112,7 +114,8 @@ def test_other_output_is_skipped_and_short_rows_lack_values(read):
     log = "==PROF== Connected\n" + "step\n" * 20000
     recording = read(log + head + units + 'say "hi\n1,2,3,4\n' + b + "working..." + a + "done")
     assert recording.names == ("k0", "k1") and recording.end_ns.tolist() == [5, 12]
-    np.testing.assert_equal(recording.metrics, {HIT: [50, np.nan]})
+    np.testing.assert_equal(recording.metrics, {DURATION: [5, 7], HIT: [50, np.nan], "other": [1, np.nan]})
+    assert recording.units == {DURATION: "ns", HIT: "%", "other": "furlong"}
 
 
 def test_a_page_saved_by_pandas(read):
@@ -148,7 +151,8 @@ def test_other_names_come_out_under_hoppers(read):
         "smsp__average_warp_latency_per_inst_issued.ratio": "cycle",
     }
     expected = {METRICS["hmma_pct"]: [10], METRICS["dram_read_pct"]: [20], METRICS["barrier_pct"]: [25]}
-    np.testing.assert_equal(read(raw(columns, [1, 10, 20, 2, 8])).metrics, expected)
+    own = {name: [value] for name, value in zip(columns, [1, 10, 20, 2, 8], strict=True)}
+    np.testing.assert_equal(read(raw(columns, [1, 10, 20, 2, 8])).metrics, own | expected)
 
 
 def test_occupancy_is_the_pytorch_profilers_estimate(read):
@@ -161,13 +165,77 @@ def test_console_text(read):
     recording = read(CONSOLE)
     assert recording.names == ("void k<(int)4>(float *)",) and recording.duration_ns.tolist() == [2500]
     assert recording.shape[0, :7].tolist() == [8, 1, 1, 32, 2, 1, 40]
-    np.testing.assert_equal(recording.metrics, {METRICS["threads_on"]: [31.5]})
+    np.testing.assert_equal(
+        recording.metrics, {DURATION: [2500], METRICS["threads_on"]: [31.5], "launch__registers_per_thread": [40]}
+    )
+    assert recording.process.tolist() == ["12"]
 
 
 def test_transposed_export_of_several_launches(read):
     recording = read(GUI)
     assert recording.names == ("f<1>()", "g<2>()") and recording.shape[0, :3].tolist() == [16384, 2, 1]
-    np.testing.assert_equal(recording.metrics, {METRICS["inst"]: [27770, np.nan]})
+    np.testing.assert_equal(recording.metrics, {DURATION: [1500, 2000], METRICS["inst"]: [27770, np.nan]})
+
+
+@pytest.mark.parametrize(
+    ("unit", "text", "base", "value"),
+    [
+        ("Gbyte/s", "1.5", "byte/s", 1.5e9),
+        ("Kbyte/block", "2", "byte/block", 2000),
+        ("cycle/nsecond", "1.5", "cycle/s", 1.5e9),
+        ("sector/ms", "3", "sector/s", 3000),
+        ("Mhz", "941.5", "hz", 941.5e6),
+        ("usecond", "2", "ns", 2000),
+        ("furlong/fortnight", "-4", "furlong/fortnight", -4),
+    ],
+)
+def test_every_metric_is_kept_in_its_base_unit(read, unit, text, base, value):
+    recording = read(raw({DURATION: "ns", "m": unit, "policy": ""}, [1, text, "Spread"]))
+    assert set(recording.metrics) == {DURATION, "m"}
+    assert (recording.metrics["m"][0], recording.units["m"]) == (pytest.approx(value), base)
+
+
+def test_display_names_that_repeat_lose_no_value(read):
+    rows = [
+        ("Duration", "us", 1), ("Memory Throughput", "Gbyte/s", 2), ("Memory Throughput", "%", 3), ("Load", "%", 4),
+        ("Load", "%", 4), ("Load", "%", 5), ("Load", "Kbyte", 6), ("Grid Offset", "", "1, 128, 128"),
+    ]  # fmt: skip
+    header = ["ID", "Kernel Name", "Metric Name", "Metric Unit", "Metric Value"]
+    metrics = read(table(header, *([0, "k", *row] for row in rows))).metrics
+    assert {name: values[0] for name, values in metrics.items()} == {
+        DURATION: 1000, "dram__bytes.sum.per_second": 2e9, THROUGHPUT["memory"]: 3, "Load": 4, "Load #2": 5,
+        "Load [byte]": 6000,
+    }  # fmt: skip
+
+
+def test_a_further_metric_that_is_ambiguous_is_flagged_and_never_guessed(read):
+    unsettled = read(raw({DURATION: "ns", "m": ""}, [1, "1,234"], [1, "7"]))
+    np.testing.assert_equal(unsettled.metrics["m"], [np.nan, 7])
+    assert "metrics_dropped" in unsettled.provenance.flags
+    assert unsettled.provenance.details["ambiguous_metrics"] == ["m"]
+    for other, value in (("2,520,000", 1234), ("0,5", 1.234)):
+        assert read(raw({DURATION: "ns", "m": ""}, [1, "1,234"], [1, other])).metrics["m"][0] == value
+
+
+def test_console_columns_are_found_by_the_dashes_above_them(read):
+    recording = read(
+        CONSOLE
+        + "    ---------------------------- ----------- ------------\n"
+        + "    Avg. Active Threads Per Warp                       32\n"
+        + "    Active Warps Per Scheduler          warp        11.98\n"
+        + "    ---------------------------- ----------- ------------\n"
+        + "    OPT   Est. Local Speedup: 85.31%\n"
+    )
+    shown = {name: (recording.metrics[name][0], recording.units.get(name)) for name in recording.metrics if " " in name}
+    assert shown == {"Avg. Active Threads Per Warp": (32, None), "Active Warps Per Scheduler": (11.98, "warp")}
+
+
+def test_pytorchs_nvtx_ranges_are_operators(read):
+    names = ("step 3", "aten::mm, seq = 1, op_id = 2, sizes = [[8, 4], [4, 1]]")
+    cell = "7  " + " ".join(f'"<default domain>:{name}:none:none:none:none:none:none"' for name in names)
+    recording = read(raw({STACK: "", DURATION: "ns"}, [cell, 1]))
+    assert recording.contexts == (Context((Call("aten::mm", ((8, 4), (4, 1))),), ranges=("step 3",)),)
+    assert recording.process.tolist() == ["9"]
 
 
 DETAILS = table(

@@ -1,6 +1,8 @@
 """Files that other people recorded, and the sample reports of the real ncu."""
 
+import csv
 import gzip
+import re
 import subprocess
 
 import numpy as np
@@ -8,8 +10,10 @@ import pytest
 from real_ncu import real_ncu, sample, with_ranges
 
 from tracegen.errors import InputError
+from tracegen.labels.call import Call
 from tracegen.readers.profile import read_profile
-from tracegen.traces.metrics import METRICS
+from tracegen.traces.metrics import METRICS, THROUGHPUT
+from tracegen.traces.recording import Context
 
 FILES = {
     "raw_page.csv": (48, 6399808),
@@ -36,6 +40,18 @@ def test_counts_and_encodings(shared, tmp_path, name):
     other = tmp_path / "é a=1,b.json"
     other.write_bytes(gzip.compress(path.read_text("utf-8-sig").replace("\n", "\r\n").encode("utf-16"), 1))
     assert read_profile(other).provenance.group == recording.provenance.group
+
+
+def test_the_raw_page_keeps_every_numeric_column(shared):
+    path = shared / "profiles/ncu/raw_page.csv"
+    names, units, *rows = csv.reader(line for line in path.read_text().splitlines() if line.startswith('"'))
+    columns = [own for own in zip(names, units, *rows, strict=True) if "__" in own[0]]
+    numeric = [own for own in columns if all(re.fullmatch(r"[\d,.]+", text) for text in own[2:])]
+    recording = read_profile(path)
+    assert len(recording.metrics) == len(numeric) > 240
+    for name, unit, *texts in numeric:
+        assert recording.metrics[name].tolist() == [float(text.replace(",", "")) for text in texts]
+        assert recording.units.get(name, "") == unit
 
 
 def test_the_gui_export(shared):
@@ -78,15 +94,18 @@ def test_every_form_of_a_report_agrees(tmp_path, name):
     report = tmp_path / "ranges.ncu-rep"
     report.write_bytes(with_ranges(sample(name).read_bytes(), ranges))
     whole = read_profile(report)
-    assert whole.contexts[0].ranges == ranges
+    assert whole.contexts == (Context((Call("aten::mm"),), ranges=ranges[::2]),)
     for flags in ("", "--page raw", "--csv", "--csv --page raw --print-fp", "--csv --print-metric-name label-name"):
         form = read_profile(export(report, tmp_path / "form", *flags.split()))
         assert (form.names, form.contexts) == (whole.names, whole.contexts), flags
         np.testing.assert_allclose(form.duration_ns, whole.duration_ns, rtol=0.005)
         np.testing.assert_allclose(form.shape, whole.shape, rtol=0.005)
-        assert len(form.metrics) >= 3
-        for metric, values in form.metrics.items():
-            np.testing.assert_allclose(values, whole.metrics[metric], rtol=0.005, atol=0.05)  # Two decimals.
+        assert form.process.tolist() == whole.process.tolist() != [""]
+        named = [metric for metric in form.metrics if "__" in metric]  # the others have display names alone
+        assert set(named) >= set(THROUGHPUT.values()) and len(form.metrics) > 50, flags
+        for metric in named:
+            np.testing.assert_allclose(form.metrics[metric], whole.metrics[metric], 0.005, 0.05, err_msg=metric)
+            assert form.units.get(metric) == whole.units.get(metric), metric
 
 
 @pytest.mark.slow

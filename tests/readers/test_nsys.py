@@ -5,13 +5,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from builders import write_nsys
+from builders import spans_of, write_nsys
 
 from tracegen.errors import InputError
 from tracegen.labels.operators import label_calls
-from tracegen.readers.nsys import export, report
+from tracegen.readers.nsys import export, host, report
 from tracegen.readers.nsys.database import Database
 from tracegen.readers.profile import read_profile
+from tracegen.traces.arrays import NO_TIME
 
 
 @pytest.mark.parametrize(
@@ -43,6 +44,33 @@ def test_each_process_has_its_own_operators_and_ranges(tmp_path):
     assert [label_calls(c.operators)[0].name for c in contexts] == ["matmul_matvec", "activation_relu"]
     assert [c.ranges for c in contexts] == [("FSDP::pre_forward (shared)",), ("cub::DeviceReduce::Sum",)]
     assert r.shape[0, [0, 7]].tolist() == [8, 48]
+
+
+def test_each_launch_has_its_process_and_call_and_the_host_its_spans(tmp_path):
+    script = "DELETE FROM CUPTI_ACTIVITY_KIND_RUNTIME WHERE rowid = 2"
+    r = read_profile(write_nsys(tmp_path / "p", ranges=[("step", 1), ("aten::mm, op_id = 2", 2)], script=script))
+    assert [r.threads[i] for i in r.thread_id] == [("1", "3"), ("2", "")]
+    assert r.call_ns.tolist() == [10, NO_TIME]
+    assert spans_of(r) == [
+        (0, 50, "1", "range", "step"),
+        (0, 50, "2", "operator", "aten::mm"),
+        (10, 20, "1", "api", ""),
+    ]
+
+
+def test_samples_are_found_by_name_for_each_gpu(tmp_path):
+    samples = {
+        0: {"SM Active": [(-100, 10), (0, 20), (100, 30), (200, 40), (900, 50)]},
+        1: {"PCIe": [(0, 1), (100, 2)], "SM Active": [(100, 80), ("soon", 0)]},
+    }
+    r = read_profile(write_nsys(tmp_path / "p", samples=samples))
+    first, second = (r.samples.take(r.samples.device == gpu) for gpu in (0, 1))
+    assert (first.start_ns.tolist(), first.end_ns.tolist()) == ([-100, 0, 100, 200, 900], [0, 100, 200, 300, 1000])
+    np.testing.assert_equal(second.metrics, {"PCIe": [1, 2], "SM Active": [np.nan, 80]})
+    start, end = np.array([(-50, 50), (150, 350), (400, 800), (0, 200)]).T
+    means = r.samples.mean("SM Active", np.array([0, 0, 0, 1]), start, end)
+    np.testing.assert_allclose(means, [15, 110 / 3, np.nan, 80])
+    assert r.provenance.identity == read_profile(write_nsys(tmp_path / "without")).provenance.identity
 
 
 def test_an_odd_name_or_gzip_changes_nothing_and_the_file_is_left_alone(tmp_path):
@@ -107,7 +135,9 @@ def test_the_real_nsys_exports_a_report_and_has_every_column_that_is_read(tmp_pa
         export._KERNEL: [*export._PLACE, *export._SHAPE, "demangledName", "shortName", "correlationId", "globalPid"],
         export._MEMCPY: [*export._PLACE, "bytes", "copyKind"],
         export._MEMSET: [*export._PLACE, "bytes"],
-        export._RUNTIME: ["start", "end", "globalTid", "correlationId"],
+        host._RUNTIME: ["start", "end", "globalTid", "correlationId", "nameId"],
+        "GPU_METRICS": ["timestamp", "typeId", "metricId", "value"],
+        "TARGET_INFO_GPU_METRICS": ["typeId", "metricId", "metricName"],
         export._GRAPHS: ["start"],
         "NVTX_EVENTS": ["start", "end", "eventType", "globalTid", "text", "textId"],
         "TARGET_INFO_CUDA_DEVICE": ["pid", "cudaId", "gpuId"],

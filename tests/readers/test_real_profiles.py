@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+from builders import spans_of
 
 from tracegen.errors import InputError
 from tracegen.labels.operators import label_calls
@@ -67,3 +68,17 @@ def test_a_shuffled_and_rewritten_profile_is_the_same_group(shared, tmp_path, na
 def test_reading_loads_neither_torch_nor_sklearn():
     code = "import sys, tracegen.readers.profile; assert not {'torch', 'sklearn'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_spans_and_calls_give_each_steps_phases(shared):
+    """The sums were taken independently. Autograd launches from a thread of its own."""
+    r = read_profile(shared / "profiles/kineto/v100_resnet.json.gz")
+
+    def kernel_time_under(prefix):
+        spans = [span[:2] for span in spans_of(r) if span[-1].startswith(prefix)]
+        return r.duration_ns[np.any([(start <= r.call_ns) & (r.call_ns <= end) for start, end in spans], 0)].sum()
+
+    assert kernel_time_under("ProfilerStep#") == r.duration_ns.sum()
+    assert kernel_time_under("autograd::engine::evaluate_function") == 313_196_213
+    assert kernel_time_under("Optimizer.") == 5_532_802
+    assert len(set(r.thread_id)) == 2 and set(r.process) == {"1102"}

@@ -7,6 +7,9 @@ import numpy as np
 from tracegen.labels.demangling import function_name
 from tracegen.traces.recording import Recording
 
+_OF_THE_MACHINE = ("device__attribute_", "c2clink__", "numa__", "nvlink__", "profiler__")
+"""ncu repeats about 200 such constants for every launch. They would double the size of a small Recording."""
+
 
 class Mismatch(Exception):
     """The two passes did not run the same kernels."""
@@ -28,5 +31,6 @@ def join(timeline: Recording, counters: Recording) -> Recording:
             f"launch {twin[i]} is {ours[i]} with grid {grid[i].tolist()} in the timeline, "
             f"and {theirs[twin[i]]} with grid {their_grid[i].tolist()} under ncu"
         )
-    joined = replace(timeline, metrics={name: values[twin] for name, values in counters.metrics.items()})
+    metrics = {name: values[twin] for name, values in counters.metrics.items() if not name.startswith(_OF_THE_MACHINE)}
+    joined = replace(timeline, metrics=metrics, units={n: unit for n, unit in counters.units.items() if n in metrics})
     return joined.with_provenance(backend="nsight", flags=(*timeline.provenance.flags, "per_kernel_means"))

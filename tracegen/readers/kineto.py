@@ -88,7 +88,7 @@ class _Collector:
     def _call(self, event: Event) -> None:
         correlation = integer((event.args or NO_ARGS).correlation)
         if correlation >= 0 and (times := interval(event)):
-            self._nesting.add_call((str(event.pid), str(event.tid)), *times, correlation)
+            self._nesting.add_call((str(event.pid), str(event.tid)), *times, correlation, event.name or "")
 
     def _operator(self, event: Event) -> None:
         args = event.args or NO_ARGS
@@ -120,8 +120,11 @@ class _Collector:
         used, name_id = np.unique(name_id, return_inverse=True)
         stacks = self._nesting.enclosing(correlation)
         context_id, contexts = distinct_contexts(stacks.get(id_, ()) for id_ in correlation.tolist())
+        del stacks  # a tuple per launch, which would add to the peak of memory
         moves, _ = _in_start_order(table(self._transfers, 6), rank)
         kinds = np.array([names[i] for i in moves[4]], np.str_)
+        threads = self._nesting.threads()
+        thread_id, call_ns = self._nesting.callers(correlation, threads)
         return Recording(
             start_ns=start,
             end_ns=end,
@@ -135,6 +138,10 @@ class _Collector:
             correlation=correlation,
             provenance=_provenance(metadata, int(device[0])),
             transfers=Transfers(moves[0], moves[1], moves[2], moves[3], size=moves[5], kind=kinds),
+            threads=threads,
+            thread_id=thread_id,
+            call_ns=call_ns,
+            spans=self._nesting.spans(threads),
         )
 
     def _why_no_kernels(self) -> tuple[str, str]:
@@ -161,9 +168,11 @@ def _provenance(metadata: dict[str, Any], device_id: int) -> Provenance:
     # ROCm counts CPUs among its devices, so its ids may lie beyond the list.
     if not device and len({str(entry.get("name")) for entry in devices}) == 1:
         device = devices[0]
+    job = metadata.get("distributedInfo")
+    place = {key: job[key] for key in ("rank", "world_size") if isinstance(job, dict) and type(job.get(key)) is int}
     return Provenance(
         source="measured",
         backend="kineto",
         device={key: value for key, value in device.items() if key != "id"},
-        details={ours: metadata[key] for key, ours in _DETAILS.items() if key in metadata},
+        details={ours: metadata[key] for key, ours in _DETAILS.items() if key in metadata} | place,
     )

@@ -1,15 +1,17 @@
-"""Finds the operators, modules and ranges that enclose each launch call on its CPU thread."""
+"""Collects a profile's CPU events, and finds the call of each launch and what encloses it on its thread."""
 
 from array import array
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from tracegen.readers.kineto_events import make_call
-from tracegen.traces.recording import Context, Ints
+from tracegen.traces import host
+from tracegen.traces.arrays import NO_TIME, Ints
+from tracegen.traces.recording import Context
 
 _DEEPEST = 128
 """Only so many enclosing spans are kept, the innermost. Ranges that are never closed pile up without end."""
@@ -23,7 +25,7 @@ def table(rows: "array[int]", width: int) -> Ints:
 
 
 class Nesting:
-    """Collects CPU events in any order, as a few integers each."""
+    """Collects CPU events in any order, as a few integers each. `distinct_contexts` describes the labels."""
 
     def __init__(self) -> None:
         self._labels: dict[Hashable, int] = {}
@@ -34,20 +36,73 @@ class Nesting:
         """Of two spans with the same times, the one with the lower `order` is the outer."""
         self._spans[thread].extend((start, end, order, self._labels.setdefault(label, len(self._labels))))
 
-    def add_call(self, thread: Thread, start: int, end: int, correlation: int) -> None:
-        self._calls[thread].extend((start, end, correlation))
+    def add_call(self, thread: Thread, start: int, end: int, correlation: int, name: str = "") -> None:
+        label = self._labels.setdefault(("api", name), len(self._labels))
+        self._calls[thread].extend((start, end, correlation, label))
 
-    def enclosing(self, correlations: Ints) -> dict[int, tuple[Hashable, ...]]:
+    def threads(self) -> tuple[host.Thread, ...]:
+        """Those that have an event, sorted. Each process also has an unknown thread, and so has the unknown process."""
+        known = {*self._spans, *self._calls}
+        return tuple(
+            sorted({host.Thread(*ids) for ids in (*known, *((process, "") for process, _ in known), ("", ""))})
+        )
+
+    def spans(self, threads: Sequence[host.Thread]) -> host.Spans:
+        """Every span and call. Their thread ids are indices into `threads`."""
+        kinds_and_names = [host.SpanLabel(*label[:2]) for label in cast(Iterable[tuple[str, ...]], self._labels)]
+        labels = {label: i for i, label in enumerate(sorted(set(kinds_and_names)))}
+        label_id = np.array([labels[label] for label in kinds_and_names], np.int32)
+        parts = [
+            (i, table(events[thread], 4))
+            for events in (self._spans, self._calls)
+            for i, thread in enumerate(threads)
+            if thread in events
+        ]
+        if not parts:
+            return host.Spans()
+        # Column by column, since a long profile has millions of spans.
+        start, end, order = (np.concatenate([rows[:, column] for _, rows in parts]) for column in range(3))
+        label = np.concatenate([label_id[rows[:, 3]] for _, rows in parts])
+        thread = np.concatenate([np.full(len(rows), i, np.int32) for i, rows in parts])
+        is_call = np.array([kind == "api" for kind, _ in labels])[label]
+        rows = np.lexsort((label, order, is_call, thread, -end, start))
+        rows = rows[(start <= end)[rows]]
+        return host.Spans(start[rows], end[rows], thread[rows], label[rows], tuple(labels))
+
+    def callers(self, correlations: Ints, threads: Sequence[host.Thread], process: str | None = None) -> Ints:
+        """[2, launches]: the index in `threads` of each launch's thread, and the start of its call.
+
+        A launch without a call gets the unknown thread of `process`, or of the only process that has calls. So does
+        one whose id several processes use.
+        """
+        own = [(i, t) for i, t in enumerate(threads) if t in self._calls and process in (None, t.process)]
+        processes = {thread.process for _, thread in own}
+        owner = process or (min(processes) if len(processes) == 1 else "")
+        found = np.tile([[threads.index(host.Thread(owner))], [NO_TIME]], len(correlations))
+        if own:
+            tables = [table(self._calls[thread], 4) for _, thread in own]
+            start, id_ = (np.concatenate([rows[:, column] for rows in tables]) for column in (0, 2))
+            thread_id = np.repeat([i for i, _ in own], list(map(len, tables)))
+            order = np.lexsort((start, thread_id, id_))
+            first, end = (np.searchsorted(id_[order], correlations, side) for side in ("left", "right"))
+            called = np.flatnonzero(first < end)
+            first, last = order[first[called]], order[end[called] - 1]
+            process_id = np.unique([thread.process for thread in threads], return_inverse=True)[1]
+            alone = process_id[thread_id[first]] == process_id[thread_id[last]]
+            found[:, called[alone]] = thread_id[first[alone]], start[first[alone]]
+        return found
+
+    def enclosing(self, correlations: Ints, process: str | None = None) -> dict[int, tuple[Hashable, ...]]:
         """The labels around each call, outermost first, by correlation id.
 
-        An id that several processes use, as in merged profiles, has none: it could be either's.
+        Without a `process`, an id that several use, as in merged profiles, has none: it could be either's.
         """
         labels = list(self._labels)
         wanted = set(correlations.tolist())
         found: dict[int, tuple[Hashable, ...]] = {}
         owner: dict[int, str] = {}
-        for thread in sorted(self._calls):
-            calls = table(self._calls[thread], 3)
+        for thread in sorted(thread for thread in self._calls if process in (None, thread[0])):
+            calls = table(self._calls[thread], 4)[:, :3]
             calls = calls[np.fromiter((id_ in wanted for id_ in calls[:, 2].tolist()), bool, len(calls))]
             for correlation, stack in _sweep(table(self._spans[thread], 4), calls):
                 if owner.setdefault(correlation, thread[0]) != thread[0]:

@@ -1,15 +1,12 @@
 """Recognises a profile by its content and hands it to the reader of its format."""
 
-import hashlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-import msgspec
-import numpy as np
-
 from tracegen.errors import InputError
 from tracegen.readers import kineto
+from tracegen.readers.identity import identity_of
 from tracegen.readers.ncu import report as ncu_report
 from tracegen.readers.ncu import text as ncu_text
 from tracegen.readers.nsys import export as nsys_export
@@ -50,16 +47,5 @@ def read_profile(path: Path, max_bytes: int = 8 << 30) -> Recording:
         recording = reader.read(source)
     # A name that is not UTF-8 holds surrogates, which JSON encoders reject.
     details = {**recording.provenance.details, "file": path.name.encode(errors="replace").decode()}
-    return recording.with_provenance(group=f"profile:{_digest(recording)}", details=details)
-
-
-def _digest(recording: Recording) -> str:
-    """Of what ran, and not of how the file spelled it."""
-    r, moves, metrics = recording, recording.transfers, sorted(recording.metrics)
-    digest = hashlib.sha256(msgspec.json.encode([len(r), r.names, r.contexts, metrics, moves.kind.tolist()]))
-    launches = (r.start_ns, r.end_ns, r.device, r.stream, r.name_id, r.context_id)
-    for column in (*launches, moves.start_ns, moves.end_ns, moves.device, moves.stream, moves.size):
-        digest.update(column.astype("<i8").tobytes())
-    for values in (r.shape, *(r.metrics[name] for name in metrics)):
-        digest.update(np.nan_to_num(values, nan=-1).astype("<f8").tobytes())
-    return digest.hexdigest()[:16]
+    identity = recording.provenance.identity or identity_of(recording)
+    return recording.with_provenance(identity=identity, group=f"profile:{identity}", details=details)

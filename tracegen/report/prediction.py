@@ -18,6 +18,8 @@ _ALWAYS = ROWS[ROWS.index("communication") :]
 _FLAGS = {
     "end_to_end": "The file has no start times, so its launches lie end to end and idle time is unknown.",
     "launches_dropped": "Launches without a duration were left out.",
+    "metrics_dropped": "Metric values such as 1,234 were left out, since the file does not settle its decimal mark; "
+    "export it with `LC_ALL=C ncu --import`.",
     "graphs_not_expanded": "Kernels inside CUDA graphs are absent and their time shows as idle; record with "
     "`nsys profile --cuda-graph-trace=node`.",
 }

@@ -1,4 +1,4 @@
-"""The Nsight Compute metrics behind the counter channels, under their Hopper names."""
+"""The Nsight Compute metrics behind the channels, under their Hopper names."""
 
 _ACTIVE = "avg.pct_of_peak_sustained_active"
 _ELAPSED = "pct_of_peak_sustained_elapsed"
@@ -23,3 +23,15 @@ METRICS: dict[str, str] = {
     "inst": "smsp__inst_executed.sum",
 }  # fmt: skip
 """Our short name for each metric. `Recording.metrics` is keyed by the full names."""
+
+THROUGHPUT: dict[str, str] = {
+    "sm": f"sm__throughput.avg.{_ELAPSED}",
+    "memory": f"gpu__compute_memory_throughput.avg.{_ELAPSED}",
+    "dram": f"gpu__dram_throughput.avg.{_ELAPSED}",
+    "l1_hit": "l1tex__t_sector_hit_rate.pct",
+    "l2_hit": METRICS["l2_hit_pct"],
+    "achieved_occupancy": f"sm__warps_active.{_ACTIVE}",
+}
+"""The percentages that ordinary Nsight Compute files hold. `capture` and `record` ask only for `METRICS`."""
+
+ACTIVE_CYCLES, ELAPSED_CYCLES = "sm__cycles_active.avg", "gpc__cycles_elapsed.max"

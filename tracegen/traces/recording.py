@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracegen.labels.call import Call
-
-Ints = NDArray[np.int64]
-Floats = NDArray[np.float64]
+from tracegen.traces.arrays import NO_TIME, Floats, Ints, no_ints, overlapping
+from tracegen.traces.host import Spans, Thread
+from tracegen.traces.samples import Samples
 
 SHAPE_COLUMNS = (
     "grid_x", "grid_y", "grid_z", "block_x", "block_y", "block_z", "registers", "shared_memory", "occupancy",
@@ -31,6 +31,14 @@ class Context(msgspec.Struct, frozen=True, omit_defaults=True):
     """NVTX ranges and `record_function` annotations."""
 
 
+class Credit(msgspec.Struct, frozen=True):
+    """Where a profile that someone else recorded is published."""
+
+    address: str
+    commit: str = ""
+    licence: str = ""
+
+
 class Provenance(msgspec.Struct, frozen=True):
     """Where a Recording came from."""
 
@@ -38,26 +46,38 @@ class Provenance(msgspec.Struct, frozen=True):
     backend: str
     """A capture backend, or the reader of an imported file."""
     group: str = ""
+    """What must stay on one side of a split. For a profile it is `profile:<identity>`, unless one is stated."""
     device: dict[str, Any] = {}
     """What is known of the GPU; `name` where anything is."""
     flags: tuple[str, ...] = ()
     """Caveats, such as `end_to_end` for launches that had no start times."""
     details: dict[str, Any] = {}
+    """Such as the `file` that was read, and its `rank` and `world_size` in a distributed job."""
+    identity: str = ""
+    """A digest of the profile that it was read from; see `tracegen.readers.identity`."""
+    credit: Credit | None = None
 
 
-def _no_ints() -> Ints:
-    return np.zeros(0, np.int64)
+class LabelPolicy(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What labels launches, besides their operators and the declared class; see `tracegen.traces.labelling`."""
+
+    declared_everywhere: bool = False
+    """The declared class also wins in launch steps, where an operator would come first."""
+    assumed: str | None = None
+    """The class of the launches that no operator labels, as judged from kernel or file names."""
+    names: bool = False
+    """The rules for kernel names label the launches that are left."""
 
 
 @dataclass(frozen=True, eq=False)
 class Transfers:
     """Copies and memsets, in start order."""
 
-    start_ns: Ints = field(default_factory=_no_ints)
-    end_ns: Ints = field(default_factory=_no_ints)
-    device: Ints = field(default_factory=_no_ints)
-    stream: Ints = field(default_factory=_no_ints)
-    size: Ints = field(default_factory=_no_ints)
+    start_ns: Ints = field(default_factory=no_ints)
+    end_ns: Ints = field(default_factory=no_ints)
+    device: Ints = field(default_factory=no_ints)
+    stream: Ints = field(default_factory=no_ints)
+    size: Ints = field(default_factory=no_ints)
     """Bytes, or -1 where unknown."""
     kind: NDArray[np.str_] = field(default_factory=lambda: np.zeros(0, np.str_))
     """Such as `Memcpy HtoD` or `Memset`."""
@@ -85,12 +105,22 @@ class Recording:
     contexts: tuple[Context, ...]
     provenance: Provenance
     metrics: dict[str, Floats] = field(default_factory=dict)
-    """Nsight Compute metrics by name, in base units, one value per launch; NaN where not collected."""
+    """Every numeric Nsight Compute metric by name, in base units, one value per launch; NaN where not collected."""
     transfers: Transfers = field(default_factory=Transfers)
     declared: str | None = None
-    """The L2 class of a workload that is one operation."""
+    """The L1 or L2 class of a workload or a file that is one operation."""
     correlation: Ints | None = None
     """The profiler's id of each launch's call. Ids rise in the order of queueing, which streams may upset."""
+    units: dict[str, str] = field(default_factory=dict)
+    """The unit of each metric, where the file gives one."""
+    samples: Samples = field(default_factory=Samples)
+    threads: tuple[Thread, ...] = ()
+    thread_id: Ints | None = None
+    """For each launch, the index in `threads` of the thread that called it."""
+    call_ns: Ints | None = None
+    """When each launch was called on the host; `NO_TIME` where the profile lacks that call."""
+    spans: Spans = field(default_factory=Spans)
+    label_policy: LabelPolicy = field(default_factory=LabelPolicy)
 
     def __len__(self) -> int:
         return len(self.start_ns)
@@ -99,11 +129,21 @@ class Recording:
     def duration_ns(self) -> Ints:
         return self.end_ns - self.start_ns
 
+    @property
+    def process(self) -> NDArray[np.str_]:
+        """The id of each launch's process; empty where unknown."""
+        if self.thread_id is None:
+            return np.full(len(self), "")
+        return np.array([thread.process for thread in self.threads], np.str_)[self.thread_id]
+
     def with_provenance(self, **changes: Any) -> "Recording":
         return replace(self, provenance=msgspec.structs.replace(self.provenance, **changes))
 
     def take(self, rows: NDArray[Any]) -> "Recording":
-        """The launches at `rows`, with only the names and contexts that they use, and every transfer."""
+        """The launches at `rows`, with only the names and contexts that they use.
+
+        Transfers, samples and spans are all kept.
+        """
         names, name_id = np.unique(self.name_id[rows], return_inverse=True)
         contexts, context_id = np.unique(self.context_id[rows], return_inverse=True)
         return replace(
@@ -114,6 +154,8 @@ class Recording:
             stream=self.stream[rows],
             shape=self.shape[rows],
             correlation=None if self.correlation is None else self.correlation[rows],
+            thread_id=None if self.thread_id is None else self.thread_id[rows],
+            call_ns=None if self.call_ns is None else self.call_ns[rows],
             name_id=name_id,
             names=tuple(self.names[i] for i in names),
             context_id=context_id,
@@ -124,11 +166,35 @@ class Recording:
     def windows(self, size: int = WINDOW) -> Iterator["Recording"]:
         """Cut each device's timeline into runs of `size` launches.
 
-        Every launch is in exactly one window, and so is every transfer of a device that ran a kernel.
+        Every launch is in exactly one window, and so is every transfer of a device that ran a kernel. A window also
+        has the device's samples and the host's spans of its time, so a long span is in several windows.
         """
+        called = (
+            self.start_ns if self.call_ns is None else np.where(self.call_ns > NO_TIME, self.call_ns, self.start_ns)
+        )
         for device in np.unique(self.device):
             rows = np.flatnonzero(self.device == device)
+            firsts = np.arange(0, len(rows), size)
+            start, end = self.start_ns[rows[firsts]], np.maximum.reduceat(self.end_ns[rows], firsts)
             moves = np.flatnonzero(self.transfers.device == device)
-            cuts = np.searchsorted(self.transfers.start_ns[moves], self.start_ns[rows[size::size]])
-            for first, part in zip(range(0, len(rows), size), np.split(moves, cuts), strict=True):
-                yield replace(self.take(rows[first : first + size]), transfers=self.transfers.take(part))
+            samples, spans = self.samples.take(self.samples.device == device), self._spans_of(rows)
+            for first, moved, sampled, spanned in zip(
+                firsts,
+                np.split(moves, np.searchsorted(self.transfers.start_ns[moves], start[1:])),
+                overlapping(samples.start_ns, samples.end_ns, start, end),
+                overlapping(spans.start_ns, spans.end_ns, np.minimum.reduceat(called[rows], firsts), end),
+                strict=True,
+            ):
+                yield replace(
+                    self.take(rows[first : first + size]),
+                    transfers=self.transfers.take(moved),
+                    samples=samples.take(sampled),
+                    spans=spans.take(spanned),
+                )
+
+    def _spans_of(self, rows: Ints) -> Spans:
+        """Without those of the processes that have launches, but none at `rows`."""
+        process = self.process
+        others = set(process.tolist()) - set(process[rows].tolist())
+        dropped = [i for i, thread in enumerate(self.threads) if thread.process in others]
+        return self.spans.take(~np.isin(self.spans.thread_id, dropped)) if dropped else self.spans

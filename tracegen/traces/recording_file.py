@@ -6,12 +6,19 @@ import msgspec
 import numpy as np
 
 from tracegen.errors import InputError
+from tracegen.traces.host import SpanLabel, Spans, Thread
 from tracegen.traces.npz import MAX_ARRAY_BYTES, Arrays, read_arrays, write_arrays
-from tracegen.traces.recording import SHAPE_COLUMNS, Context, Provenance, Recording, Transfers
+from tracegen.traces.recording import SHAPE_COLUMNS, Context, LabelPolicy, Provenance, Recording, Transfers
+from tracegen.traces.samples import Samples
 from tracegen.traces.versions import RECORDING
 
 _COLUMNS = ("start_ns", "end_ns", "device", "stream", "name_id", "context_id")
 _TRANSFER_COLUMNS = ("start_ns", "end_ns", "device", "stream", "size")
+_SPAN_COLUMNS = ("start_ns", "end_ns", "thread_id", "label_id")
+_SAMPLE_COLUMNS = ("start_ns", "end_ns", "device")
+_PER_LAUNCH = ("correlation", "thread_id", "call_ns")
+_REQUIRED = ("header", "launches", "shape", "metrics", "transfers")
+_OPTIONAL = (*_PER_LAUNCH, "spans", "sample_times", "samples")
 
 
 class _Header(msgspec.Struct):
@@ -22,6 +29,11 @@ class _Header(msgspec.Struct):
     declared: str | None
     metrics: tuple[str, ...]
     transfer_kinds: tuple[str, ...]
+    units: dict[str, str]
+    sampled_metrics: tuple[str, ...]
+    threads: tuple[Thread, ...]
+    span_labels: tuple[SpanLabel, ...]
+    label_policy: LabelPolicy
 
 
 def write_recording(path: Path, recording: Recording) -> None:
@@ -33,6 +45,11 @@ def write_recording(path: Path, recording: Recording) -> None:
         recording.declared,
         tuple(recording.metrics),
         tuple(recording.transfers.kind.tolist()),
+        recording.units,
+        tuple(recording.samples.metrics),
+        recording.threads,
+        recording.spans.labels,
+        recording.label_policy,
     )
     arrays = {
         "header": np.frombuffer(msgspec.json.encode(header), np.uint8),
@@ -41,18 +58,36 @@ def write_recording(path: Path, recording: Recording) -> None:
         "metrics": np.array(list(recording.metrics.values()), np.float64),
         "transfers": np.stack([getattr(recording.transfers, column) for column in _TRANSFER_COLUMNS]),
     }
-    if recording.correlation is not None:
-        arrays["correlation"] = recording.correlation
+    arrays |= {name: column for name in _PER_LAUNCH if (column := getattr(recording, name)) is not None}
+    if len(recording.spans):
+        arrays["spans"] = np.array([getattr(recording.spans, column) for column in _SPAN_COLUMNS], np.int64)
+    if recording.samples.metrics:
+        arrays["sample_times"] = np.array([getattr(recording.samples, column) for column in _SAMPLE_COLUMNS], np.int64)
+        arrays["samples"] = np.array(list(recording.samples.metrics.values()), np.float64)
     write_arrays(path, arrays)
 
 
-def read_recording(path: Path, max_bytes: int = MAX_ARRAY_BYTES) -> Recording:
-    arrays = read_arrays(path, ("header", "launches", "shape", "metrics", "transfers"), ["correlation"], max_bytes)
+def stored_version(path: Path) -> int:
+    """The format version that a Recording was written with."""
+    return _header(path, read_arrays(path, ["header"])).format_version
+
+
+def _header(path: Path, arrays: Arrays) -> _Header:
     try:
         fields = msgspec.json.decode(arrays["header"].tobytes(), type=dict)
-        header = msgspec.convert(RECORDING.upgraded(path, fields), _Header)
+        return msgspec.convert(RECORDING.upgraded(path, fields), _Header)
     except (msgspec.MsgspecError, UnicodeError) as error:
         raise InputError(f"{path}: is damaged ({error}); capture or import it again") from None
+
+
+def read_recording(path: Path, max_bytes: int = MAX_ARRAY_BYTES) -> Recording:
+    arrays: Arrays = {
+        "spans": np.zeros((len(_SPAN_COLUMNS), 0), np.int64),
+        "sample_times": np.zeros((len(_SAMPLE_COLUMNS), 0), np.int64),
+        "samples": np.zeros((0, 0)),
+        **read_arrays(path, _REQUIRED, _OPTIONAL, max_bytes),
+    }
+    header = _header(path, arrays)
     if not _consistent(arrays, header):
         raise InputError(f"{path}: is damaged (its arrays do not fit together); capture or import it again")
     return Recording(
@@ -68,23 +103,50 @@ def read_recording(path: Path, max_bytes: int = MAX_ARRAY_BYTES) -> Recording:
         ),
         declared=header.declared,
         correlation=arrays.get("correlation"),
+        units=header.units,
+        samples=Samples(
+            **dict(zip(_SAMPLE_COLUMNS, arrays["sample_times"], strict=True)),
+            metrics=dict(zip(header.sampled_metrics, arrays["samples"], strict=True)),
+        ),
+        threads=header.threads,
+        thread_id=arrays.get("thread_id"),
+        call_ns=arrays.get("call_ns"),
+        spans=Spans(**dict(zip(_SPAN_COLUMNS, arrays["spans"], strict=True)), labels=header.span_labels),
+        label_policy=header.label_policy,
     )
 
 
 def _consistent(arrays: Arrays, header: _Header) -> bool:
-    launches, transfers = arrays["launches"], arrays["transfers"]
-    count = launches.size // len(_COLUMNS)
+    launches, spans, sample_times = arrays["launches"], arrays["spans"], arrays["sample_times"]
+    count, sampled = launches.size // len(_COLUMNS), sample_times.size // len(_SAMPLE_COLUMNS)
+    integers: dict[str, tuple[int, ...]] = {
+        "launches": (len(_COLUMNS), count),
+        "transfers": (len(_TRANSFER_COLUMNS), len(header.transfer_kinds)),
+        "spans": (len(_SPAN_COLUMNS), spans.size // len(_SPAN_COLUMNS)),
+        "sample_times": (len(_SAMPLE_COLUMNS), sampled),
+        **{name: (count,) for name in ("thread_id", "call_ns") if name in arrays},
+    }
+    floats = {
+        "shape": (count, len(SHAPE_COLUMNS)),
+        "metrics": (len(header.metrics), count) if header.metrics else (0,),
+        "samples": (len(header.sampled_metrics), sampled),
+    }
     if (
         not count
-        or (launches.shape, launches.dtype) != ((len(_COLUMNS), count), np.int64)
-        or (transfers.shape, transfers.dtype) != ((len(_TRANSFER_COLUMNS), len(header.transfer_kinds)), np.int64)
-        or (arrays["shape"].shape, arrays["shape"].dtype.kind) != ((count, len(SHAPE_COLUMNS)), "f")
-        or arrays["metrics"].shape != ((len(header.metrics), count) if header.metrics else (0,))
-        or arrays["metrics"].dtype.kind != "f"
+        or any((arrays[name].shape, arrays[name].dtype) != (shape, np.int64) for name, shape in integers.items())
+        or any((arrays[name].shape, arrays[name].dtype.kind) != (shape, "f") for name, shape in floats.items())
         or np.isinf(arrays["shape"]).any()
         or arrays.get("correlation", launches[0]).shape != (count,)
     ):
         return False
-    indices = launches[-2:]
-    in_range = (indices >= 0).all() and (indices.max(1) < [len(header.names), len(header.contexts)]).all()
-    return bool(in_range and (launches[0] <= launches[1]).all() and (transfers[0] <= transfers[1]).all())
+    indices = (
+        (launches[-2], header.names),
+        (launches[-1], header.contexts),
+        (arrays.get("thread_id", launches[0, :0]), header.threads),
+        (spans[-2], header.threads),
+        (spans[-1], header.span_labels),
+    )
+    in_range = all(((index >= 0) & (index < len(table))).all() for index, table in indices)
+    return in_range and all(
+        (times[0] <= times[1]).all() for times in (launches, arrays["transfers"], spans, sample_times)
+    )

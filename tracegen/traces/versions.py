@@ -37,7 +37,15 @@ class StoredFormat:
         return fields
 
 
-RECORDING = StoredFormat()
+def _recording_2(header: Fields) -> Fields:
+    """Version 1 had no units, samples, host spans or label policy, and a profile's identity was part of its group."""
+    provenance = header.get("provenance")
+    if isinstance(provenance, dict) and (group := str(provenance.get("group"))).startswith("profile:"):
+        header = header | {"provenance": provenance | {"identity": group.removeprefix("profile:")}}
+    return header | {"units": {}, "sampled_metrics": [], "threads": [], "span_labels": [], "label_policy": {}}
+
+
+RECORDING = StoredFormat((_recording_2,))
 TRACE = StoredFormat()
 SPLIT = StoredFormat()
 CHECKPOINT = StoredFormat()

@@ -2,13 +2,18 @@
 
 import math
 import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from tracegen.readers.identity import identity_of
 from tracegen.readers.ncu import names
 from tracegen.readers.ncu.table import EXPORT, Launch, Table
+from tracegen.readers.nesting import distinct_contexts
+from tracegen.readers.nsys.nvtx import span_label
 from tracegen.readers.source import refusal
+from tracegen.traces.host import Thread
 from tracegen.traces.metrics import DURATION, METRICS
 from tracegen.traces.recording import Context, Floats, Ints, Provenance, Recording
 
@@ -55,7 +60,32 @@ def to_recording(table: Table) -> Recording:
             details={"launches_without_duration": untimed} if untimed else {},
         ),
     )
-    return recording.take(np.argsort(recording.start_ns, kind="stable"))
+    order = np.argsort(recording.start_ns, kind="stable")
+    identity = identity_of(recording.take(order))
+    return _completed(recording, table, launches).take(order).with_provenance(identity=identity)
+
+
+def _completed(recording: Recording, table: Table, launches: list[Launch]) -> Recording:
+    """With what is no part of the file's identity: its other metrics, its processes, and operators among its ranges."""
+    rows = np.array([launch.index for launch in launches])
+    values, units, ambiguous = table.metrics.collected(rows, len(table.launches), table.numbers.mark)
+    units = {name: "%" for name in recording.metrics if "pct" in name} | {n: unit for n, unit in units.items() if unit}
+    context_id, contexts = distinct_contexts(tuple(map(span_label, stack.ranges)) for stack in recording.contexts)
+    processes, thread_id = np.unique([launch.process for launch in launches], return_inverse=True)
+    if ambiguous:
+        flags, details = recording.provenance.flags, recording.provenance.details
+        recording = recording.with_provenance(
+            flags=(*flags, "metrics_dropped"), details=details | {"ambiguous_metrics": ambiguous}
+        )
+    return replace(
+        recording,
+        metrics=values | recording.metrics,
+        units=units,
+        context_id=context_id[recording.context_id],
+        contexts=contexts,
+        threads=tuple(map(Thread, processes.tolist())),
+        thread_id=thread_id,
+    )
 
 
 def _value(table: Table, launch: Launch, metric: str) -> float:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import chain
 
-from tracegen.readers.ncu.names import USED
+from tracegen.readers.ncu.names import USED, base_unit, metric_labelled
 from tracegen.readers.ncu.table import Launch, Table, only_a_summary
 from tracegen.readers.source import cut_short
 
@@ -16,6 +16,9 @@ _HEADING = re.compile(
 )
 _COLUMNS = {"grid": "Grid Size", "block": "Block Size", "stream": "Stream", "device": "Device", "capability": "CC"}
 _RANGE = re.compile(r"<\d+,(.*)>")
+_PROCESS = re.compile(r"\[(\d{1,12})\] .*@")
+_RULER = re.compile(r" *-+ (-+) -+\s*")
+_METRIC_NAME = re.compile(r"[a-z][a-z0-9]*__[\w.]+")
 _WORD = re.compile(r"[^ \t\r\n]+")
 
 
@@ -28,11 +31,18 @@ def is_heading(line: str) -> bool:
     return bool(_heading(line))
 
 
+def note_process(table: Table, line: str) -> None:
+    """A line such as `[1678] python@host` stands above the launches of each process."""
+    if found := _PROCESS.match(line[:1000]):
+        table.process = found[1]
+
+
 def parse(table: Table, first: str, lines: Iterator[str]) -> None:
     """`first` is the heading of a launch."""
-    launch, in_stack = Launch(), False
+    launch, in_stack, ruler = Launch(), False, None
     for line in chain([first], lines):
         text = line.strip()
+        note_process(table, line)
         if heading := _heading(line):
             launch, in_stack = _begin(table, heading), False
         elif text.startswith(("NVTX ", "Section: ")):
@@ -40,7 +50,9 @@ def parse(table: Table, first: str, lines: Iterator[str]) -> None:
         elif in_stack and (pushed := _RANGE.fullmatch(text)):
             launch.ranges += (pushed[1],)
         else:
+            ruler = _RULER.fullmatch(line) or ruler
             _add_metric(table, launch, line)
+            _keep_metric(table, launch, line, ruler)
 
 
 def _begin(table: Table, heading: re.Match[str]) -> Launch:
@@ -55,7 +67,7 @@ def _begin(table: Table, heading: re.Match[str]) -> Launch:
 
 def _add_metric(table: Table, launch: Launch, line: str) -> None:
     """From `name [unit] value`. A label has spaces in it, and the columns may be one space apart."""
-    words = [word for word in _WORD.findall(line) if word != "(!)"]
+    words = _words(line)
     if " ".join(words[:-1]) in USED:
         if not words[-1][0].isdigit():  # A unit without a value, or n/a.
             return
@@ -67,3 +79,23 @@ def _add_metric(table: Table, launch: Launch, line: str) -> None:
         raise cut_short(table.path)
     if name in USED or line.startswith("  "):
         table.put(launch, name, words[-1], words[-2])
+
+
+def _keep_metric(table: Table, launch: Launch, line: str, ruler: re.Match[str] | None) -> None:
+    """The dashes above a table show where its columns lie, which tells a label's last word from a unit.
+
+    Where a line does not fit them, as in text that lost its spacing, it counts only if we know its metric.
+    """
+    row = line.rstrip()
+    if ruler and len(row) == len(ruler[0].rstrip()) and row[ruler.start(1) - 1] == row[ruler.end(1)] == " ":
+        table.keep(
+            launch, row[: ruler.start(1)].strip(), row[ruler.end(1) :].strip(), row[slice(*ruler.span(1))].strip()
+        )
+    elif len(words := _words(line)) > 1 and line.endswith("\n"):
+        for name, unit in ((" ".join(words[:-1]), ""), (" ".join(words[:-2]), words[-2])):
+            if _METRIC_NAME.fullmatch(metric_labelled(name, base_unit(unit)[0])):
+                table.keep(launch, name, words[-1], unit)
+
+
+def _words(line: str) -> list[str]:
+    return [word for word in _WORD.findall(line) if word != "(!)"]

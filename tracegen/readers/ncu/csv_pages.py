@@ -16,6 +16,7 @@ _NAME_AND_UNIT = re.compile(r"(.*) \[([^\[\]]*)\]")
 _QUOTED = re.compile(r'"(.*?)"(?=\s|$)')
 _STACK = "Push/Pop_Range"
 _NVTX_FIELDS = 6
+_PROCESS_COLUMNS, _PROCESS = ("Process ID", "Process"), re.compile(r"\[?(\d{1,12})")
 _METRIC_COLUMNS = ("Metric Name", "Metric Value", "Metric Unit")
 
 
@@ -99,7 +100,7 @@ class _Page:
             for name, text in row.items():
                 _put(self._table, launch, name, text, self._units.get(name, ""))
         if "Metric Name" in row:
-            self._table.put(launch, *(row.get(column, "") for column in _METRIC_COLUMNS))
+            _put(self._table, launch, *(row.get(column, "") for column in _METRIC_COLUMNS))
 
 
 def _parse_transposed(table: Table, ids: list[str], lines: Iterable[str], delimiter: str) -> None:
@@ -116,8 +117,11 @@ def _parse_transposed(table: Table, ids: list[str], lines: Iterable[str], delimi
 def _put(table: Table, launch: Launch, name: str, text: str, unit: str) -> None:
     if _STACK in name:
         launch.ranges = tuple(_range_name(entry) for entry in _QUOTED.findall(text))
+    elif name in _PROCESS_COLUMNS and (found := _PROCESS.match(text)):
+        launch.process = found[1]
     else:
         table.put(launch, name, text, unit)
+        table.keep(launch, name, text, unit)
 
 
 def _range_name(entry: str) -> str:

@@ -1,8 +1,9 @@
-"""The names and units under which files hold the values that we use."""
+"""The names and units under which files hold their values."""
 
 import re
+from functools import lru_cache
 
-from tracegen.traces.metrics import DURATION, METRICS
+from tracegen.traces.metrics import ACTIVE_CYCLES, DURATION, ELAPSED_CYCLES, METRICS, THROUGHPUT
 
 REGISTERS = "launch__registers_per_thread"
 STATIC_SHARED = "launch__shared_mem_per_block_static"
@@ -16,7 +17,7 @@ _STALLED = "smsp__average_warps_issue_stalled_{}_per_issue_active.ratio"
 SHARES = {
     METRICS["scoreboard_pct"]: (_STALLED.format("short_scoreboard"), _WARP_CYCLES),
     METRICS["barrier_pct"]: (_STALLED.format("barrier"), _WARP_CYCLES),
-    METRICS["sm_pct"]: ("sm__cycles_active.avg", "sm__cycles_elapsed.avg"),
+    METRICS["sm_pct"]: (ACTIVE_CYCLES, "sm__cycles_elapsed.avg"),
 }
 """Percentages that are by definition a part over a whole, which ncu's own sections collect instead."""
 
@@ -52,7 +53,27 @@ SPELLINGS = {
     metric: _spellings(metric)
     for metric in (*METRICS.values(), *_LABELS, *(term for terms in SHARES.values() for term in terms))
 }
-"""For each metric, the names that a file may give it, best first."""
+"""For each metric, the names that a file may give it, best first.
+
+These metrics are part of a file's identity, so further ones belong in `_FURTHER_LABELS`.
+"""
+
+_FURTHER_LABELS = {
+    ("Compute (SM) Throughput", "%"): THROUGHPUT["sm"],
+    ("Compute (SM) [%]", "%"): THROUGHPUT["sm"],
+    ("SM [%]", "%"): THROUGHPUT["sm"],
+    ("Memory Throughput", "%"): THROUGHPUT["memory"],
+    ("Memory [%]", "%"): THROUGHPUT["memory"],
+    ("Memory Throughput", "byte/s"): "dram__bytes.sum.per_second",
+    ("DRAM Throughput", "%"): THROUGHPUT["dram"],
+    ("SOL DRAM", "%"): THROUGHPUT["dram"],
+    ("L1/TEX Hit Rate", "%"): THROUGHPUT["l1_hit"],
+    ("Achieved Occupancy", "%"): THROUGHPUT["achieved_occupancy"],
+    ("SM Active Cycles", "cycle"): ACTIVE_CYCLES,
+    ("Elapsed Cycles", "cycle"): ELAPSED_CYCLES,
+}
+"""The metric behind a display name and base unit, as ncu's section files give it."""
+_LABELLED = {label: metric for metric, labels in _LABELS.items() for label in labels if "__" not in label}
 
 TEXTS = {
     "name": ("Demangled Name", "Kernel Name", "Function Name", "Mangled Name"),
@@ -70,6 +91,13 @@ TEXTS = {
 
 USED = frozenset(name for table in (SPELLINGS, TEXTS) for names in table.values() for name in names)
 
+NOT_METRICS = frozenset({
+    "ID", "Process ID", "Process Name", "Host Name", "Context", "Stream", "Device", "CC",
+    "Thread ID", "API Call ID", "Grid Size", "Block Size", "Metric Value", "Estimated Speedup", "Runtime Improvement",
+    "Issues Detected", *TEXTS["name"],
+})  # fmt: skip
+"""Columns that may hold a number, and describe the launch or the report."""
+
 _PREFIXES = {"": 1.0, "K": 1e3, "M": 1e6, "G": 1e9, "T": 1e12}
 _SECONDS = {"n": 1.0, "u": 1e3, "\N{MICRO SIGN}": 1e3, "m": 1e6, "": 1e9}
 _COUNTED = ("inst", "request", "sector", "cycle", "warp", "thread", "register/thread")
@@ -78,9 +106,28 @@ _TIME = {prefix + unit: scale for prefix, scale in _SECONDS.items() for unit in 
 _BYTES = {prefix + unit: scale for prefix, scale in _PREFIXES.items() for unit in ("byte", "byte/block")}
 _COUNTS = {prefix + unit: scale for prefix, scale in _PREFIXES.items() for unit in _COUNTED}
 _UNITS = {DURATION: _TIME, STATIC_SHARED: _BYTES, DYNAMIC_SHARED: _BYTES}
+_BASES = {unit: ("ns", scale) for unit, scale in _TIME.items()} | {
+    prefix + unit: (unit, scale) for prefix, scale in _PREFIXES.items() for unit in ("byte", "hz", *_COUNTED)
+}
 
 
 def scale(metric: str, unit: str) -> float | None:
     """The factor to the metric's base unit, or None for a unit that it cannot have. Blank is the base unit."""
     units = _UNITS.get(metric, {"%": 1.0} if "pct" in metric else _COUNTS)
     return units.get(unit) if unit else 1.0
+
+
+def metric_labelled(label: str, unit: str) -> str:
+    """The metric's own name for a display name that we know; any other name as it is."""
+    return _LABELLED.get(label) or _FURTHER_LABELS.get((label, unit), label)
+
+
+@lru_cache(maxsize=256)
+def base_unit(unit: str) -> tuple[str, float]:
+    """The unit without prefixes, and the factor to it. Times become `ns`, and rates are per `s`.
+
+    So `Gbyte/s` gives `byte/s` and 1e9. An unknown unit stays as it is.
+    """
+    above, slash, below = unit.partition("/")
+    (above, factor), (below, divisor) = (_BASES.get(part, (part, 1.0)) for part in (above, below))
+    return (f"{above}/s", factor * 1e9 / divisor) if below == "ns" else (above + slash + below, factor / divisor)

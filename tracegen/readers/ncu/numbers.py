@@ -8,6 +8,8 @@ _MISSING = {"", "n/a", "na", "nan", "-nan", "inf", "-inf", "no data", "#n/a", "<
 _DECORATION = re.compile(r"\(!\)|[{(].*|[\s'\u2019%]")
 """A warning mark, instance counts or values after the number, and separators that can only group digits."""
 
+MARKS = ".,"
+
 _PATTERNS = {
     mark: re.compile(
         rf"[-+]?(?:\d+|[1-9]\d{{0,2}}(?:[{group}]\d\d)*(?:[{group}]\d{{3}})+)(?:[{mark}]\d+)?(?:e[-+]?\d+)?", re.ASCII
@@ -31,11 +33,24 @@ def _readings(text: str) -> dict[str, float]:
     }
 
 
+@lru_cache(maxsize=1 << 14)
+def under_each_mark(text: str) -> tuple[float, ...]:
+    """A value for each of `MARKS`, equal where the text has one reading. Empty for a missing value or no number."""
+    readings = _readings(text)
+    only = next(iter(readings.values()), math.nan)
+    return () if math.isnan(only) else tuple(readings.get(mark, only) for mark in MARKS)
+
+
 class Numbers:
     """Learns a file's decimal mark from its values, since `1,234` alone has two readings."""
 
     def __init__(self) -> None:
         self._marks: set[str] = set()
+
+    @property
+    def mark(self) -> str | None:
+        """None where the values show no mark, or both."""
+        return min(self._marks) if len(self._marks) == 1 else None
 
     def observe(self, text: str, unit: str) -> None:
         if "," not in text and "." not in text:
@@ -55,6 +70,6 @@ class Numbers:
         first = next(iter(readings.values()))
         if math.isnan(first) or len(set(readings.values())) == 1:
             return first
-        if len(self._marks) != 1:
+        if not self.mark:
             raise ValueError("may hold a decimal mark or a thousands separator, and the file does not settle which")
-        return readings[next(iter(self._marks))]
+        return readings[self.mark]

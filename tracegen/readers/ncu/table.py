@@ -1,4 +1,4 @@
-"""What every text form is parsed into: for each launch, the cells that we use, still as text."""
+"""What every text form is parsed into: each launch's cells that we check, still as text, and all its metrics."""
 
 import re
 from dataclasses import dataclass, field
@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tracegen.errors import InputError
+from tracegen.readers.ncu.all_metrics import AllMetrics
 from tracegen.readers.ncu.names import TEXTS, USED
 from tracegen.readers.ncu.numbers import Numbers
 from tracegen.readers.source import refusal
@@ -24,6 +25,9 @@ class Cell(NamedTuple):
 class Launch:
     cells: dict[str, Cell] = field(default_factory=dict)
     ranges: tuple[str, ...] = ()
+    process: str = ""
+    index: int = 0
+    """Counts the launches in the order in which the file first names them."""
 
     def text(self, what: str) -> str:
         """One of `TEXTS`, or blank."""
@@ -36,18 +40,29 @@ class Table:
     launches: dict[tuple[int, int], Launch] = field(default_factory=dict)
     """By run and ID. A file to which several runs were appended counts its IDs again in each."""
     numbers: Numbers = field(default_factory=Numbers)
+    metrics: AllMetrics = field(default_factory=AllMetrics)
+    process: str = ""
+    """In console text, the process whose launches follow."""
 
     def launch(self, run: int, number: int) -> Launch:
-        return self.launches.setdefault((run, number), Launch())
+        return self.launches.setdefault((run, number), Launch(process=self.process, index=len(self.launches)))
+
+    def keep(self, launch: Launch, name: str, text: str, unit: str) -> None:
+        """Add a cell to the launch's metrics, if it is a number."""
+        self.metrics.add(launch.index, _own_name(name), text, unit)
 
     def put(self, launch: Launch, name: str, text: str, unit: str = "") -> None:
         """Keep a cell if we use it. The first of a name wins: `Grid Size` is a column, and then a metric."""
-        if name.endswith(")") and (both := _LABEL_AND_NAME.search(name)):
-            name = both[1]
+        name = _own_name(name)
         if unit or (name in USED and name != "CC"):
             self.numbers.observe(text, unit)
         if name in USED and text:
             launch.cells.setdefault(name, Cell(text, unit))
+
+
+def _own_name(name: str) -> str:
+    """With `--print-metric-name label-name`, a metric is called `Label (name)`."""
+    return both[1] if name.endswith(")") and (both := _LABEL_AND_NAME.search(name)) else name
 
 
 def only_a_summary(path: Path) -> InputError:

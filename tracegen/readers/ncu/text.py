@@ -27,6 +27,7 @@ def read(source: Source) -> Recording:
     table, lines = Table(source.path), _lines(source)
     advice, error = None, ""
     for line in lines:
+        console.note_process(table, line)
         if csv_pages.is_header(line):
             csv_pages.parse(table, line, lines)
         elif console.is_heading(line):

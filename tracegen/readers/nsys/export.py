@@ -1,33 +1,27 @@
 """Reads an SQLite export of Nsight Systems."""
 
 import sqlite3
-from collections import defaultdict
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tracegen.readers.nesting import Nesting, distinct_contexts
 from tracegen.readers.nsys.database import UNKNOWN, Database
-from tracegen.readers.nsys.nvtx import span_label
+from tracegen.readers.nsys.host import LATEST_NS, pid_of, read_host
+from tracegen.readers.nsys.samples import read_samples
 from tracegen.readers.source import Source, refusal
-from tracegen.traces.recording import Context, Floats, Ints, Provenance, Recording, Transfers
+from tracegen.traces.recording import Floats, Ints, Provenance, Recording, Transfers
 
-_KERNEL, _RUNTIME, _MEMCPY, _MEMSET, _GRAPHS = (
-    f"CUPTI_ACTIVITY_KIND_{kind}" for kind in ("KERNEL", "RUNTIME", "MEMCPY", "MEMSET", "GRAPH_TRACE")
+_KERNEL, _MEMCPY, _MEMSET, _GRAPHS = (
+    f"CUPTI_ACTIVITY_KIND_{kind}" for kind in ("KERNEL", "MEMCPY", "MEMSET", "GRAPH_TRACE")
 )
 _PLACE = ("start", "end", "deviceId", "streamId")
 _SHAPE = (
     "gridX", "gridY", "gridZ", "blockX", "blockY", "blockZ", "registersPerThread", "staticSharedMemory",
     "dynamicSharedMemory",
 )  # fmt: skip
-_RANGES = "eventType IN (59, 60, 70, 71)"
-"""Push/pop and start/end ranges, of NVTX and of NVTXT."""
-_THREAD_BITS = 24
-"""A `globalTid` is its process's `globalPid` with the thread in the lowest bits."""
 _COPIES = {1: "HtoD", 2: "DtoH", 8: "DtoD", 9: "HtoH", 10: "PtoP", 11: "HtoD", 12: "DtoH", 13: "DtoD"}
-_LATEST_NS = 2**62
 
 
 def recognises(head: bytes) -> bool:
@@ -56,14 +50,13 @@ def _recording(database: Database, path: Path) -> Recording:
         raise refusal(path, "it has no kernels" + " but those inside CUDA graphs" * has_graphs, remedy)
     if not _timed(table[0], table[1]).all():
         raise refusal(path, "a kernel has no valid start and end", "export it again")
-    ordinals = _ordinals(database, _pid(table[7]), table[2])
-    table[2] = _gpus(ordinals, _pid(table[7]), table[2])
+    ordinals = _ordinals(database, pid_of(table[7]), table[2])
+    table[2] = _gpus(ordinals, pid_of(table[7]), table[2])
     table = table[:, np.lexsort(table[3::-1])]
     start, end, device, stream, long_name, short_name, correlation, process = (row.copy() for row in table[:8])
     strings = {key: str(value) for key, value in database.rows("StringIds", ["id", "value"])}
     keys, key_of = np.unique(np.where(long_name == UNKNOWN, short_name, long_name), return_inverse=True)
     names = {name: i for i, name in enumerate(sorted({strings.get(key, "") for key in keys.tolist()}))}
-    context_id, contexts = _contexts(database, strings, process >> _THREAD_BITS, correlation)
     gpus = dict(database.rows("TARGET_INFO_GPU", ["id", "name"]))
     gpu = {"name": str(gpus[device[0]])} if gpus.get(device[0]) else {}
     return Recording(
@@ -74,16 +67,12 @@ def _recording(database: Database, path: Path) -> Recording:
         name_id=np.array([names[strings.get(key, "")] for key in keys.tolist()])[key_of],
         names=tuple(names),
         shape=_shape(table[8:]),
-        context_id=context_id,
-        contexts=contexts,
         correlation=correlation,
         provenance=Provenance("measured", "nsys", device=gpu, flags=("graphs_not_expanded",) * has_graphs),
         transfers=_transfers(database, ordinals),
+        samples=read_samples(database),
+        **read_host(database, strings, process, correlation),
     )
-
-
-def _pid(global_pid: Ints) -> Ints:
-    return (global_pid >> _THREAD_BITS) % (1 << _THREAD_BITS)
 
 
 def _ordinals(database: Database, pid: Ints, device: Ints) -> Ints:
@@ -105,7 +94,7 @@ def _gpus(ordinals: Ints, pid: Ints, device: Ints) -> Ints:
 
 
 def _timed(start: Ints, end: Ints) -> Any:
-    return (start != UNKNOWN) & (start > -_LATEST_NS) & (start <= end) & (end < _LATEST_NS)
+    return (start != UNKNOWN) & (start > -LATEST_NS) & (start <= end) & (end < LATEST_NS)
 
 
 def _shape(columns: Ints) -> Floats:
@@ -120,26 +109,7 @@ def _transfers(database: Database, ordinals: Ints) -> Transfers:
     copies, fills = (database.integers(table, columns) for table in (_MEMCPY, _MEMSET))
     kinds = [f"Memcpy {_COPIES.get(kind, '')}".strip() for kind in copies[-1].tolist()] + ["Memset"] * fills.shape[1]
     start, end, device, stream, size, process, _ = np.hstack([copies, fills])
-    device = _gpus(ordinals, _pid(process), device)
+    device = _gpus(ordinals, pid_of(process), device)
     order = np.argsort(start, kind="stable")
     moves = Transfers(start, end, device.clip(0), stream.clip(0), size, np.array(kinds, np.str_))
     return moves.take(order[_timed(start, end)[order]])
-
-
-def _contexts(
-    database: Database, strings: dict[Any, str], process: Ints, correlation: Ints
-) -> tuple[Ints, tuple[Context, ...]]:
-    """Each process counts its correlation ids on its own."""
-    nestings: dict[int, Nesting] = defaultdict(Nesting)
-    ranges = database.rows("NVTX_EVENTS", ["start", "end", "globalTid", "text", "textId"], _RANGES)
-    for order, (start, end, thread, text, key) in enumerate(ranges):
-        if isinstance(start, int) and isinstance(thread, int):
-            label = span_label(strings.get(key, "") if text is None else str(text))
-            end = end if isinstance(end, int) else _LATEST_NS  # still open when the profile ended
-            nestings[thread >> _THREAD_BITS].add_span(("", str(thread)), start, end, order, label)
-    for start, end, thread, id_ in database.rows(_RUNTIME, ["start", "end", "globalTid", "correlationId"]):
-        if all(isinstance(value, int) for value in (start, end, thread, id_)) and thread >> _THREAD_BITS in nestings:
-            nestings[thread >> _THREAD_BITS].add_call(("", str(thread)), start, end, id_)
-    stacks = {owner: nesting.enclosing(correlation[process == owner]) for owner, nesting in nestings.items()}
-    launches = zip(process.tolist(), correlation.tolist(), strict=True)
-    return distinct_contexts(stacks.get(owner, {}).get(id_, ()) for owner, id_ in launches)

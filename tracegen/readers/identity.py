@@ -1,0 +1,24 @@
+"""The identity of a profile: a digest of what ran, whatever the file's name, compression or encoding.
+
+Corpora name their folders by it, so it must stay the same in every release. The digest therefore covers a fixed
+list of columns. A reader that learns to put more into those columns takes the identity before it does so, and
+returns it in the Recording's provenance, as the Nsight Compute reader does.
+"""
+
+import hashlib
+
+import msgspec
+import numpy as np
+
+from tracegen.traces.recording import Recording
+
+
+def identity_of(recording: Recording) -> str:
+    r, moves, metrics = recording, recording.transfers, sorted(recording.metrics)
+    digest = hashlib.sha256(msgspec.json.encode([len(r), r.names, r.contexts, metrics, moves.kind.tolist()]))
+    launches = (r.start_ns, r.end_ns, r.device, r.stream, r.name_id, r.context_id)
+    for column in (*launches, moves.start_ns, moves.end_ns, moves.device, moves.stream, moves.size):
+        digest.update(column.astype("<i8").tobytes())
+    for values in (r.shape, *(r.metrics[name] for name in metrics)):
+        digest.update(np.nan_to_num(values, nan=-1).astype("<f8").tobytes())
+    return digest.hexdigest()[:16]

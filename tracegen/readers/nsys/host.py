@@ -1,0 +1,66 @@
+"""Reads what the CPU did: NVTX ranges and CUDA calls, and from those the context of each launch."""
+
+from typing import Any
+
+import numpy as np
+
+from tracegen.readers.nesting import Nesting, Thread, distinct_contexts
+from tracegen.readers.nsys.database import UNKNOWN, Database
+from tracegen.readers.nsys.nvtx import span_label
+from tracegen.traces import host
+from tracegen.traces.recording import Ints
+
+LATEST_NS = 2**62
+
+_RUNTIME = "CUPTI_ACTIVITY_KIND_RUNTIME"
+_RANGES = "eventType IN (59, 60, 70, 71)"
+"""Push/pop and start/end ranges, of NVTX and of NVTXT."""
+_ID_BITS = 24
+"""A `globalTid` has the thread in its lowest bits, and the process in the next. A `globalPid` has no thread."""
+
+
+def pid_of(global_id: Any) -> Any:
+    return (global_id >> _ID_BITS) % (1 << _ID_BITS)
+
+
+def read_host(database: Database, strings: dict[Any, str], global_pid: Ints, correlation: Ints) -> dict[str, Any]:
+    """The fields of a Recording that describe the host. Each process counts its correlation ids on its own."""
+    nesting = _events(database, strings)
+    pid = np.where(global_pid == UNKNOWN, UNKNOWN, pid_of(global_pid))
+    processes = {own: "" if own == UNKNOWN else str(own) for own in np.unique(pid).tolist()}
+    threads = tuple(sorted({*nesting.threads(), *map(host.Thread, processes.values())}))
+    callers = np.zeros((2, len(pid)), np.int64)
+    stacks = {}
+    for own, process in processes.items():
+        callers[:, pid == own] = nesting.callers(correlation[pid == own], threads, process)
+        stacks[own] = nesting.enclosing(correlation[pid == own], process)
+    launches = zip(pid.tolist(), correlation.tolist(), strict=True)
+    context_id, contexts = distinct_contexts(stacks[own].get(id_, ()) for own, id_ in launches)
+    return {
+        "context_id": context_id,
+        "contexts": contexts,
+        "threads": threads,
+        "thread_id": callers[0],
+        "call_ns": callers[1],
+        "spans": nesting.spans(threads),
+    }
+
+
+def _thread(global_tid: int) -> Thread:
+    return str(pid_of(global_tid)), str(global_tid % (1 << _ID_BITS))
+
+
+def _events(database: Database, strings: dict[Any, str]) -> Nesting:
+    nesting = Nesting()
+    ranges = database.rows("NVTX_EVENTS", ["start", "end", "globalTid", "text", "textId"], _RANGES)
+    for order, (start, end, thread, text, key) in enumerate(ranges):
+        if isinstance(start, int) and isinstance(thread, int):
+            label = span_label(strings.get(key, "") if text is None else str(text))
+            end = end if isinstance(end, int) else LATEST_NS  # still open when the profile ended
+            nesting.add_span(_thread(thread), start, end, order, label)
+    for start, end, thread, id_, key in database.rows(
+        _RUNTIME, ["start", "end", "globalTid", "correlationId", "nameId"]
+    ):
+        if all(isinstance(value, int) for value in (start, end, thread, id_)):
+            nesting.add_call(_thread(thread), start, end, id_, strings.get(key, ""))
+    return nesting
