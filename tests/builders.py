@@ -12,6 +12,7 @@ import numpy as np
 from tracegen.labels.call import Call
 from tracegen.labels.taxonomy import L1, L2, PARENT
 from tracegen.traces.channels import CHANNELS
+from tracegen.traces.metrics import DURATION
 from tracegen.traces.recording import Context, Provenance, Recording
 
 REPOSITORY = Path(__file__).resolve().parents[1]
@@ -137,3 +138,13 @@ def spans_of(recording):
     s = recording.spans
     rows = zip(s.start_ns.tolist(), s.end_ns.tolist(), s.thread_id, s.label_id, strict=True)
     return [(start, end, recording.threads[thread].process, *s.labels[label]) for start, end, thread, label in rows]
+
+
+def write_ncu(path, launches):
+    """A raw page of (kernel name, nanoseconds, {metric: percent})."""
+    metrics = list(dict.fromkeys(name for _, _, own in launches for name in own))
+    rows = [["ID", "Kernel Name", DURATION, *metrics], ["", "", "ns", *["%"] * len(metrics)]]
+    rows += [[i, name, ns, *(own.get(m, "n/a") for m in metrics)] for i, (name, ns, own) in enumerate(launches)]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(",".join(f'"{cell}"' for cell in row) + "\n" for row in rows))
+    return path

@@ -5,10 +5,13 @@ import shutil
 from pathlib import Path
 
 import pytest
+from builders import listed, recording
 
 from tracegen.classify.model import Model
 from tracegen.corpus.index import load_steps, read_index
+from tracegen.corpus.layout import Location
 from tracegen.corpus.splits import current_split
+from tracegen.corpus.store import store
 from tracegen.errors import InputError
 from tracegen.traces.versions import StoredFormat
 
@@ -26,6 +29,20 @@ def test_corpus_split_and_checkpoints_give_what_they_gave(tmp_path, version):
         model = Model.load(folder / f"{name}.ckpt")
         predictions = model.predict(load_steps(entries, model.meta.channel_set, model.meta.steps))
         assert [p.trace.l2_confidence for p in predictions] == pytest.approx(confidence, abs=1e-3)
+
+
+def test_a_version_1_corpus_takes_new_traces(tracegen, tmp_path):
+    root = shutil.copytree(STORED / "v1/corpus", tmp_path / "c")
+    old = {path: path.read_bytes() for path in root.rglob("*.npz")}
+    for variant, operator in (("a", "aten::mm"), ("b", "aten::relu")):
+        store(Location(root, "new", variant), recording([(0, 9)], [operator], group=variant, source="simulated"))
+    tracegen(
+        "train", "root=c", "channels=launch", "out=run", "trainer.max_epochs=1", "fit.min_crops=160", "model.width=8"
+    )
+    parts = {name: listed(root, name) for name in ("train", "val", "test")}
+    before = json.loads((STORED / "v1/expected.json").read_text())["parts"]
+    assert sum(map(len, parts.values())) == 8 and all(set(before[name]) <= set(parts[name]) for name in parts)
+    assert all(path.read_bytes() == content for path, content in old.items())
 
 
 def test_a_file_gets_the_upgrades_after_its_version_and_a_newer_one_is_refused():

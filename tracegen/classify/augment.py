@@ -18,6 +18,7 @@ from tracegen.classify.features import (
     launch_channels,
     launch_sizes,
 )
+from tracegen.traces.channels import REGISTRY, Scale, sets_in
 from tracegen.traces.recording import Floats, Ints
 
 _COUNTER_NOISE = 0.03
@@ -77,7 +78,13 @@ def _retile(sizes: NDArray[np.float32], kernel: Ints, rng: np.random.Generator) 
     grid[tiled & turned] = rng.permuted(grid[tiled & turned], axis=1)
 
 
+_BY_SCALE = {Scale.SHARES: _remeasured, Scale.LAUNCH_SHAPES: _relaunched}
+
 VARIATIONS: dict[str, Callable[[Tensor, Ints, np.random.Generator], Tensor]] = {
-    "counters": _remeasured,
-    "launch": _relaunched,
+    name: _BY_SCALE[channels.scale] for name, channels in REGISTRY.items()
 }
+
+
+def varied(values: Tensor, channel_set: str, crop: Ints, rng: np.random.Generator) -> Tensor:
+    """Each set's columns, varied in that set's way."""
+    return torch.cat([VARIATIONS[name](values[:, own], crop, rng) for name, own in sets_in(channel_set).items()], 1)

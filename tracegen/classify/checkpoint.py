@@ -14,7 +14,7 @@ from tracegen.errors import InputError
 from tracegen.files import atomic_write, set_aside
 from tracegen.labels.taxonomy import L1, L2
 from tracegen.progress import notice
-from tracegen.traces.channels import CHANNELS
+from tracegen.traces.channels import REGISTRY, SHAPE_SET, channel_names
 from tracegen.traces.npz import is_intact
 from tracegen.traces.steps import StepKind
 from tracegen.traces.versions import CHECKPOINT
@@ -28,6 +28,7 @@ class ModelMeta(msgspec.Struct, frozen=True, kw_only=True):
     architecture: Architecture
     steps: StepKind
     channel_set: str
+    """One set, or several joined by `+`."""
     channels: tuple[str, ...]
     classes: dict[str, tuple[str, ...]]
     scaling: Scaling
@@ -44,11 +45,13 @@ class ModelMeta(msgspec.Struct, frozen=True, kw_only=True):
     epoch: int = 0
     validation: dict[str, float] = {}
     calibration: Calibration = msgspec.field(default_factory=UNCALIBRATED.copy)
+    left_out: tuple[str, ...] = ()
+    """The public profiles that its corpus lacked."""
 
     @property
     def by_kernel(self) -> bool:
         """Whether launches of one kernel can be recognised, and so share their answers."""
-        return (self.steps, self.channel_set) == ("launches", "launch")
+        return (self.steps, self.channel_set) == ("launches", SHAPE_SET)
 
 
 def checkpoint_at(path: Path) -> Path:
@@ -95,7 +98,9 @@ def read_checkpoint(path: Path) -> tuple[ModelMeta, dict[str, Any]]:
         raise
     except (RuntimeError, EOFError, LookupError, TypeError, ValueError, AttributeError, msgspec.MsgspecError) as error:
         raise InputError(f"{path}: is not a tracegen checkpoint ({error!r}); {remedy}") from None
-    _require_same(path, "channels", meta.channels, CHANNELS.get(meta.channel_set, ()))
+    if not REGISTRY.keys() >= set(meta.channel_set.split("+")):
+        raise InputError(f"{path}: reads `{meta.channel_set}` channels, which this tracegen lacks; upgrade tracegen")
+    _require_same(path, "channels", meta.channels, channel_names(meta.channel_set))
     _require_same(path, "L1 classes", meta.classes.get("l1", ()), L1)
     _require_same(path, "L2 classes", meta.classes.get("l2", ()), L2)
     _require_same(path, "confidence curves", tuple(meta.calibration), tuple(UNCALIBRATED))

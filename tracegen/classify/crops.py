@@ -5,10 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from tracegen.classify.augment import VARIATIONS, drop_channels
+from tracegen.classify.augment import drop_channels, varied
 from tracegen.classify.batches import Batch, condense, distinct
 from tracegen.classify.examples import Examples
 from tracegen.classify.settings import FitSettings, TrainSettings
+from tracegen.traces.channels import REGISTRY, sets_in
 from tracegen.traces.labelling import CODE_L1, N_CODES
 from tracegen.traces.recording import Floats, Ints
 
@@ -47,8 +48,10 @@ class Crops:
     def _by_configuration(self, examples: Examples) -> Floats:
         """Within a group, launches that differ only in duration share one unit of weight."""
         group = np.unique(examples.groups, return_inverse=True)[1][self.trace]
-        alike = self.values[:, 1:-1] if self.channel_set == "launch" else self.values
-        configuration = distinct(np.column_stack([group, self.codes, alike]))
+        alike = [
+            self.values[:, own][:, REGISTRY[name].configuration] for name, own in sets_in(self.channel_set).items()
+        ]
+        configuration = distinct(np.column_stack([group, self.codes, *alike]))
         return 1 / np.bincount(configuration)[configuration]
 
     def draw(self, count: int, rng: np.random.Generator) -> Ints:
@@ -64,7 +67,7 @@ class Crops:
         kept = (inside == around) & (self.trace[inside] == self.trace[centres, None])
         crop, places = np.nonzero(kept)[0], inside[kept]
         rows = self._swapped(places, rng)
-        values = VARIATIONS[self.channel_set](torch.from_numpy(self.values[rows]), crop, rng)
+        values = varied(torch.from_numpy(self.values[rows]), self.channel_set, crop, rng)
         values = drop_channels(values, crop, fit.drop_channels, rng)
         trace = (rng.random(fit.batch_size) >= fit.splice).cumsum()[crop]
         rest = (trace, crop[:0], np.arange(len(rows)), self._emphasis[places], self.codes[rows])

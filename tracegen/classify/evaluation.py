@@ -10,7 +10,9 @@ from tracegen.classify.calibration import assess, outcomes
 from tracegen.classify.checkpoint import ModelMeta
 from tracegen.classify.model import Model, Prediction
 from tracegen.classify.scores import Confusion
+from tracegen.corpus.failures import left_out_files, left_out_warning
 from tracegen.corpus.index import Entry, common_source, load_steps
+from tracegen.corpus.selection import with_channels
 from tracegen.errors import InputError
 from tracegen.labels.taxonomy import LEVELS
 from tracegen.traces.launches import SURE_OF
@@ -59,17 +61,26 @@ class Evaluation:
 
 
 def evaluate(model: Model, entries: Sequence[Entry], part: str = "all") -> Evaluation:
-    meta = model.meta
+    """Traces that have none of the model's channels are left out, with a notice."""
+    meta, asked = model.meta, len(entries)
+    entries = with_channels(entries, meta.channel_set, meta.steps)
     traces = load_steps(entries, meta.channel_set, meta.steps)
     if not any((trace.l1 >= 0).any() for trace in traces):
         raise InputError(f"the traces ({part}) have no labels to score against; label them with `tracegen predict`")
     predictions = model.predict(traces)
     metrics = _context(meta, entries, part)
+    metrics["data"]["n_without_channels"] = asked - len(entries)
     confusions = {}
     wholes, groups = [trace.label for trace in traces], [entry.group for entry in entries]
-    for unit, truths, answers, counts in (
-        ("trace", wholes, [p.trace for p in predictions], meta.trace_counts),
-        (UNIT[meta.steps], traces, [p.steps for p in predictions], meta.step_counts),
+    for unit, truths, answers, counts, by_name in (
+        ("trace", wholes, [p.trace for p in predictions], meta.trace_counts, np.array(list(map(_by_name, traces)))),
+        (
+            UNIT[meta.steps],
+            traces,
+            [p.steps for p in predictions],
+            meta.step_counts,
+            np.hstack([t.by_name for t in traces]),
+        ),
     ):
         metrics[unit] = {}
         for level, names in LEVELS.items():
@@ -78,11 +89,19 @@ def evaluate(model: Model, entries: Sequence[Entry], part: str = "all") -> Evalu
             confidence = assess(*outcomes(key, traces, predictions, groups), meta.calibration[key].threshold)
             confusion = confusions[unit, level] = Confusion.of(truth, predicted, len(names))
             majority = int(np.argmax(counts[level]))
+            apart = {
+                origin: Confusion.of(truth[own], predicted[own], len(names))
+                for origin, own in (("operator_or_declared", ~by_name), ("name", by_name))
+            }
             metrics[unit][level] = (
                 confusion.summary()
                 | confidence
                 | {
                     "majority": {"class": names[majority], **confusion.always(majority).summary()},
+                    "by_origin": {
+                        origin: own.summary() | {"majority": own.always(majority).summary()}
+                        for origin, own in apart.items()
+                    },
                     "untested": [
                         n for n, a, b in zip(names, counts[level], confusion.support, strict=True) if a and not b
                     ],
@@ -94,17 +113,26 @@ def evaluate(model: Model, entries: Sequence[Entry], part: str = "all") -> Evalu
     return Evaluation(entries, traces, predictions, confusions, metrics)
 
 
+def _by_name(trace: Steps) -> bool:
+    """Whether names label most of the time that its dominant L1 class has."""
+    weight = trace.weight * (trace.l1 == trace.label.l1)
+    return bool(2 * weight[trace.by_name].sum() > weight.sum())
+
+
 def _context(meta: ModelMeta, entries: Sequence[Entry], part: str) -> dict[str, Any]:
     source = common_source(entries)
     groups, paths = set(meta.training_groups), set(meta.training_traces)
     comparable = entries if source == meta.source else []
     trained_on = sum(entry.path in paths and entry.group in groups for entry in comparable)
     shared = sum(entry.group in groups for entry in comparable)
+    left_out = left_out_files(entries[0].location.root)
+    lacking = {*left_out, *meta.left_out}
     warnings = {
         "The traces are simulated: these scores say nothing about a real GPU.": source == "simulated",
         "The model was trained on simulated traces.": meta.source == "simulated" != source,
         f"The model was trained on {trained_on} of these traces, so the scores are too high.": trained_on,
         f"{shared} of these traces share a group with training, so the scores are too high.": shared > trained_on,
+        left_out_warning(lacking): lacking,
     }
     return {
         "format_version": FORMAT_VERSION,
@@ -116,6 +144,7 @@ def _context(meta: ModelMeta, entries: Sequence[Entry], part: str) -> dict[str, 
             "n_groups": len({entry.group for entry in entries}),
             "n_trained_on": trained_on,
             "n_sharing_a_training_group": shared,
+            "left_out": left_out,
         },
         "model": {
             "source": meta.source,

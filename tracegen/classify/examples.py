@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tracegen.classify.settings import TrainSettings
-from tracegen.corpus.index import Entry, common_source, load_steps, richest_common_set
+from tracegen.corpus.index import Entry, common_source, load_steps
+from tracegen.corpus.selection import choose_channels, with_channels
+from tracegen.progress import notice
 from tracegen.traces.steps import Steps
 
 
@@ -22,11 +24,18 @@ class Examples:
         return [entry.group for entry in self.entries]
 
     def only(self, entries: Sequence[Entry]) -> "Examples":
+        """Those of `entries` that were loaded."""
         by_path = {entry.path: trace for entry, trace in zip(self.entries, self.traces, strict=True)}
-        return Examples(entries, [by_path[entry.path] for entry in entries], self.channel_set)
+        loaded = [entry for entry in entries if entry.path in by_path]
+        return Examples(loaded, [by_path[entry.path] for entry in loaded], self.channel_set)
 
 
 def load_examples(entries: Sequence[Entry], settings: TrainSettings) -> Examples:
+    """Traces that have none of the channels are left out, with a notice."""
     common_source(entries)
-    channel_set = richest_common_set(entries) if settings.channels == "auto" else settings.channels
+    channel_set = str(settings.channels)
+    if channel_set == "auto":
+        channel_set, reason = choose_channels(entries)
+        notice(f"channels=auto chose `{channel_set}`: {reason}.")
+    entries = with_channels(entries, channel_set, settings.steps)
     return Examples(entries, load_steps(entries, channel_set, settings.steps), channel_set)

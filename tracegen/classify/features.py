@@ -1,27 +1,19 @@
 """What the network derives from each channel set. A feature is NaN where a channel that it needs is."""
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from tracegen.traces.channels import CHANNELS, LAUNCH_BITS
+from tracegen.traces.channels import LAUNCH_BITS, REGISTRY, Channels, Scale, sets_in
 
 DURATION, GRID_X, BLOCK_X, REGISTERS, SHARED_MEMORY = 0, 1, 4, 7, 8
 KERNEL = slice(4, 9)
 """The launch channels that stay the same whatever a kernel is given: block, registers and shared memory."""
-CHANNELS_READ = {"counters": len(CHANNELS["counters"]), "launch": len(LAUNCH_BITS)}
-"""Occupancy, the last launch channel, is not read: it follows from the others and the GPU, and so names the GPU."""
+CHANNELS_READ = {name: channels.read or len(channels.names) for name, channels in REGISTRY.items()}
 
 _FLOOR = 1e-3
-_RATIOS = [
-    [next(i for i, name in enumerate(CHANNELS["counters"]) if part in name) for part in pair.split(" / ")]
-    for pair in (
-        "pipe: xu / pipe: fma", "pipe: fma / pipe: alu", "pipe: alu / pipe: lsu", "pipe: fma / pipe: lsu",
-        "pipe: xu / pipe: lsu", "pipe: cbu / pipe: lsu", "DRAM Read / DRAM Write", "compute_fma / memory_global",
-        "memory_shared / memory_global",
-    )
-]  # fmt: skip
 _START_NS, _LEAST_NS = 1000, 300
 _FULL_GPU_BITS = 17
 """Below about this many threads, a kernel's time no longer shrinks with them."""
@@ -36,14 +28,14 @@ def launch_channels(sizes: Tensor) -> Tensor:
     return torch.log2(1 + sizes) / sizes.new_tensor(LAUNCH_BITS)
 
 
-def _counters(values: Tensor) -> Tensor:
+def _shares(channels: Channels, values: Tensor) -> Tensor:
     """Ratios of two counters depend little on the problem's size or the GPU."""
     logs = (values.clamp(min=0) + _FLOOR).log()
-    above, below = map(list, zip(*_RATIOS, strict=True))
+    above, below = ([channels.names.index(pair[side]) for pair in channels.ratios] for side in (0, 1))
     return torch.cat([values, logs, logs[:, above] - logs[:, below]], 1)
 
 
-def _launch(values: Tensor) -> Tensor:
+def _launch_shapes(channels: Channels, values: Tensor) -> Tensor:
     sizes = launch_sizes(values)
     logs = sizes.clamp(min=1).log2()
     blocks, threads = logs[:, 1:4].sum(1), logs[:, 4:7].sum(1)
@@ -54,5 +46,18 @@ def _launch(values: Tensor) -> Tensor:
     return torch.cat([logs, in_use, torch.stack(derived + usual_block, 1)], 1)
 
 
-FEATURES: dict[str, Callable[[Tensor], Tensor]] = {"counters": _counters, "launch": _launch}
-"""[rows, features] from [rows, channels]."""
+_BY_SCALE = {Scale.SHARES: _shares, Scale.LAUNCH_SHAPES: _launch_shapes}
+
+FEATURES: dict[str, Callable[[Tensor], Tensor]] = {
+    name: partial(_BY_SCALE[channels.scale], channels) for name, channels in REGISTRY.items()
+}
+"""For each set: [rows, features] from [rows, channels]."""
+
+
+def features_of(values: Tensor, channel_set: str) -> Tensor:
+    """[rows, features] of all the sets, side by side."""
+    return torch.cat([FEATURES[name](values[:, columns]) for name, columns in sets_in(channel_set).items()], 1)
+
+
+def columns_read(channel_set: str) -> list[int]:
+    return [own.start + i for name, own in sets_in(channel_set).items() for i in range(CHANNELS_READ[name])]

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tracegen.classify.features import CHANNELS_READ, FEATURES
+from tracegen.classify.features import columns_read, features_of
 from tracegen.errors import InputError
 from tracegen.labels.taxonomy import L2
 
@@ -35,7 +35,7 @@ class Scaling:
 
     @classmethod
     def of(cls, values: Tensor, channel_set: str) -> "Scaling":
-        features = FEATURES[channel_set](values)
+        features = features_of(values, channel_set)
         mean = features.nanmean(0).nan_to_num()
         std = (features - mean).square().nanmean(0).sqrt()
         return cls(tuple(mean.tolist()), tuple(torch.where(std > 1e-4, std, 1).tolist()))
@@ -74,15 +74,15 @@ class Network(nn.Module):
         self.architecture, self.channel_set = architecture, channel_set
         self.register_buffer("mean", torch.tensor(scaling.mean), persistent=False)
         self.register_buffer("std", torch.tensor(scaling.std), persistent=False)
-        self.stem = _two_layers(architecture, len(scaling.mean) + CHANNELS_READ[channel_set])
+        self.read = columns_read(channel_set)
+        self.stem = _two_layers(architecture, len(scaling.mean) + len(self.read))
         self.blocks = nn.ModuleList(_two_layers(architecture, 3 * architecture.width) for _ in architecture.dilations)
         self.head = Linear(architecture.members, architecture.width, len(L2))
 
     def forward(self, values: Tensor, trace: Tensor) -> Tensor:
         """Logits [members, rows, 73] from values [rows, channels], NaN where missing, and each row's trace."""
-        values = values[:, : CHANNELS_READ[self.channel_set]]
-        scaled = ((FEATURES[self.channel_set](values) - self.mean) / self.std).nan_to_num_()
-        inputs = torch.cat([scaled.clamp_(-_MOST_DEVIATIONS, _MOST_DEVIATIONS), values.isnan()], 1)
+        scaled = ((features_of(values, self.channel_set) - self.mean) / self.std).nan_to_num_()
+        inputs = torch.cat([scaled.clamp_(-_MOST_DEVIATIONS, _MOST_DEVIATIONS), values.isnan()[:, self.read]], 1)
         x = self.stem(inputs.expand(self.architecture.members, -1, -1))
         for block, d in zip(self.blocks, self.architecture.dilations, strict=True):
             here, around = _normalised(x), functional.pad(trace, (d, d), value=-1)[:, None]

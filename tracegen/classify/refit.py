@@ -25,8 +25,8 @@ def train_on_all(entries: Sequence[Entry], folds: int, out: Path, settings: Trai
     The checkpoint names its corpus without a path, so that it can be shared.
     """
     settings.require_one_process("folds=")
-    splits = cross_validation(entries, folds)
     corpus = load_examples(entries, settings)
+    splits = cross_validation(corpus.entries, folds)
     held_out = corpus.only([entry for split in splits for entry in split.parts["test"]])
     predictions: list[Prediction] = []
     for number, split in enumerate(splits, 1):

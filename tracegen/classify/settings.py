@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from tracegen.classify.network import Architecture
 from tracegen.errors import InputError
+from tracegen.traces.channels import joined
 from tracegen.traces.steps import StepKind
 
 
@@ -50,7 +51,8 @@ class FitSettings:
 @dataclass(frozen=True)
 class TrainSettings:
     steps: StepKind = "bins"
-    channels: Literal["auto", "counters", "launch"] = "auto"
+    channels: str | tuple[str, ...] = "auto"
+    """`auto`, a set of channels, or several: as a list, or joined by `+`."""
     seed: int = 0
     model: Architecture = field(default_factory=Architecture)
     fit: FitSettings = field(default_factory=FitSettings)
@@ -60,6 +62,10 @@ class TrainSettings:
     """Arguments of Lightning's `Trainer`."""
 
     def __post_init__(self) -> None:
+        if self.channels != "auto":
+            object.__setattr__(
+                self, "channels", joined([self.channels] if isinstance(self.channels, str) else self.channels)
+            )
         epochs = self.trainer.get("max_epochs")
         if not isinstance(epochs, int) or epochs < 1:
             raise InputError(f"trainer.max_epochs={epochs} is not a positive whole number; give one")

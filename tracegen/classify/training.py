@@ -25,19 +25,22 @@ from tracegen.classify.module import Learner
 from tracegen.classify.network import Network, Scaling
 from tracegen.classify.saving import AtomicCheckpointIO, KeepBestAndLast, cannot_resume
 from tracegen.classify.settings import TrainSettings
+from tracegen.corpus.failures import left_out_files
+from tracegen.corpus.index import common_source
 from tracegen.corpus.splits import Split
 from tracegen.errors import InputError
 from tracegen.labels.taxonomy import LEVELS
 from tracegen.progress import notice
-from tracegen.traces.channels import CHANNELS
+from tracegen.traces.channels import channel_names
 from tracegen.traces.versions import CHECKPOINT
 
 _SCALING_ROWS = 8192
 
 
 def train(split: Split, out: Path, settings: TrainSettings, *, resume: bool = False, quiet: bool = False) -> Path:
-    """Train on `split`, and return the path of the best epoch's checkpoint."""
-    corpus = load_examples([entry for part in split.parts.values() for entry in part], settings)
+    """Train on `split`, and return the path of the best epoch's checkpoint. The test part is not loaded."""
+    common_source([entry for part in split.parts.values() for entry in part])
+    corpus = load_examples(split.parts["train"] + split.parts["val"], settings)
     return fit(
         corpus.only(split.parts["train"]), corpus.only(split.parts["val"]), out, settings, resume=resume, quiet=quiet
     )
@@ -55,7 +58,10 @@ def fit(
     """Without `val`, the model is the last epoch's, and is not calibrated."""
     for name, part in (("train", train), ("val", val)):
         if part and not any((trace.l1 >= 0).any() for trace in part.traces):
-            raise InputError(f"the {name} part has no labelled step; add labelled traces and split again")
+            raise InputError(
+                f"the {name} part has no labelled step with `{part.channel_set}` channels; "
+                "add such traces and split again, or cross-validate with folds=3"
+            )
     crops = Crops(train, settings)
     meta = _describe(train, crops, settings)
     resumed = resume and (out / LAST).exists()
@@ -127,7 +133,7 @@ def _describe(train: Examples, crops: Crops, settings: TrainSettings) -> ModelMe
         architecture=settings.model,
         steps=settings.steps,
         channel_set=train.channel_set,
-        channels=CHANNELS[train.channel_set],
+        channels=channel_names(train.channel_set),
         classes=LEVELS,
         scaling=Scaling.of(torch.from_numpy(sample), train.channel_set),
         source=train.entries[0].source,
@@ -137,6 +143,7 @@ def _describe(train: Examples, crops: Crops, settings: TrainSettings) -> ModelMe
         step_counts=counts(list(train.traces)),
         trace_counts=counts([trace.label for trace in train.traces]),
         seed=settings.seed,
+        left_out=tuple(left_out_files(train.entries[0].location.root)),
     )
 
 

@@ -4,7 +4,7 @@ Scores a model and writes its report. By default: the newest run, on its own tes
 """
 
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from tracegen.cli.arguments import Invocation
 from tracegen.cli.places import newest
@@ -13,10 +13,16 @@ from tracegen.corpus.index import read_index
 from tracegen.corpus.splits import current_split
 from tracegen.errors import InputError
 
+_SCORES = ("accuracy", "macro-F1", "majority accuracy", "majority macro-F1")
+
+
+def _scores(own: dict[str, Any]) -> list[float | None]:
+    return [side[score] for side in (own, own["majority"]) for score in ("accuracy", "macro_f1")]
+
 
 def run(call: Invocation) -> None:
     from tracegen.classify.checkpoint import BEST, checkpoint_at
-    from tracegen.classify.evaluation import evaluate
+    from tracegen.classify.evaluation import UNIT, evaluate
     from tracegen.classify.model import Model
     from tracegen.report.evaluation import write_evaluation
 
@@ -46,9 +52,15 @@ def run(call: Invocation) -> None:
         [prediction.steps.l1 for prediction in result.predictions],
     )
     print(f"{checkpoint} on {metrics['data']['n_traces']} {metrics['data']['source']} traces ({part}):")
-    rows = []
-    for unit, level in result.confusions:
-        sides = metrics[unit][level], metrics[unit][level]["majority"]
-        rows.append([unit, level.upper(), *(side[score] for side in sides for score in ("accuracy", "macro_f1"))])
-    print_table(["per", "level", "accuracy", "macro-F1", "majority accuracy", "majority macro-F1"], rows, 2)
+    rows = [[unit, level.upper(), *_scores(metrics[unit][level])] for unit, level in result.confusions]
+    print_table(["per", "level", *_SCORES], rows, 2)
+    if metrics[UNIT[model.meta.steps]]["l1"]["by_origin"]["name"]["n"]:
+        print("\nThe same, apart for labels that come from kernel or file names, which are less sure:")
+        rows = [
+            [unit, level.upper(), origin.replace("_", " "), own["n"], *_scores(own)]
+            for unit, level in result.confusions
+            for origin, own in metrics[unit][level]["by_origin"].items()
+            if own["n"]
+        ]
+        print_table(["per", "level", "labels", "count", *_SCORES], rows, 3)
     print(*metrics["warnings"], f"Report: {page.resolve()}", sep="\n")

@@ -12,17 +12,17 @@ from tracegen.cli.places import new_run
 from tracegen.cli.tables import print_table
 from tracegen.corpus.assign import PARTS, class_of
 from tracegen.corpus.failures import read_failures
-from tracegen.corpus.index import Entry, read_index
+from tracegen.corpus.index import Entry, read_entry, read_index
 from tracegen.corpus.layout import Location, find_failures, find_recordings, find_traces, split_file, trace_at
 from tracegen.corpus.splits import read_listing
 from tracegen.errors import InputError
 from tracegen.files import write_bytes
 from tracegen.labels.taxonomy import L2
-from tracegen.traces.channels import CHANNELS, richest_set
+from tracegen.traces.channels import channel_names, fullest, sets_of
 from tracegen.traces.npz import array_names
 from tracegen.traces.recording_file import read_recording
 from tracegen.traces.steps import Steps, make_steps
-from tracegen.traces.trace_file import read_tensor, read_trace
+from tracegen.traces.trace_file import read_tensor
 
 TAKES_FILES = True
 _MOST_REASONS = 15
@@ -53,11 +53,11 @@ def _read(trace: Location | None, path: Path, max_bytes: int) -> tuple[Steps, st
     is_recording = path == trace.recording if trace else "launches" in array_names(path)
     if is_recording:
         recording = read_recording(path, max_bytes)
-        channel_set = richest_set(recording)
+        channel_set = fullest(sets_of(recording))
         return make_steps(recording, channel_set, "bins"), channel_set, recording.provenance.source
     if trace and trace.labels.exists():
-        whole = read_trace(trace.tensor, trace.labels, max_bytes)
-        return whole.steps, whole.channel_set, whole.meta.source if whole.meta else "measured"
+        entry = read_entry(trace, max_bytes)
+        return entry.load(fullest(entry.sets), "bins"), fullest(entry.sets), entry.source
     tensor = read_tensor(path, max_bytes)
     return tensor.steps, tensor.channel_set, tensor.meta.source if tensor.meta else "measured"
 
@@ -66,7 +66,7 @@ def _draw(path: Path, steps: Steps, channel_set: str, source: str, out: Path) ->
     from tracegen.report.figures import png, trace_figure
 
     title = f"{source} trace, mostly {steps.label.name or 'unlabelled'}, busy for {steps.weight.mean():.0%} of its time"
-    image = png(trace_figure(steps.values, CHANNELS[channel_set], {"L1": steps.l1}, title, "bins", steps.l2))
+    image = png(trace_figure(steps.values, channel_names(channel_set), {"L1": steps.l1}, title, "bins", steps.l2))
     write_bytes(out, image)
     print(f"{path}: {title}.\nPicture: {out.resolve()}")
 
@@ -83,7 +83,7 @@ def _summarise(root: Path, entries: Sequence[Entry]) -> None:
         "dominant class": lambda entry: [class_of(entry) or "(unlabelled)"],
         "motif": lambda entry: [entry.location.motif],
         "device": lambda entry: [entry.device],
-        "channels": lambda entry: [entry.channel_set],
+        "channels": lambda entry: sorted(entry.sets),
         "flag": lambda entry: entry.flags,
         "part": lambda entry: [part_of.get(entry.path, "(none)")] if part_of else [],
     }
@@ -98,7 +98,7 @@ def _summarise(root: Path, entries: Sequence[Entry]) -> None:
                 [title, "traces", "groups"], ([n, len(own), len(set(own))] for n, own in sorted(groups.items()))
             )
     failures = read_failures(root)
-    print(f"\n{len(failures)} workloads failed or were skipped.")
+    print(f"\n{len(failures)} workloads or files failed or were skipped.")
     if failures:
         example = {(failure.status, failure.reason): failure.workload for failure in failures}
         reasons = Counter((failure.status, failure.reason) for failure in failures).most_common(_MOST_REASONS)

@@ -1,14 +1,17 @@
-"""The record of workloads that gave no trace."""
+"""The record of workloads and public profiles that gave no trace."""
 
 import shutil
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 import msgspec
 
-from tracegen.corpus.layout import Location, find_failures
+from tracegen.corpus.layout import IMPORTED, Location, find_failures
 from tracegen.errors import InputError
 from tracegen.files import write_json
+
+LEFT_OUT = "manifest"
+"""The `backend` of a public profile that could not be had."""
 
 
 class Failure(msgspec.Struct, frozen=True):
@@ -34,11 +37,23 @@ def clear_failure(location: Location) -> None:
             path.unlink(missing_ok=True)
 
 
-def read_failures(root: Path) -> list[Failure]:
+def read_failures(root: Path, motif: str = "") -> list[Failure]:
     failures = []
-    for path in find_failures(root):
+    for path in find_failures(root, motif):
         try:
             failures.append(msgspec.json.decode(path.read_bytes(), type=Failure))
         except msgspec.MsgspecError as error:
             raise InputError(f"{path}: is damaged ({error}); remove it") from None
     return failures
+
+
+def left_out_files(root: Path) -> dict[str, str]:
+    """The public profiles that the corpus should have and lacks, each with the reason."""
+    return {one.workload: one.reason for one in read_failures(root, IMPORTED) if one.backend == LEFT_OUT}
+
+
+def left_out_warning(names: Collection[str]) -> str:
+    return (
+        f"{len(names)} public profiles were left out, so the scores are not those of the whole corpus: "
+        f"{', '.join(sorted(names))}."
+    )

@@ -1,18 +1,24 @@
 """What a corpus holds, and loading it for a model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
+from types import GenericAlias
+
+import numpy as np
 
 from tracegen.corpus.groups import group_from_path
+from tracegen.corpus.index_cache import IndexCache, stamp_of
 from tracegen.corpus.layout import Location, find_traces
 from tracegen.errors import InputError
 from tracegen.labels.taxonomy import Label
 from tracegen.progress import track
+from tracegen.traces.channels import SHAPE_SET, channel_names, joined, sets_in
 from tracegen.traces.npz import MAX_ARRAY_BYTES
 from tracegen.traces.recording_file import read_recording
 from tracegen.traces.steps import StepKind, Steps, make_steps
 from tracegen.traces.trace_file import read_trace
+from tracegen.traces.versions import TRACE
 
 
 @dataclass(frozen=True)
@@ -34,20 +40,30 @@ class Entry:
     device: str = "unknown"
     flags: tuple[str, ...] = ()
     max_bytes: int = MAX_ARRAY_BYTES
+    recorded_sets: tuple[str, ...] = ()
+    """The channel sets that its Recording had when the trace was written."""
 
     @property
     def path(self) -> str:
         return self.location.path
 
+    @property
+    def sets(self) -> set[str]:
+        """The channel sets of which it has any channel."""
+        return {self.channel_set, *((*self.recorded_sets, SHAPE_SET) if self.has_recording else ())}
+
     def offers(self, channel_set: str, kind: StepKind) -> bool:
-        if self.has_recording:
-            return channel_set in (self.channel_set, "launch")
-        return (channel_set, kind) == (self.channel_set, "bins")
+        """Whether it has any of those channels. Launch steps need its Recording."""
+        return (self.has_recording or kind == "bins") and not self.sets.isdisjoint(channel_set.split("+"))
 
     def load(self, channel_set: str, kind: StepKind) -> Steps:
-        if (channel_set, kind) == (self.channel_set, "bins"):
-            return read_trace(self.location.tensor, self.location.labels, self.max_bytes).steps
-        return make_steps(read_recording(self.location.recording, self.max_bytes), channel_set, kind)
+        rows = sets_in(channel_set)
+        if kind != "bins" or self.channel_set not in rows or (self.has_recording and len(rows) > 1):
+            return make_steps(read_recording(self.location.recording, self.max_bytes), channel_set, kind)
+        steps = read_trace(self.location.tensor, self.location.labels, self.max_bytes).steps
+        values = np.full((len(channel_names(channel_set)), len(steps)), np.nan, np.float32)
+        values[rows[self.channel_set]] = steps.values
+        return replace(steps, values=values)
 
 
 def read_entry(location: Location, max_bytes: int = MAX_ARRAY_BYTES) -> Entry:
@@ -69,15 +85,24 @@ def read_entry(location: Location, max_bytes: int = MAX_ARRAY_BYTES) -> Entry:
         device=str(device or "unknown"),
         flags=meta.flags if meta else (),
         max_bytes=max_bytes,
+        recorded_sets=meta.sets if meta else (),
     )
 
 
 def read_index(root: Path, max_bytes: int = MAX_ARRAY_BYTES) -> list[Entry]:
-    """Every trace of a corpus, checked and sorted by path."""
+    """Every trace of a corpus, checked and sorted by path. Only traces that are new or have changed are read."""
     locations = find_traces(root)
     if not locations:
         raise InputError(f"{root}: holds no traces; fill it with `tracegen capture` or `tracegen import`")
-    return [read_entry(location, max_bytes) for location in track(locations, "Indexing")]
+    columns = {field.name: field.type for field in fields(Entry) if field.name != "location"}
+    cache = IndexCache(root, GenericAlias(tuple, tuple(columns.values())), (list(columns), TRACE.version, max_bytes))
+    rows = {at.path: (stamp_of(at), cache.rows.get(at.path, ((), ()))[1]) for at in locations}
+    changed = [at for at in locations if rows[at.path] != cache.rows.get(at.path)]
+    for location in track(changed, "Indexing"):
+        entry = read_entry(location, max_bytes)
+        rows[location.path] = rows[location.path][0], tuple(getattr(entry, name) for name in columns)
+    cache.save(rows)
+    return [Entry(location, *rows[location.path][1]) for location in locations]
 
 
 def common_source(entries: Sequence[Entry]) -> str:
@@ -89,15 +114,22 @@ def common_source(entries: Sequence[Entry]) -> str:
 
 
 def richest_common_set(entries: Sequence[Entry]) -> str:
-    return "counters" if all(entry.channel_set == "counters" for entry in entries) else "launch"
+    """The set that every trace's tensor holds, or else the one that every Recording has."""
+    sets = {entry.channel_set for entry in entries}
+    return sets.pop() if len(sets) == 1 else SHAPE_SET
+
+
+def require_channels(entries: Sequence[Entry], channel_set: str, kind: StepKind) -> None:
+    for entry in entries:
+        if not entry.offers(channel_set, kind):
+            own = joined(entry.sets)
+            has = f"`{own}` channels" + ("" if entry.has_recording else " in time bins")
+            raise InputError(
+                f"{entry.location.tensor}: has only {has}, and the model reads `{channel_set}` channels in "
+                f"{kind}; use a model with channels={own} steps=bins, or another corpus"
+            )
 
 
 def load_steps(entries: Sequence[Entry], channel_set: str, kind: StepKind) -> list[Steps]:
-    for entry in entries:
-        if not entry.offers(channel_set, kind):
-            has = f"`{entry.channel_set}` channels" + ("" if entry.has_recording else " in time bins")
-            raise InputError(
-                f"{entry.location.tensor}: has only {has}, and the model reads `{channel_set}` channels in "
-                f"{kind}; use a model with channels={entry.channel_set} steps=bins, or another corpus"
-            )
+    require_channels(entries, channel_set, kind)
     return [entry.load(channel_set, kind) for entry in track(entries, "Loading")]

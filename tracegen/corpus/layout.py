@@ -3,12 +3,19 @@
 import os
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from tracegen.errors import InputError
 
+IMPORTED = "imported"
+"""The motif of the traces that come from profiles."""
+
 _TENSOR = "input/tensor_input.npz"
+_LABELS = "labels/labels.npz"
 _RECORDING = "recording.npz"
+TRACE_FILES = (_TENSOR, _LABELS, _RECORDING)
+"""Within a trace's folder."""
 
 
 @dataclass(frozen=True, order=True)
@@ -24,7 +31,7 @@ class Location:
         if inside.is_absolute() or ".." in inside.parts:
             raise InputError(f"{str(inside)!r} would leave the corpus; give the workload a plain name")
 
-    @property
+    @cached_property
     def path(self) -> str:
         """The trace as a split file names it."""
         return str(PurePosixPath("kernels", self.motif, "_out", self.variant, _TENSOR))
@@ -44,7 +51,7 @@ class Location:
 
     @property
     def labels(self) -> Path:
-        return self.folder / "labels" / "labels.npz"
+        return self.folder / _LABELS
 
     @property
     def recording(self) -> Path:
@@ -90,19 +97,19 @@ def find_recordings(root: Path) -> list[Location]:
     return _find(root, _RECORDING)
 
 
-def find_failures(root: Path) -> list[Path]:
-    return sorted((root / "failures").rglob("failure.json"))
+def find_failures(root: Path, motif: str = "") -> list[Path]:
+    return sorted((root / "failures" / motif).rglob("failure.json"))
 
 
 def _find(root: Path, ending: str) -> list[Location]:
     name = PurePosixPath(ending).name
-    found = []
-    for folder, _, files in os.walk(root / "kernels", followlinks=True):
+    top, found = str(root / "kernels"), []
+    for folder, _, files in os.walk(top, followlinks=True):
         if name in files:
-            key = Path(folder, name).relative_to(root).as_posix()
-            if match := re.fullmatch(f"kernels/([^/]+)/_out/(?:(.+)/)?{ending}", key):
-                found.append(Location(root, match[1], match[2] or ""))
-    return sorted(found)
+            key = f"{folder.removeprefix(top)}/{name}".replace(os.sep, "/")
+            if match := re.fullmatch(f"/([^/]+)/_out/(?:(.+)/)?{ending}", key):
+                found.append((match[1], match[2] or ""))
+    return [Location(root, *place) for place in sorted(found)]
 
 
 def split_file(root: Path, part: str) -> Path:

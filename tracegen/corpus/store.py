@@ -1,19 +1,18 @@
 """Adding Recordings to a corpus."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from filelock import FileLock
 
 from tracegen.corpus.index import read_entry
-from tracegen.corpus.layout import Location, find_recordings, find_traces
+from tracegen.corpus.layout import IMPORTED, Location, find_recordings, find_traces
 from tracegen.errors import InputError
 from tracegen.files import safe_name
 from tracegen.traces.npz import write_arrays
 from tracegen.traces.recording import Recording
 from tracegen.traces.recording_file import read_recording, write_recording
 from tracegen.traces.trace import make_trace
-
-IMPORTED = "imported"
 
 
 def corpus_lock(root: Path) -> FileLock:
@@ -43,19 +42,22 @@ def store(location: Location, recording: Recording, *, overwrite: bool = False) 
     return True
 
 
-def store_profile(root: Path, recording: Recording, name: str) -> tuple[int, int]:
-    """Store a profile as windows of launches. Returns how many traces it has, and how many are new.
+def profile_windows(root: Path, recording: Recording, name: str) -> Iterator[tuple[Location, Recording]]:
+    """A profile's windows of launches, each with its place in the corpus.
 
-    The folder ends in the profile's group, a digest of its content. So a profile is stored once under
+    The folder ends in the profile's identity, a digest of its content. So a profile is stored once under
     any file name, and two profiles of one name are both kept.
     """
-    digest = safe_name(recording.provenance.group.rpartition(":")[2])
+    digest = safe_name(recording.provenance.identity or recording.provenance.group.rpartition(":")[2])
     profiles = Location(root, IMPORTED, "").folder
     with corpus_lock(root):
         folder = next(profiles.glob(f"*-{digest}"), profiles / f"{safe_name(name)}-{digest}")
         folder.mkdir(parents=True, exist_ok=True)
-    new = [
-        store(Location(root, IMPORTED, f"{folder.name}/w{index:05d}"), window)
-        for index, window in enumerate(recording.windows())
-    ]
+    for index, window in enumerate(recording.windows()):
+        yield Location(root, IMPORTED, f"{folder.name}/w{index:05d}"), window
+
+
+def store_profile(root: Path, recording: Recording, name: str) -> tuple[int, int]:
+    """Store the windows that the corpus lacks. Returns how many traces the profile has, and how many are new."""
+    new = [store(place, window) for place, window in profile_windows(root, recording, name)]
     return len(new), sum(new)

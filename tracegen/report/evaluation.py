@@ -11,7 +11,7 @@ from tracegen.files import write_bytes, write_csv, write_json
 from tracegen.labels.taxonomy import L1, LEVELS
 from tracegen.report.figures import confusion_figure, png, trace_figure
 from tracegen.report.page import write_page
-from tracegen.traces.channels import CHANNELS
+from tracegen.traces.channels import channel_names
 from tracegen.traces.recording import Ints
 from tracegen.traces.steps import Steps
 
@@ -55,7 +55,7 @@ def write_evaluation(
         strips = {"true L1": trace.l1, "predicted L1": np.where(trace.weight > 0, predicted_l1[i], -1)}
         title = f"true: {row['true_l2'] or row['true_l1'] or 'unlabelled'}, predicted: {row['l2']} ({mark})"
         model = metrics["model"]
-        figure = trace_figure(trace.values, CHANNELS[model["channels"]], strips, title, model["steps"])
+        figure = trace_figure(trace.values, channel_names(model["channels"]), strips, title, model["steps"])
         examples.append({"path": row["path"], "image": png(figure)})
     page = out / "report.html"
     write_page(

@@ -9,7 +9,7 @@ from tracegen.labels.demangling import short_name
 from tracegen.report.page import COLOURS, duration, write_page
 from tracegen.report.perfetto import write_perfetto
 from tracegen.report.timeline import timeline_data
-from tracegen.traces.channels import CHANNELS
+from tracegen.traces.channels import channel_names
 from tracegen.traces.launches import COLUMNS, ROWS, Launches
 
 Summary = Mapping[str, Any]
@@ -68,7 +68,7 @@ def notes(summary: Summary) -> list[str]:
     for name, missing in summary["missing_channels"].items():
         if missing:
             listed = ", ".join(channel.removeprefix("launch: ") for channel in missing)
-            lines.append(f"Missing {len(missing)} of the {len(CHANNELS[name])} `{name}` channels: {listed}.")
+            lines.append(f"Missing {len(missing)} of the {len(channel_names(name))} `{name}` channels: {listed}.")
     lines += [_FLAGS.get(flag, f"The recording is flagged {flag}.") for flag in summary["data"]["flags"]]
     if summary["data"]["source"] == "simulated":
         lines.append("The trace is simulated, and says nothing about a real GPU.")

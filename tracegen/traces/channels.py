@@ -1,79 +1,186 @@
-"""The two channel sets, and each channel's value for each launch."""
+"""The registry of channel sets, and their values for a Recording's launches and time bins.
 
+An argument called `channel_set` names one set, or several joined by `+`, as in `counters+throughput`.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from itertools import accumulate
 from typing import Literal
 
 import numpy as np
 
-from tracegen.traces.metrics import METRICS
-from tracegen.traces.recording import SHAPE_COLUMNS, Floats, Recording
+from tracegen.errors import InputError
+from tracegen.traces import formulas
+from tracegen.traces.binning import Bins
+from tracegen.traces.formulas import LAUNCH_BITS
+from tracegen.traces.recording import Floats, Ints, Recording
 
-ChannelSet = Literal["counters", "launch"]
+ChannelSet = Literal["counters", "throughput", "launch"]
 
-_PERCENTAGES = {
-    "pipe: tensor_op_hmma": "hmma_pct",
-    **{f"pipe: {pipe}": f"{pipe}_pct" for pipe in ("xu", "fma", "alu", "lsu", "cbu", "tma")},
-    "hit: l2": "l2_hit_pct",
-    "atom: lts_atomic_input_pct": "atomic_pct",
-    "stall: short_scoreboard": "scoreboard_pct",
-    "stall: barrier": "barrier_pct",
-}
-_THROUGHPUTS = {
-    "SMs Active [Throughput %]": "sm_pct",
-    "DRAM Read Bandwidth [Throughput %]": "dram_read_pct",
-    "DRAM Write Bandwidth [Throughput %]": "dram_write_pct",
-    "Tensor Active [Throughput %]": "tensor_pct",
-}
-_MIX = ("compute_fma", "compute_tensor", "memory_global", "memory_shared", "memory_tma", "control", "misc")
 
-CHANNELS: dict[str, tuple[str, ...]] = {
-    "counters": (
-        *_PERCENTAGES,
-        "pred_on_per_inst_ratio",
-        "gmem_coalesce_ratio",
-        *_THROUGHPUTS,
-        *(f"sass_{kind}" for kind in _MIX),
+class Scale(Enum):
+    """What a set's values are. A model derives its features, and varies its training data, by this."""
+
+    SHARES = auto()
+    """Hardware counters, each from 0 to 1."""
+    LAUNCH_SHAPES = auto()
+    """Logarithms of the sizes in `LAUNCH_BITS`. Every Recording has at least the duration."""
+
+
+@dataclass(frozen=True)
+class Channels:
+    """One set of channels."""
+
+    names: tuple[str, ...]
+    compute: Callable[[Recording], Floats]
+    """Gives [channels, launches], NaN where a channel is missing."""
+    scale: Scale = Scale.SHARES
+    in_tensors: bool = False
+    """Whether `tensor_input.npz` can hold this set. Any other is computed from the trace's Recording."""
+    ratios: tuple[tuple[str, str], ...] = ()
+    """Pairs of channels whose ratio a model is given too."""
+    sampled: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """For a channel that Nsight Systems can sample over time, the names of that percentage in its versions."""
+    borrowed: tuple[str, ...] = ()
+    """Channels that another set has too. A Recording with only these does not count as having this set."""
+    read: int | None = None
+    """How many of the channels a model reads, where that is not all."""
+    configuration: slice = field(default_factory=lambda: slice(None))
+    """The channels that are equal when the same kernel runs again on the same problem."""
+
+
+REGISTRY: dict[str, Channels] = {
+    "counters": Channels(
+        formulas.COUNTER_NAMES,
+        formulas.counters,
+        in_tensors=True,
+        ratios=(
+            ("pipe: xu", "pipe: fma"),
+            ("pipe: fma", "pipe: alu"),
+            ("pipe: alu", "pipe: lsu"),
+            ("pipe: fma", "pipe: lsu"),
+            ("pipe: xu", "pipe: lsu"),
+            ("pipe: cbu", "pipe: lsu"),
+            ("DRAM Read Bandwidth [Throughput %]", "DRAM Write Bandwidth [Throughput %]"),
+            ("sass_compute_fma", "sass_memory_global"),
+            ("sass_memory_shared", "sass_memory_global"),
+        ),
+        sampled={
+            "SMs Active [Throughput %]": ("SMs Active", "SM Active"),
+            "DRAM Read Bandwidth [Throughput %]": ("DRAM Read Bandwidth", "DRAM Read Throughput"),
+            "DRAM Write Bandwidth [Throughput %]": ("DRAM Write Bandwidth", "DRAM Write Throughput"),
+            "Tensor Active [Throughput %]": ("Tensor Active", "Tensor Active / FP16 Active"),
+        },
     ),
-    "launch": tuple(f"launch: {name}" for name in ("duration", *SHAPE_COLUMNS)),
+    "throughput": Channels(
+        formulas.THROUGHPUT_NAMES,
+        formulas.throughput,
+        ratios=(("throughput: sm", "throughput: memory"), ("throughput: sm", "throughput: dram")),
+        borrowed=("throughput: l2_hit",),
+    ),
+    # Occupancy, the last channel, is not read: it follows from the others and the GPU, and so names the GPU.
+    "launch": Channels(
+        formulas.LAUNCH_NAMES,
+        formulas.launch_shapes,
+        Scale.LAUNCH_SHAPES,
+        in_tensors=True,
+        read=len(LAUNCH_BITS),
+        configuration=slice(1, -1),
+    ),
 }
 
-_WARP = 32
-LAUNCH_BITS = (32, 24, 16, 16, 10, 10, 6, 8, 18)
-"""Divisors of log2(1 + x) that bring duration, grid, block, registers and shared memory to about [0, 1]."""
+CHANNELS: dict[str, tuple[str, ...]] = {name: own.names for name, own in REGISTRY.items() if own.in_tensors}
+"""The names in each set that a trace's tensor can hold. `channel_names` gives those of any set."""
+HARDWARE_SETS = tuple(name for name, channels in REGISTRY.items() if channels.scale is Scale.SHARES)
+"""The sets that only a profiler of counters gives."""
+SHAPE_SET: ChannelSet = "launch"
+"""The set that every Recording has."""
+
+_PERCENT = " [Throughput %]"
+"""Newer versions of Nsight Systems end a sampled metric's name with this."""
+
+
+def joined(sets: Iterable[str]) -> str:
+    """The `channel_set` of those sets, in the registry's order."""
+    chosen = {name for text in sets for name in text.split("+")}
+    if not chosen or not chosen <= REGISTRY.keys():
+        raise InputError(
+            f"channels={'+'.join(sorted(chosen))} is unknown; give auto, one of {', '.join(REGISTRY)}, "
+            "or several joined by +"
+        )
+    return "+".join(name for name in REGISTRY if name in chosen)
+
+
+def sets_in(channel_set: str) -> dict[str, slice]:
+    """Each set's name, and its rows among the channels of all."""
+    sizes = {name: len(REGISTRY[name].names) for name in channel_set.split("+")}
+    return {name: slice(end - sizes[name], end) for name, end in zip(sizes, accumulate(sizes.values()), strict=True)}
+
+
+def channel_names(channel_set: str) -> tuple[str, ...]:
+    return tuple(channel for name in sets_in(channel_set) for channel in REGISTRY[name].names)
+
+
+def sets_of(recording: Recording) -> tuple[str, ...]:
+    """The sets of which the Recording has any channel."""
+
+    def has(name: str) -> bool:
+        return not {*missing_channels(recording, name), *REGISTRY[name].borrowed} >= set(REGISTRY[name].names)
+
+    measured = HARDWARE_SETS if recording.metrics or recording.samples.metrics else ()
+    return (*filter(has, measured), SHAPE_SET)
 
 
 def richest_set(recording: Recording) -> ChannelSet:
-    return "counters" if recording.metrics and np.isfinite(_counters(recording)).any() else "launch"
+    """The set that a trace's tensor holds: KernelSight's 24 channels, if the Recording has any of them."""
+    return "counters" if "counters" in sets_of(recording) else SHAPE_SET
+
+
+def fullest(sets: Iterable[str]) -> str:
+    """The hardware counters among those sets as one `channel_set`, or else the launch shapes."""
+    return joined([name for name in sets if name in HARDWARE_SETS] or [SHAPE_SET])
+
+
+def sampled_channels(recording: Recording, channel_set: str) -> dict[str, str]:
+    """The channels that come from the Recording's samples, each with the name of its metric there."""
+    present = {metric.removesuffix(_PERCENT): metric for metric in recording.samples.metrics}
+    return {
+        channel: present[spelling]
+        for name in sets_in(channel_set)
+        for channel, spellings in REGISTRY[name].sampled.items()
+        for spelling in spellings
+        if spelling in present
+    }
 
 
 def channel_values(recording: Recording, channel_set: str) -> Floats:
-    """[channels, launches], NaN where a channel is missing."""
-    return _counters(recording) if channel_set == "counters" else _launch(recording)
+    """[channels, launches], NaN where a channel is missing. A sampled channel is its mean while the launch ran."""
+    values = np.vstack([REGISTRY[name].compute(recording) for name in sets_in(channel_set)])
+    return _with_samples(values, recording, channel_set, recording.device, recording.start_ns, recording.end_ns)
+
+
+def bin_values(recording: Recording, channel_set: str, bins: Bins) -> Floats:
+    """[channels, bins]: the mean over each bin's launches, NaN if it has none.
+
+    A sampled channel is its mean over the whole bin, busy or idle.
+    """
+    values = bins.mean(np.vstack([REGISTRY[name].compute(recording) for name in sets_in(channel_set)]))
+    device = np.full(len(bins.busy), recording.device[0])
+    return _with_samples(values, recording, channel_set, device, bins.edges[:-1], bins.edges[1:])
+
+
+def _with_samples(
+    values: Floats, recording: Recording, channel_set: str, device: Ints, start: Ints, end: Ints
+) -> Floats:
+    names = channel_names(channel_set)
+    for channel, metric in sampled_channels(recording, channel_set).items():
+        values[names.index(channel)] = np.clip(recording.samples.mean(metric, device, start, end) / 100, 0, 1)
+    return values
 
 
 def missing_channels(recording: Recording, channel_set: str) -> tuple[str, ...]:
     """The channels that no launch has."""
-    absent = [np.isnan(row).all() for row in channel_values(recording, channel_set)]
-    return tuple(name for name, lacking in zip(CHANNELS[channel_set], absent, strict=True) if lacking)
-
-
-def _launch(recording: Recording) -> Floats:
-    sizes = np.column_stack([recording.duration_ns, recording.shape[:, :-1]])
-    return np.vstack([(np.log2(1 + np.maximum(sizes, 0)) / LAUNCH_BITS).T, recording.shape[:, -1] / 100])
-
-
-def _counters(recording: Recording) -> Floats:
-    absent = np.full(len(recording), np.nan)
-    m = {short: recording.metrics.get(name, absent) for short, name in METRICS.items()}
-    requests = m["ld_requests"] + m["st_requests"] + m["red_requests"] + m["atom_requests"]
-    shared = np.maximum(m["lsu_inst"] - requests, 0)
-    kinds = [m["fma_inst"], m["tensor_inst"], requests, shared, m["tma_inst"], m["cbu_inst"]]
-    # Chips without TMA lack its metric, and then it takes nothing from the remainder.
-    counted = m["fma_inst"] + m["tensor_inst"] + m["lsu_inst"] + m["cbu_inst"] + np.nan_to_num(m["tma_inst"])
-    rows = [
-        *(m[short] / 100 for short in _PERCENTAGES.values()),
-        m["threads_on"] / _WARP,
-        m["ld_requests"] / np.maximum(m["ld_sectors"], 1),
-        *(m[short] / 100 for short in _THROUGHPUTS.values()),
-        *(count / np.maximum(m["inst"], 1) for count in (*kinds, m["inst"] - counted)),
-    ]
-    return np.clip(np.vstack(rows), 0, 1)
+    rows = zip(channel_names(channel_set), channel_values(recording, channel_set), strict=True)
+    return tuple(name for name, row in rows if np.isnan(row).all())

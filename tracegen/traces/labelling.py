@@ -3,9 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from tracegen.labels.operators import label_calls
+from tracegen.labels.operators import collective, label_calls
 from tracegen.labels.taxonomy import L1, L2, PARENT, UNLABELLED, Label, label_named
 from tracegen.traces.binning import Bins
+from tracegen.traces.by_name import labels_by_name
 from tracegen.traces.recording import Floats, Ints, Recording
 
 # A code is a label as one number: an L2 index, then the L1-only labels, then "unlabelled".
@@ -14,20 +15,39 @@ CODE_L1 = np.array([*PARENT, *range(len(L1)), -1])
 CODE_L2 = np.array([*range(len(L2)), *[-1] * (len(L1) + 1)])
 _IN_L1 = (CODE_L1[:, None] == np.array([*range(len(L1)), -1])).astype(float)
 
+ORIGINS = ("declared", "operator", "name")
+"""Where a label comes from. Arrays of origins hold indices into this, and -1 where there is no label."""
+DECLARED, OPERATOR, NAME = range(len(ORIGINS))
+
 
 def to_codes(l1: NDArray[np.integer], l2: NDArray[np.integer]) -> Ints:
     return np.where(l2 >= 0, l2, np.where(l1 >= 0, len(L2) + l1, N_CODES - 1)).astype(np.int64)
 
 
-def launch_codes(recording: Recording, *, declared_wins: bool) -> Ints:
-    """Each launch's code. The declared class wins in time bins, and only fills gaps in launch steps."""
+def launch_labels(recording: Recording, *, declared_wins: bool) -> tuple[Ints, Ints]:
+    """Each launch's code and origin. The declared class wins in time bins, and only fills gaps in launch steps.
+
+    Names come last, and only where the Recording's `label_policy` asks for them. Communication has no class.
+    """
+    policy, contexts = recording.label_policy, recording.contexts
     declared = label_named(recording.declared) if recording.declared else UNLABELLED
-    if recording.declared and declared_wins:
-        labels = [declared] * len(recording.contexts)
-    else:
-        labels = [label_calls(c.operators)[0] if c.operators else declared for c in recording.contexts]
-    l1, l2 = np.array(labels, np.int64).reshape(-1, 2).T
-    return to_codes(l1, l2)[recording.context_id]
+    everywhere = recording.declared and (declared_wins or policy.declared_everywhere)
+    rows = [
+        (*label_calls(c.operators)[0], OPERATOR) if c.operators and not everywhere else (*declared, DECLARED)
+        for c in contexts
+    ]
+    l1, l2, origins = np.array(rows, np.int64).reshape(-1, 3)[recording.context_id].T
+    if policy.assumed or policy.names:
+        shape = (len(recording), 2)
+        by_name = np.broadcast_to(label_named(policy.assumed), shape).T if policy.assumed else labels_by_name(recording)
+        communicates = np.array([bool(collective(c.operators)) for c in contexts])[recording.context_id]
+        named = (l1 < 0) & ~communicates & (by_name[0] < len(L1))
+        l1[named], l2[named], origins[named] = by_name[0][named], by_name[1][named], NAME
+    return to_codes(l1, l2), np.where(l1 >= 0, origins, -1)
+
+
+def launch_codes(recording: Recording, *, declared_wins: bool) -> Ints:
+    return launch_labels(recording, declared_wins=declared_wins)[0]
 
 
 def leading_codes(time: Floats) -> Ints:
@@ -39,7 +59,17 @@ def leading_codes(time: Floats) -> Ints:
 
 def bin_time(recording: Recording, bins: Bins) -> Floats:
     """[bins, codes] in nanoseconds."""
-    return bins.time_per(launch_codes(recording, declared_wins=True), N_CODES)
+    return bin_labels(recording, bins)[0]
+
+
+def bin_labels(recording: Recording, bins: Bins) -> tuple[Floats, Ints, Ints]:
+    """`bin_time`, then each bin's code, and the origin that has the most time in its L1 class."""
+    codes, origins = launch_labels(recording, declared_wins=True)
+    time = bins.time_per(codes, N_CODES)
+    leading = leading_codes(time)
+    counted = bins.overlap_ns * (CODE_L1[codes[bins.launch]] == CODE_L1[leading[bins.bin]])
+    per_origin = [np.bincount(bins.bin, counted * (origins[bins.launch] == i), len(time)) for i in range(len(ORIGINS))]
+    return time, leading, np.where(CODE_L1[leading] >= 0, np.argmax(per_origin, 0), -1)
 
 
 def dominant(codes: Ints, weight: NDArray[np.floating] | Ints) -> Label:

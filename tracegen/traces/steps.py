@@ -1,6 +1,6 @@
 """What a model reads: channels by steps, with no names in it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from tracegen.labels.taxonomy import Label
 from tracegen.traces.binning import Bins
-from tracegen.traces.channels import channel_values
-from tracegen.traces.labelling import CODE_L1, CODE_L2, bin_time, dominant, launch_codes, leading_codes
+from tracegen.traces.channels import bin_values, channel_values
+from tracegen.traces.labelling import CODE_L1, CODE_L2, N_CODES, NAME, bin_labels, dominant, launch_labels
 from tracegen.traces.recording import Ints, Recording
 
 StepKind = Literal["bins", "launches"]
@@ -18,17 +18,32 @@ StepKind = Literal["bins", "launches"]
 @dataclass(frozen=True, eq=False)
 class Steps:
     values: NDArray[np.float32]
-    """[channels, steps], NaN where missing. A bin holds the mean over its busy time, and NaN if idle."""
+    """[channels, steps], NaN where missing. A bin holds the mean over its busy time, and NaN if idle.
+
+    A channel that was sampled over time holds its mean over the whole bin.
+    """
     weight: NDArray[np.float32]
     """The busy share of a bin, or the nanoseconds of a launch."""
     codes: Ints
     """Each step's label; see `tracegen.traces.labelling`."""
+    origins: NDArray[np.integer] | None = None
+    """Where each label comes from. None for a trace that does not say, whose labels never come from names."""
 
     def __len__(self) -> int:
         return len(self.weight)
 
     def __getitem__(self, steps: slice | NDArray[np.integer] | NDArray[np.bool_]) -> "Steps":
-        return Steps(self.values[:, steps], self.weight[steps], self.codes[steps])
+        origins = None if self.origins is None else self.origins[steps]
+        return Steps(self.values[:, steps], self.weight[steps], self.codes[steps], origins)
+
+    def labelled_only(self, steps: NDArray[np.bool_] | bool) -> "Steps":
+        """With the labels of all other steps removed."""
+        return replace(self, codes=np.where(steps, self.codes, N_CODES - 1), origins=None)
+
+    @property
+    def by_name(self) -> NDArray[np.bool_]:
+        """Whether each step's label comes from a name."""
+        return np.zeros(len(self), bool) if self.origins is None else self.origins == NAME
 
     @property
     def l1(self) -> Ints:
@@ -44,10 +59,11 @@ class Steps:
 
 
 def make_steps(recording: Recording, channel_set: str, kind: StepKind) -> Steps:
-    values = channel_values(recording, channel_set)
     if kind == "launches":
-        weight = np.maximum(recording.duration_ns, 1).astype(np.float32)
-        return Steps(values.astype(np.float32), weight, launch_codes(recording, declared_wins=False))
-    bins = Bins.over(recording.start_ns, recording.end_ns)
-    codes = leading_codes(bin_time(recording, bins))
-    return Steps(bins.mean(values).astype(np.float32), bins.busy.astype(np.float32), codes)
+        values, weight = channel_values(recording, channel_set), np.maximum(recording.duration_ns, 1).astype(float)
+        codes, origins = launch_labels(recording, declared_wins=False)
+    else:
+        bins = Bins.over(recording.start_ns, recording.end_ns)
+        values, weight = bin_values(recording, channel_set, bins), bins.busy
+        _, codes, origins = bin_labels(recording, bins)
+    return Steps(values.astype(np.float32), weight.astype(np.float32), codes, origins.astype(np.int8))

@@ -7,10 +7,10 @@ import numpy as np
 
 from tracegen.labels.taxonomy import L1, L2, PARENT
 from tracegen.traces.binning import Bins
-from tracegen.traces.channels import CHANNELS, channel_values, missing_channels, richest_set
-from tracegen.traces.labelling import CODE_L1, CODE_L2, N_CODES, bin_time, leading_codes
+from tracegen.traces.channels import CHANNELS, bin_values, richest_set, sampled_channels, sets_of
+from tracegen.traces.labelling import CODE_L1, CODE_L2, N_CODES, ORIGINS, bin_labels, launch_labels
 from tracegen.traces.npz import Arrays
-from tracegen.traces.recording import Ints, Recording
+from tracegen.traces.recording import Credit, Ints, Recording
 from tracegen.traces.versions import TRACE
 
 
@@ -24,33 +24,41 @@ class Meta(msgspec.Struct, frozen=True):
     missing: tuple[str, ...] = ()
     device: Any = None
     flags: tuple[str, ...] = ()
+    sets: tuple[str, ...] = ()
+    """The channel sets that the trace's Recording has."""
+    sampled: tuple[str, ...] = ()
+    """The channels that hold samples over time, and so are not weighted by a bin's busy share."""
+    credit: Credit | None = None
 
 
 def make_trace(recording: Recording) -> tuple[Arrays, Arrays]:
     """The arrays of `tensor_input.npz` and of `labels.npz`. Times count from the first launch."""
-    origin = recording.start_ns.min()
-    kernels = np.column_stack([recording.start_ns, recording.end_ns]) - origin
-    bins = Bins.over(kernels[:, 0], kernels[:, 1])
-    channel_set = richest_set(recording)
-    names, values = np.array(CHANNELS[channel_set]), channel_values(recording, channel_set)
+    bins, channel_set = Bins.over(recording.start_ns, recording.end_ns), richest_set(recording)
+    names, values = np.array(CHANNELS[channel_set]), bin_values(recording, channel_set, bins)
+    sampled = tuple(sampled_channels(recording, channel_set))
+    weight = np.where(np.isin(names, sampled)[:, None], 1, bins.busy)
+    missing = np.array([np.isnan(row).all() for row in values])
     p = recording.provenance
-    missing = missing_channels(recording, channel_set)
-    meta = Meta(TRACE.version, p.source, p.backend, p.group, missing, p.device, p.flags)
+    meta = Meta(
+        TRACE.version, p.source, p.backend, p.group, tuple(names[missing].tolist()), p.device, p.flags,
+        sets_of(recording), sampled, p.credit,
+    )  # fmt: skip
     tensor = {
-        "data": (np.nan_to_num(bins.mean(values)) * bins.busy).astype(np.float32),
+        "data": (np.nan_to_num(values) * weight).astype(np.float32),
         "counter_names": names,
-        "time_edges_ns": bins.edges,
-        "kernels": kernels,
+        "time_edges_ns": bins.edges - bins.edges[0],
+        "kernels": np.column_stack([recording.start_ns, recording.end_ns]) - bins.edges[0],
         "kernel_names": np.array(recording.names, np.str_)[recording.name_id],
         "kernel_function_index": recording.name_id,
         "meta": np.array(msgspec.json.encode(meta).decode()),
     }
+    if (gaps := np.isnan(values) & (weight > 0) & ~missing[:, None]).any():
+        tensor["data_missing"] = gaps
     return tensor, _label_arrays(recording, bins)
 
 
 def _label_arrays(recording: Recording, bins: Bins) -> Arrays:
-    time = bin_time(recording, bins)
-    codes = leading_codes(time)
+    time, codes, origins = bin_labels(recording, bins)
     active = time > 0
     l1_multihot = active @ (CODE_L1[:, None] == np.arange(len(L1)))
     n_active = l1_multihot.sum(1).astype(np.int32)
@@ -67,7 +75,10 @@ def _label_arrays(recording: Recording, bins: Bins) -> Arrays:
         "vocab_l1": np.array(L1),
         "vocab_l2": np.array(L2),
         "l2_parent_l1": np.array(PARENT, np.int32),
-        "time_edges_ns": bins.edges,
+        "workload_origin": origins.astype(np.int8),
+        "kernel_origin": launch_labels(recording, declared_wins=True)[1].astype(np.int8),
+        "vocab_origin": np.array(ORIGINS),
+        "time_edges_ns": bins.edges - bins.edges[0],
     }
 
 

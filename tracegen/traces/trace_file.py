@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -45,7 +46,7 @@ class StoredTensor:
 
 
 def read_tensor(path: Path, max_bytes: int = MAX_ARRAY_BYTES, extra: Sequence[str] = ()) -> StoredTensor:
-    optional = ("counter_names", "time_edges_ns", "kernels", "kernel_function_index", "meta", *extra)
+    optional = ("counter_names", "time_edges_ns", "kernels", "kernel_function_index", "meta", "data_missing", *extra)
     tensor = read_arrays(path, ["data"], optional, max_bytes)
     data = tensor["data"]
     if data.ndim != 2 or data.dtype.kind not in "fiu" or not data.size:
@@ -56,13 +57,15 @@ def read_tensor(path: Path, max_bytes: int = MAX_ARRAY_BYTES, extra: Sequence[st
 
     values, busy = data.astype(np.float32), _timed_busy_share(tensor)
     if meta and busy is not None:
-        values = np.divide(values, busy, out=np.full(values.shape, np.nan), where=busy > 0).astype(np.float32)
+        weight = np.where(np.isin(CHANNELS[channel_set], meta.sampled)[:, None], 1, busy)
+        values = np.divide(values, weight, out=np.full(values.shape, np.nan), where=weight > 0).astype(np.float32)
     else:
         # How others weight their bins is unknown, so their values are left as they are.
         active = data[:_PER_KERNEL_ROWS].any(0) if data[:_PER_KERNEL_ROWS].any() else data.any(0)
         if busy is None or np.count_nonzero(busy[active]) < 0.9 * active.sum():
             busy = active.astype(float)
     values[np.isin(CHANNELS[channel_set], meta.missing if meta else ())] = np.nan
+    values[_fitting(path, tensor, "data_missing", data.shape, "b", np.zeros(data.shape, bool))] = np.nan
     return StoredTensor(
         Steps(values, busy.astype(np.float32), np.full(len(busy), N_CODES - 1)), channel_set, meta, tensor
     )
@@ -70,7 +73,7 @@ def read_tensor(path: Path, max_bytes: int = MAX_ARRAY_BYTES, extra: Sequence[st
 
 def read_trace(tensor_path: Path, labels_path: Path, max_bytes: int = MAX_ARRAY_BYTES) -> StoredTrace:
     tensor = read_tensor(tensor_path, max_bytes)
-    optional_labels = ("vocab_l1", "vocab_l2", "workload_l2_multihot")
+    optional_labels = ("vocab_l1", "vocab_l2", "workload_l2_multihot", "workload_origin")
     labels = read_arrays(labels_path, ["workload_l1", "workload_l2"], optional_labels, max_bytes)
     codes = _codes(labels_path, labels, len(tensor.steps))
     present = set(codes.tolist())
@@ -78,7 +81,7 @@ def read_trace(tensor_path: Path, labels_path: Path, max_bytes: int = MAX_ARRAY_
     if multihot.shape == (len(codes), len(L2)) and multihot.dtype.kind in "biu":
         present |= set(np.flatnonzero(multihot.any(0)).tolist())
     return StoredTrace(
-        replace(tensor.steps, codes=codes),
+        replace(tensor.steps, codes=codes, origins=_fitting(labels_path, labels, "workload_origin", codes.shape, "i")),
         tensor.channel_set,
         tensor.meta,
         l1_labels=tuple(sorted({L1[i] for i in CODE_L1[list(present)] if i >= 0})),
@@ -86,6 +89,13 @@ def read_trace(tensor_path: Path, labels_path: Path, max_bytes: int = MAX_ARRAY_
         n_kernels=tensor.arrays.get("kernels", np.zeros(0)).size // 2,
         n_unique_kernels=len(np.unique(tensor.arrays.get("kernel_function_index", []))),
     )
+
+
+def _fitting(path: Path, arrays: Arrays, key: str, shape: tuple[int, ...], kind: str, default: Any = None) -> Any:
+    """An array that a trace need not have. `kind` is its dtype's."""
+    if key in arrays and (arrays[key].shape, arrays[key].dtype.kind) != (shape, kind):
+        raise InputError(f"{path}: `{key}` does not fit the trace's bins; {_REMEDY}")
+    return arrays.get(key, default)
 
 
 def _texts(arrays: Arrays, key: str) -> tuple[str, ...]:

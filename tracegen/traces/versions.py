@@ -45,8 +45,13 @@ def _recording_2(header: Fields) -> Fields:
     return header | {"units": {}, "sampled_metrics": [], "threads": [], "span_labels": [], "label_policy": {}}
 
 
+def _trace_2(meta: Fields) -> Fields:
+    """Version 1 had no sampled channels, and its Recording no channel sets besides the tensor's and `launch`."""
+    return meta | {"sets": [], "sampled": []}
+
+
 RECORDING = StoredFormat((_recording_2,))
-TRACE = StoredFormat()
+TRACE = StoredFormat((_trace_2,))
 SPLIT = StoredFormat()
 CHECKPOINT = StoredFormat()
 RESULTS = StoredFormat()

@@ -7,26 +7,36 @@ from tracegen.corpus.assign import PARTS, SplitRule, assign
 from tracegen.corpus.folds import cross_validation
 from tracegen.corpus.index import Entry
 from tracegen.corpus.splits import Split, arrange, current_split, read_tags
+from tracegen.errors import InputError
 from tracegen.progress import notice
 
 _FEW_GROUPS, _ENOUGH_GROUPS, _FOLDS = 12, 300, 5
 _MICRO_KERNELS = ("vector_add", "gather", "scatter", "reduction", "wgmma")
 
 
-def choose_splits(root: Path, entries: Sequence[Entry], folds: int | None) -> tuple[list[Split], str]:
-    """The splits, and their description. `folds` is 1 for the corpus's own split, and None to go by its size."""
-    groups = len({entry.group for entry in entries})
+def choose_splits(
+    root: Path, entries: Sequence[Entry], folds: int | None, usable: Sequence[Entry] | None = None
+) -> tuple[list[Split], str]:
+    """The splits, and their description. `folds` is 1 for the corpus's own split, and None to go by its size.
+
+    They hold only the `usable` traces, where those are not all.
+    """
+    usable = usable or entries
+    groups = len({entry.group for entry in usable})
     if folds is None and groups < _ENOUGH_GROUPS:
         folds = max(groups if groups <= _FEW_GROUPS else _FOLDS, len(PARTS))
     if folds not in (None, 1):
-        return cross_validation(entries, folds or 0), f"grouped cross-validation in {folds} folds"
-    split = current_split(root, entries)
+        return cross_validation(usable, folds or 0), f"grouped cross-validation in {folds} folds"
+    whole = current_split(root, entries)
+    split = arrange(usable, {entry.path: name for name, part in whole.parts.items() for entry in part}, whole.rule)
+    if empty := [name for name, part in split.parts.items() if not part]:
+        raise InputError(f"{root}: no trace in {empty[0]} has the model's channels; cross-validate with folds=3")
     if not split.leaked():
         return [split], "the corpus's grouped split"
     if folds:
         return [split], f"the corpus's split, in which {split.leaked()} test traces share a group with training"
     notice("The corpus's split leaks, so a grouped one is used in its place; folds=1 keeps it.")
-    return [_grouped(entries)], "a grouped split with seed 0"
+    return [_grouped(usable)], "a grouped split with seed 0"
 
 
 def _grouped(entries: Sequence[Entry]) -> Split:

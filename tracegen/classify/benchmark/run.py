@@ -13,18 +13,18 @@ import numpy as np
 from tracegen.classify.benchmark import plan
 from tracegen.classify.benchmark.baselines import BASELINES
 from tracegen.classify.benchmark.contender import Guess, Predictor, Trainer
-from tracegen.classify.benchmark.intervals import Runs, mean_of, resampled, summarise
+from tracegen.classify.benchmark.intervals import Runs, Scores, mean_of, resampled, summarise
 from tracegen.classify.benchmark.measures import tallies
 from tracegen.classify.benchmark.outside import read_predictions
 from tracegen.classify.examples import Examples, load_examples
 from tracegen.classify.settings import TrainSettings
 from tracegen.classify.training import fit_in_memory
+from tracegen.corpus.failures import left_out_files
 from tracegen.corpus.index import Entry, common_source
 from tracegen.corpus.splits import Split
 from tracegen.errors import InputError
 from tracegen.progress import notice
 from tracegen.resources import usable_cores
-from tracegen.traces.labelling import N_CODES
 from tracegen.traces.steps import Steps
 from tracegen.traces.versions import FORMAT_VERSION
 
@@ -66,17 +66,17 @@ def benchmark(
     """The content of `benchmark.json`."""
     training.require_one_process("the benchmark")
     source, root = common_source(entries), entries[0].location.root
-    splits, method = plan.choose_splits(root, entries, settings.folds or (1 if predictions else None))
     named_slices = plan.slices(root, entries)
     corpus = load_examples(entries, training)
+    splits, method = plan.choose_splits(root, entries, settings.folds or (1 if predictions else None), corpus.entries)
     test = corpus.only([entry for split in splits for entry in split.parts["test"]])
-    outside = {OUTSIDE: [dict(tallies(test, read_predictions(predictions, test)))]} if predictions else {}
+    outside = {OUTSIDE: [_Outcome(read_predictions(predictions, test), [])]} if predictions else {}
     trainers = _trainers(settings.models, training, refit=len(splits) > 1)
     if not trainers and not outside:
         raise InputError("there is no model to score; name some with models=[...], or give predictions=FILE")
 
     outcomes = _contest(trainers, corpus, splits, range(training.seed, training.seed + settings.seeds))
-    runs = _tallied(test, outcomes, "guesses") | outside
+    runs = _tallied(test, outcomes | outside, "guesses")
     paths, groups = [entry.path for entry in test.entries], test.groups
     everything = np.ones(len(paths), bool)
     scores = {"all": resampled(runs, groups, everything)}
@@ -87,16 +87,26 @@ def benchmark(
     for name, members in named_slices.items():
         if (chosen := np.array([path in members for path in paths])).any():
             scores[name] = resampled(runs, groups, chosen)
+    if any(trace.by_name.any() for trace in test.traces):
+        scores |= _by_origin(test, outcomes | outside)
     if trainers:
         scores[HALF] = resampled(_tallied(test, outcomes, "with_half"), groups, everything)
-    for name, split in plan.without_each_source(entries).items() if settings.leave_out and trainers else ():
+    for name, split in plan.without_each_source(corpus.entries).items() if settings.leave_out and trainers else ():
         notice(f"Leaving out {name}.")
         unseen = corpus.only(split.parts["test"])
         again = _tallied(unseen, _contest(trainers, corpus, [split], [training.seed]), "guesses")
         scores[f"without {name}"] = resampled(again, unseen.groups, np.ones(len(unseen.entries), bool))
     return {
         "format_version": FORMAT_VERSION,
-        "data": {"source": source, "root": str(root), "n_traces": len(entries), "method": method, "folds": len(splits)},
+        "data": {
+            "source": source,
+            "root": str(root),
+            "n_traces": len(corpus.entries),
+            "method": method,
+            "folds": len(splits),
+            "n_without_channels": len(entries) - len(corpus.entries),
+            "left_out": left_out_files(root),
+        },
         "model": {"steps": training.steps, "channels": corpus.channel_set, "seeds": settings.seeds},
         "slices": {name: summarise(own, OURS) for name, own in scores.items()},
         "cores": usable_cores(),
@@ -133,7 +143,7 @@ def _contest(
     rng = np.random.default_rng(0)
     for number, split in enumerate(splits, 1):
         train, val, test = (corpus.only(part) for part in split.parts.values())
-        blind = [replace(trace, codes=np.full(len(trace), N_CODES - 1)) for trace in test.traces]
+        blind = [trace.labelled_only(False) for trace in test.traces]
         halved = [_halved(trace, rng) for trace in blind]
         for name, trainer in trainers.items():
             for seed in seeds if name == OURS else seeds[:1]:
@@ -156,6 +166,20 @@ def _halved(trace: Steps, rng: np.random.Generator) -> Steps:
 
 def _tallied(test: Examples, outcomes: Mapping[str, Sequence[_Outcome]], which: str) -> dict[str, Runs]:
     return {name: [dict(tallies(test, getattr(one, which))) for one in own] for name, own in outcomes.items()}
+
+
+def _by_origin(test: Examples, outcomes: Mapping[str, Sequence[_Outcome]]) -> dict[str, Scores]:
+    """The measures per step, apart for the steps whose labels come from names."""
+    scores = {}
+    for name, wanted in (("operator or declared labels", False), ("name labels", True)):
+        own = replace(test, traces=[trace.labelled_only(trace.by_name == wanted) for trace in test.traces])
+        if (chosen := np.array([(trace.l1 >= 0).any() for trace in own.traces])).any():
+            runs = {
+                model: [{key: tally for key, tally in run.items() if key.startswith("step.")} for run in seeds]
+                for model, seeds in _tallied(own, outcomes, "guesses").items()
+            }
+            scores[name] = resampled(runs, test.groups, chosen)
+    return scores
 
 
 def _fold_name(index: int, split: Split) -> str:

@@ -10,7 +10,7 @@ from tracegen.classify.model import Model
 from tracegen.classify.predict.inputs import Profile
 from tracegen.errors import InputError
 from tracegen.resources import bundled
-from tracegen.traces.channels import CHANNELS
+from tracegen.traces.channels import CHANNELS, sets_in
 from tracegen.traces.labelling import N_CODES
 from tracegen.traces.launches import SOURCES, Launches
 from tracegen.traces.recording import WINDOW
@@ -33,7 +33,7 @@ def choose(profile: Profile, given: Model | None, path: Path) -> Model:
         enough = 2 * len(profile.missing("counters")) <= len(CHANNELS["counters"])
         if not (given := (enough and shipped.get("counters")) or shipped.get("launch")):
             raise InputError(f"{bundled('models')} holds no model; install tracegen again, or give ckpt=FILE")
-    if given.meta.channel_set not in profile.values:
+    if profile.values.keys().isdisjoint(sets_in(given.meta.channel_set)):
         raise InputError(
             f"{path}: has none of the `{given.meta.channel_set}` channels that the model reads; leave out ckpt=, "
             "or profile the program with `tracegen record`"
@@ -43,7 +43,7 @@ def choose(profile: Profile, given: Model | None, path: Path) -> Model:
 
 def label(launches: Launches, profile: Profile, model: Model) -> None:
     """Each device's launches go in windows, as in a corpus. A model of bins reads a launch as it reads a bin."""
-    r, values = profile.recording, profile.values[model.meta.channel_set].astype(np.float32)
+    r, values = profile.recording, profile.read_as(model.meta.channel_set).astype(np.float32)
     everything = Steps(values, np.maximum(r.duration_ns, 1).astype(np.float32), np.full(len(r), N_CODES - 1))
     by_device = np.argsort(r.device, kind="stable")
     devices = np.split(by_device, np.flatnonzero(np.diff(r.device[by_device])) + 1)

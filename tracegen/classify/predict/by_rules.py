@@ -8,11 +8,11 @@ import numpy as np
 from tracegen.classify.batches import distinct
 from tracegen.labels.call import Call
 from tracegen.labels.name_rules import COMMUNICATION
-from tracegen.labels.names import class_of_name, prepares_a_convolution
 from tracegen.labels.operators import collective, label_calls
-from tracegen.labels.taxonomy import UNLABELLED, Label, label_named
+from tracegen.labels.taxonomy import Label
 from tracegen.labels.user_rules import UserRules
 from tracegen.progress import notice
+from tracegen.traces.by_name import label_of, labels_by_name
 from tracegen.traces.launches import CLASSES, SOURCES, Launches
 from tracegen.traces.recording import Context, Ints, Recording
 
@@ -32,7 +32,7 @@ def label(launches: Launches, rules: UserRules) -> dict[str, int]:
     r = launches.recording
     by_context = _by_operators(launches, rules)
     own = [rules.for_kernel(name) for name in r.names]
-    by_operator, by_name = np.array(by_context)[r.context_id].T, _by_names(r, own)
+    by_operator, by_name = np.array(by_context)[r.context_id].T, labels_by_name(r, own)
     # An optimiser's step may hold any work, and a collective's kernel is one under any operator.
     in_optimiser = np.array([name.startswith("Optimizer.") for name in launches.operators])[r.context_id]
     overruled = (by_name[0] != by_operator[0]) & ((in_optimiser & (by_name[0] >= 0)) | (by_name[0] == _COMMUNICATION))
@@ -49,12 +49,6 @@ def label(launches: Launches, rules: UserRules) -> dict[str, int]:
     return {"compared": int(both.sum()), "agreeing": int((by_operator[0] == by_name[0])[both].sum())}
 
 
-def _labelled(name: str | None) -> Label:
-    if name == COMMUNICATION:
-        return Label(_COMMUNICATION, -1)
-    return label_named(name) if name else UNLABELLED
-
-
 def _by_operators(launches: Launches, rules: UserRules) -> list[Label]:
     """For each context. Ranges count too, since that is how a profile shows an optimiser's step."""
     own = cache(rules.for_operator)
@@ -62,10 +56,10 @@ def _by_operators(launches: Launches, rules: UserRules) -> list[Label]:
     def decide(context: Context) -> tuple[Label, str]:
         for name in (*(call.name for call in context.operators), *reversed(context.ranges)):
             if own(name):
-                return _labelled(own(name)), name
+                return label_of(own(name)), name
         ranges = [Call(name) for name in context.ranges if name.startswith(("Optimizer.", "nccl:"))]
         if name := collective(context.operators) or collective(ranges):
-            return _labelled(COMMUNICATION), name
+            return label_of(COMMUNICATION), name
         return label_calls([*ranges, *context.operators])
 
     decided = [decide(context) for context in launches.recording.contexts]
@@ -87,17 +81,3 @@ def _by_twins(launches: Launches, by_context: list[Label]) -> tuple[Ints, Ints]:
         if len(l1) == 1 and 1 in (len(l2), len(operators)):
             labels[key] = l1.pop(), l2.pop() if len(l2) == 1 else -1
     return labels[twin, 0], labels[twin, 1]
-
-
-def _by_names(r: Recording, own: list[str | None]) -> tuple[Ints, Ints]:
-    """`own` is the class that the user's rules give each name."""
-    labels = [_labelled(given or class_of_name(name)) for given, name in zip(own, r.names, strict=True)]
-    l1, l2 = np.array(labels)[r.name_id].T
-    # cuDNN runs some convolutions as a transform of its own, then an ordinary cuBLAS kernel.
-    order = np.lexsort((r.stream if r.correlation is None else r.correlation, r.device))  # as they were queued
-    before, after = order[:-1], order[1:]
-    prepared = np.array([prepares_a_convolution(name) for name in r.names])[r.name_id[before]]
-    prepared &= r.device[before] == r.device[after]
-    prepared &= (l1[after] == CLASSES.index("matmul")) & np.array([not given for given in own])[r.name_id[after]]
-    l1[after[prepared]], l2[after[prepared]] = label_named("conv")
-    return l1, l2

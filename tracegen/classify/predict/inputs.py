@@ -8,7 +8,7 @@ import numpy as np
 from tracegen.corpus.layout import trace_at
 from tracegen.errors import InputError
 from tracegen.readers.profile import read_profile
-from tracegen.traces.channels import CHANNELS, channel_values, richest_set
+from tracegen.traces.channels import SHAPE_SET, channel_names, channel_values, sets_in, sets_of
 from tracegen.traces.npz import array_names, is_archive
 from tracegen.traces.recording import SHAPE_COLUMNS, Context, Floats, Provenance, Recording
 from tracegen.traces.recording_file import read_recording
@@ -19,10 +19,15 @@ from tracegen.traces.trace_file import launch_times, read_tensor
 class Profile:
     recording: Recording
     values: dict[str, Floats]
-    """[channels, launches] for each channel set of which it has anything, the richest last."""
+    """[channels, launches] for each channel set of which it has anything."""
+
+    def read_as(self, channel_set: str) -> Floats:
+        """[channels, launches] for a model of one set or several."""
+        own = self.values
+        return np.vstack([own[n] if n in own else channel_values(self.recording, n) for n in sets_in(channel_set)])
 
     def missing(self, channel_set: str) -> list[str]:
-        names = np.array(CHANNELS[channel_set])
+        names = np.array(channel_names(channel_set))
         return (names[np.isnan(self.values[channel_set]).all(1)] if channel_set in self.values else names).tolist()
 
 
@@ -42,7 +47,7 @@ def read_input(path: Path, max_bytes: int, max_array_bytes: int) -> Profile:
 
 
 def _profile(recording: Recording) -> Profile:
-    sets = dict.fromkeys(["launch", richest_set(recording)])
+    sets = dict.fromkeys([SHAPE_SET, *sets_of(recording)])
     return Profile(recording, {name: channel_values(recording, name) for name in sets})
 
 

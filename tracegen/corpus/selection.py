@@ -1,0 +1,40 @@
+"""Which channels a model reads from a corpus, and which traces have them."""
+
+from collections.abc import Sequence
+
+from tracegen.corpus.index import Entry, require_channels
+from tracegen.progress import notice
+from tracegen.traces.channels import HARDWARE_SETS, SHAPE_SET, joined
+from tracegen.traces.steps import StepKind
+
+
+def choose_channels(entries: Sequence[Entry]) -> tuple[str, str]:
+    """What `channels=auto` takes, and why.
+
+    It counts groups and not traces, since one long PyTorch profile gives more traces than many files of counters.
+    """
+    entries = [entry for entry in entries if entry.label.l1 >= 0] or entries
+
+    def groups_with(*sets: str) -> int:
+        return len({entry.group for entry in entries if not entry.sets.isdisjoint(sets)})
+
+    total, measured = len({entry.group for entry in entries}), groups_with(*HARDWARE_SETS)
+    if 2 * measured < total:
+        return SHAPE_SET, f"hardware counters are in {measured} of the {total} labelled groups, fewer than half"
+    counts = {name: groups_with(name) for name in HARDWARE_SETS}
+    chosen = [name for name, count in counts.items() if 2 * count >= max(counts.values())]
+    return joined(chosen), f"of the {total} labelled groups, " + " and ".join(f"{counts[n]} have `{n}`" for n in chosen)
+
+
+def with_channels(entries: Sequence[Entry], channel_set: str, kind: StepKind) -> list[Entry]:
+    """The traces that have any of the channels. The others are counted in a notice, or refused if they are all."""
+    usable = [entry for entry in entries if entry.offers(channel_set, kind)]
+    if not usable:
+        require_channels(entries, channel_set, kind)
+    if lacking := len(entries) - len(usable):
+        example = next(entry for entry in entries if not entry.offers(channel_set, kind))
+        notice(
+            f"Leaving out {lacking} of {len(entries)} traces, such as {example.location.name}: "
+            f"they have none of the `{channel_set}` channels in {kind}."
+        )
+    return usable

@@ -1,0 +1,76 @@
+"""How each set of channels is computed from a Recording: [channels, launches], NaN where a channel is missing."""
+
+import numpy as np
+
+from tracegen.traces.metrics import ACTIVE_CYCLES, ELAPSED_CYCLES, METRICS, THROUGHPUT
+from tracegen.traces.recording import SHAPE_COLUMNS, Floats, Recording
+
+_PERCENTAGES = {
+    "pipe: tensor_op_hmma": "hmma_pct",
+    **{f"pipe: {pipe}": f"{pipe}_pct" for pipe in ("xu", "fma", "alu", "lsu", "cbu", "tma")},
+    "hit: l2": "l2_hit_pct",
+    "atom: lts_atomic_input_pct": "atomic_pct",
+    "stall: short_scoreboard": "scoreboard_pct",
+    "stall: barrier": "barrier_pct",
+}
+_ACTIVITIES = {
+    "SMs Active [Throughput %]": "sm_pct",
+    "DRAM Read Bandwidth [Throughput %]": "dram_read_pct",
+    "DRAM Write Bandwidth [Throughput %]": "dram_write_pct",
+    "Tensor Active [Throughput %]": "tensor_pct",
+}
+_MIX = ("compute_fma", "compute_tensor", "memory_global", "memory_shared", "memory_tma", "control", "misc")
+
+COUNTER_NAMES = (
+    *_PERCENTAGES,
+    "pred_on_per_inst_ratio",
+    "gmem_coalesce_ratio",
+    *_ACTIVITIES,
+    *(f"sass_{kind}" for kind in _MIX),
+)
+THROUGHPUT_NAMES = tuple(f"throughput: {name}" for name in THROUGHPUT)
+LAUNCH_NAMES = tuple(f"launch: {name}" for name in ("duration", *SHAPE_COLUMNS))
+
+_WARP = 32
+LAUNCH_BITS = (32, 24, 16, 16, 10, 10, 6, 8, 18)
+"""Divisors of log2(1 + x) that bring duration, grid, block, registers and shared memory to about [0, 1]."""
+
+
+def _metric(recording: Recording, name: str) -> Floats:
+    return recording.metrics[name] if name in recording.metrics else np.full(len(recording), np.nan)
+
+
+def _or_else(values: Floats, stand_in: Floats) -> Floats:
+    return np.where(np.isnan(values), stand_in, values)
+
+
+def launch_shapes(recording: Recording) -> Floats:
+    sizes = np.column_stack([recording.duration_ns, recording.shape[:, :-1]])
+    return np.vstack([(np.log2(1 + np.maximum(sizes, 0)) / LAUNCH_BITS).T, recording.shape[:, -1] / 100])
+
+
+def counters(recording: Recording) -> Floats:
+    m = {short: _metric(recording, name) for short, name in METRICS.items()}
+    # Many files lack the SMs' elapsed cycles, and have those of the GPC that ran longest.
+    active, elapsed = (_metric(recording, name) for name in (ACTIVE_CYCLES, ELAPSED_CYCLES))
+    m["sm_pct"] = _or_else(m["sm_pct"], 100 * active / np.maximum(elapsed, 1))
+    requests = m["ld_requests"] + m["st_requests"] + m["red_requests"] + m["atom_requests"]
+    shared = np.maximum(m["lsu_inst"] - requests, 0)
+    kinds = [m["fma_inst"], m["tensor_inst"], requests, shared, m["tma_inst"], m["cbu_inst"]]
+    # Chips without TMA lack its metric, and then it takes nothing from the remainder.
+    counted = m["fma_inst"] + m["tensor_inst"] + m["lsu_inst"] + m["cbu_inst"] + np.nan_to_num(m["tma_inst"])
+    rows = [
+        *(m[short] / 100 for short in _PERCENTAGES.values()),
+        m["threads_on"] / _WARP,
+        m["ld_requests"] / np.maximum(m["ld_sectors"], 1),
+        *(m[short] / 100 for short in _ACTIVITIES.values()),
+        *(count / np.maximum(m["inst"], 1) for count in (*kinds, m["inst"] - counted)),
+    ]
+    return np.clip(np.vstack(rows), 0, 1)
+
+
+def throughput(recording: Recording) -> Floats:
+    m = {short: _metric(recording, name) for short, name in THROUGHPUT.items()}
+    # ncu's own sections collect the first, and people who list their metrics mostly ask for the second.
+    m["dram"] = _or_else(m["dram"], _metric(recording, THROUGHPUT["dram"].replace("gpu__dram_", "dram__")))
+    return np.clip(np.vstack(list(m.values())) / 100, 0, 1)
