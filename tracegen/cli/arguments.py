@@ -26,9 +26,10 @@ T = TypeVar("T")
 
 _TEXT_KEYS = {
     "root", "out", "ckpt", "source", "only", "op", "preset", "kernelbench", "backendbench", "bench_cases",
-    "predictions", "rules", "kernel.source", "kernel.op", "kernel.model", "kernel.preset",
+    "predictions", "rules", "kernel.source", "kernel.op", "kernel.model", "kernel.preset", "data.source", "label",
+    "group",
 }  # fmt: skip
-"""Paths and globs, which Hydra would take for lists, numbers or sweeps."""
+"""Paths, globs and names, which Hydra would take for lists, numbers or sweeps."""
 _SETTING = re.compile(r"[+~]{0,2}[A-Za-z_][\w./@]*=.*", re.DOTALL)
 
 

@@ -1,0 +1,85 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from builders import REPOSITORY, kineto_events, listed, write_ncu, write_profile
+
+from tracegen.corpus.index import read_index
+from tracegen.labels.taxonomy import L1
+from tracegen.traces.labelling import ORIGINS
+from tracegen.traces.metrics import THROUGHPUT
+from tracegen.traces.recording_file import read_recording
+
+LAUNCHES = [
+    ("softmax_kernel", 100, 10, "aten::mm"),
+    ("softmax_kernel", 110, 10, None),
+    ("k", 120, 10, None),
+    ("ncclKernel_AllReduce", 130, 10, None),
+    ("softmax_kernel", 140, 10, "c10d::allreduce_"),
+]
+
+
+def labels(kind="launches"):
+    """The L1 class and the origin of each launch, or of the bin at its middle."""
+    (entry,) = read_index(Path("c"))
+    steps = entry.load("launch", kind)
+    steps = steps if kind == "launches" else steps[np.arange(51, 512, 102)]
+    return [f"{L1[l1]} {ORIGINS[i]}" if l1 >= 0 else i for l1, i in zip(steps.l1, steps.origins, strict=True)]
+
+
+@pytest.mark.parametrize("kind", ["launches", "bins"])
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ([], ["matmul operator", -1, -1, -1, -1]),
+        (["labels=names"], ["matmul operator", "softmax name", -1, -1, -1]),
+        (["label=Conv"], ["conv declared"] * 5),
+        (["label=loss_mse", "labels=names"], ["loss declared"] * 5),
+    ],
+)
+def test_each_label_has_its_origin(tracegen, tmp_path, settings, expected, kind):
+    tracegen("import", write_profile(tmp_path / "p.json", kineto_events(LAUNCHES)), "root=c", *settings)
+    assert labels(kind) == expected
+
+
+def test_importing_again_changes_only_what_is_stated(tracegen, tmp_path):
+    write_profile(tmp_path / "p.json", kineto_events(LAUNCHES))
+    tracegen("import", "p.json", "root=c", "group=2024, [a]")
+    assert "already, and 1 were updated" in tracegen("import", "p.json", "root=c", "label=conv").out
+    printed = tracegen("import", "p.json", "root=c").out
+    assert "updated" not in printed and "declared 100.0%" in printed
+    assert (labels()[0], read_index(Path("c"))[0].group) == ("conv declared", "2024, [a]")
+    tracegen("import", "p.json", "root=c", "label=", "group=")
+    assert labels()[0] == "matmul operator" and read_index(Path("c"))[0].group.startswith("profile:")
+
+
+def test_files_of_one_group_stay_on_one_side_of_a_split(tracegen, tmp_path):
+    for job in range(6):
+        for rank in range(2):
+            write_ncu(tmp_path / f"{job}/rank{rank}.csv", [("k", 100 + 2 * job + rank, {})])
+        assert "give label=CLASS" in tracegen("import", str(job), "root=c").out
+        tracegen("import", str(job), "root=c", f"group={job}", f"label={L1[job % 2]}")
+    tracegen("split", "root=c")
+    group = {entry.path: entry.group for entry in read_index(Path("c"))}
+    parts = [{group[path] for path in listed(Path("c"), part)} for part in ("train", "val", "test")]
+    assert (len(group), list(map(len, parts))) == (12, [2, 2, 2])
+    assert "fresh=true" in tracegen("import", "0", "root=c", "group=1").out
+
+
+@pytest.mark.parametrize(("setting", "cause"), [("label=gemm", "not a class"), ("labels=model", "labels")])
+def test_a_bad_setting_is_refused_before_anything_is_stored(tracegen, tmp_path, setting, cause):
+    write_ncu(tmp_path / "p.csv", [("k", 1, {})])
+    assert cause in tracegen("import", "p.csv", "root=c", setting, status=2).err
+    assert not (tmp_path / "c").exists()
+
+
+def test_profiles_of_a_version_1_corpus_are_not_stored_twice_and_gain_what_was_lost(tracegen, tmp_path):
+    old = REPOSITORY / "tests/stored/v1"
+    before = read_index(shutil.copytree(old / "imported", tmp_path / "c"))
+    assert read_recording(before[0].location.recording).provenance.identity in before[0].path
+    assert tracegen("import", old / "profiles", "root=c").out.count("already, and 1 were updated") == 2
+    after = read_index(tmp_path / "c")
+    assert [(entry.path, entry.group) for entry in after] == [(entry.path, entry.group) for entry in before]
+    assert (before[0].label.name, after[0].label.name) == (None, "activation_relu")
+    assert read_recording(after[0].location.recording).metrics[THROUGHPUT["sm"]].tolist() == [75, 25]
