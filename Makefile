@@ -46,6 +46,7 @@ capture-starter:
 		"backendbench=$(BACKENDBENCH)" "bench_cases=$(BENCH_CASES)" $(ARGS)
 
 # Works in a folder of its own, where the default corpus is the starter and what is imported there.
+# The profiles are downloaded, unless SHARED is a folder with copies of them.
 APART := cd build/models && ../../$(BIN)/tracegen
 
 models: install
@@ -56,7 +57,8 @@ ifdef MEASURED
 	$(APART) benchmark folds=5 out=benchmark $(ARGS)
 	cp build/models/counters/model.ckpt models/counters.ckpt
 endif
-	$(APART) import "$(abspath $(SHARED))/profiles/kineto"
+	$(APART) download 'profiles/kineto/*' "source=$(abspath $(SHARED))"
+	$(APART) import profiles
 	$(APART) train experiment=launch_classifier folds=9 out=launch $(ARGS)
 	cp build/models/launch/model.ckpt models/launch.ckpt
 

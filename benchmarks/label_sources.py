@@ -1,6 +1,7 @@
 """For each profile: the share of kernel time labelled from each source, and how often names agree with operators.
 
-    python benchmarks/label_sources.py ../shared/profiles/kineto/*
+    tracegen download 'profiles/kineto/*'
+    python benchmarks/label_sources.py profiles/*
 
 The last columns score the model alone, on the launches whose operator and name agree on an L1 class. They mean
 something only for profiles that it was not trained on.

@@ -1,6 +1,7 @@
 """Time and memory of `tracegen predict` at two sizes, and how quickly its page draws.
 
-    python benchmarks/predict.py ../shared/profiles/kineto/h100_qwen.json.gz [SETTING...]
+    tracegen download h100_qwen
+    python benchmarks/predict.py profiles/h100_qwen.json.gz [SETTING...]
 
 The profile's kernels, calls and operators with launches are repeated, without their Python stacks.
 """

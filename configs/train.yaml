@@ -1,6 +1,6 @@
 defaults:
   - _self_
-  - data: default  # or simulated, kernelsight; used where root is not given
+  - data: default  # or public, public_counters, simulated, kernelsight; used where root is not given
   - split: grouped  # used where the corpus has no split
   - model: default
   - trainer: cpu  # or gpu, ddp: arguments of Lightning's Trainer, such as trainer.max_epochs
@@ -12,7 +12,7 @@ resume: false  # continue from last.ckpt in out, or in the newest run
 folds: null  # N trains on every trace, and calibrates by cross-validation in N folds
 seed: 0
 steps: bins  # or launches
-channels: auto  # counters, launch, or the richest set that every trace has
+channels: auto  # or counters, throughput, launch; several are joined by +
 max_array_bytes: 1073741824  # the largest array in an .npz
 
 fit:

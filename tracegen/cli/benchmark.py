@@ -1,4 +1,4 @@
-"""usage: tracegen benchmark [root=DIR] [experiment=NAME] [predictions=FILE] [folds=N] [out=DIR]
+"""usage: tracegen benchmark [data=NAME | root=DIR] [experiment=NAME] [predictions=FILE] [folds=N] [out=DIR]
 
 Trains the baselines and our model on the same grouped splits, and compares quality and speed.
 The settings of `tracegen train` apply to our model.
@@ -8,20 +8,20 @@ from collections.abc import Mapping
 from typing import Any
 
 from tracegen.cli.arguments import Invocation, typed
-from tracegen.cli.corpora import training_corpus
+from tracegen.cli.corpora import training_corpus, training_settings
 from tracegen.cli.places import new_run
 from tracegen.cli.tables import print_table
+from tracegen.corpus.failures import left_out_warning
 
 _MAIN = [f"{unit}.{level}.macro_f1" for unit in ("trace", "step") for level in ("l1", "l2")]
 
 
 def run(call: Invocation) -> None:
     from tracegen.classify.benchmark.run import BenchmarkSettings, benchmark
-    from tracegen.classify.settings import TrainSettings
     from tracegen.report.benchmark import headline_slice, write_benchmark
 
     settings: BenchmarkSettings = typed(call.settings, BenchmarkSettings, "")
-    training: TrainSettings = typed(call.settings, TrainSettings, "")
+    training = training_settings(call)
     entries = training_corpus(call, call.path("root"))
     out = call.path("out") or new_run()
     result = benchmark(entries, settings, training, call.path("predictions"))
@@ -45,6 +45,8 @@ def run(call: Invocation) -> None:
         for name, own in result["slices"].items()
     ]
     print_table(["slice", "traces", *models], rows)
+    if data["left_out"]:
+        print(left_out_warning(data["left_out"]))
     if data["source"] == "simulated":
         print("The traces are simulated: these scores say nothing about a real GPU.")
     print(f"Every measure, slice and interval: {out / 'benchmark.csv'}\nPlot: {out / 'benchmark.png'}")

@@ -1,18 +1,51 @@
-"""Which corpus a command trains on."""
+"""Which corpus a command trains on, and which of its channels."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from tracegen.cli.arguments import Invocation
-from tracegen.cli.places import CAPTURED, COMBINED, ESTIMATED, KERNELSIGHT
+from tracegen.cli.arguments import Invocation, typed
+from tracegen.cli.places import CAPTURED, COMBINED, DATA, ESTIMATED, KERNELSIGHT
 from tracegen.cli.sources import read_source
 from tracegen.cli.split import split_rule
+from tracegen.corpus.assign import PARTS
 from tracegen.corpus.download import download_kernelsight, without_split
+from tracegen.corpus.folds import cross_validation
 from tracegen.corpus.index import Entry, read_index
 from tracegen.corpus.layout import find_recordings, find_traces
 from tracegen.corpus.splits import CannotSplit, Split, current_split
 from tracegen.corpus.starter import combine
+from tracegen.errors import InputError
+from tracegen.files import user_path
 from tracegen.progress import notice
+from tracegen.public.corpus import build_corpus
+from tracegen.public.manifest import CORPORA
 from tracegen.resources import bundled
+from tracegen.traces.channels import sets_in
+
+if TYPE_CHECKING:
+    from tracegen.classify.settings import TrainSettings
+
+T = TypeVar("T")
+
+_CHANNELS_OF = {"public_counters": "counters+throughput"}
+"""The corpora that are there for certain channels. Those take the place of the experiment's."""
+
+
+def training_settings(call: Invocation) -> "TrainSettings":
+    from tracegen.classify.settings import TrainSettings
+
+    settings: TrainSettings = typed(call.settings, TrainSettings, "")
+    name: str = call.get("data", dict)["name"]
+    if call.path("root") or not (own := _CHANNELS_OF.get(name)):
+        return settings
+    if "channels" not in call.given or settings.channels == "auto":
+        notice(f"data={name} reads the `{own}` channels.")
+        return replace(settings, channels=own)
+    if not sets_in(str(settings.channels)).keys() <= sets_in(own).keys():
+        raise InputError(f"data={name} is for the `{own}` channels; leave out channels=, or use data=public")
+    return settings
 
 
 def training_split(call: Invocation, root: Path | None) -> Split:
@@ -29,35 +62,56 @@ def training_split(call: Invocation, root: Path | None) -> Split:
             notice(f"{leaked} of {len(split.parts['test'])} test traces share a group with training.")
         return split
 
-    name: str = call.get("data", dict)["name"]
+    return _opened(call, root, split_of)
+
+
+def training_corpus(call: Invocation, root: Path | None) -> list[Entry]:
+    """The same corpus's traces, for cross-validation. It need not have a split, or be large enough for one."""
+
+    def traces_of(place: Path) -> list[Entry]:
+        entries = read_index(place, call.get("max_array_bytes", int))
+        if not root and call.settings.get("folds") in (None, 1):  # the benchmark may use the corpus's own split
+            try:
+                current_split(place, entries, split_rule(call))
+            except CannotSplit:
+                cross_validation(entries, len(PARTS))
+        return entries
+
+    return _opened(call, root, traces_of)
+
+
+def _opened(call: Invocation, root: Path | None, open_: Callable[[Path], T]) -> T:
+    """`open_` raises `CannotSplit` for a corpus that is too small. The default then gives way to the simulated one."""
+    data: dict[str, Any] = call.get("data", dict)
+    name: str = data["name"]
     if root:
-        if name != "default":
+        if name != "default" and call.path("root"):
             notice(f"Using the corpus in {root}, so data={name} has no effect.")
-        return split_of(root)
+        return open_(root)
+    if name in CORPORA:
+        build_corpus(name, DATA / name, user_path(data["source"]) if data["source"] else None)
+        return open_(DATA / name)
     if name == "kernelsight":
         download_kernelsight(KERNELSIGHT)
         # Its own split stays as it is, and any other gets a root beside it.
-        return split_of(without_split(KERNELSIGHT, rule.name) if "split" in call.given else KERNELSIGHT)
+        return open_(without_split(KERNELSIGHT, split_rule(call).name) if "split" in call.given else KERNELSIGHT)
     if name == "default":
         try:
             if find_recordings(starter := bundled("data/starter")):
                 notice(f"Using the measured starter together with {CAPTURED}, as {COMBINED}.")
                 combine(starter, CAPTURED, COMBINED)
-                return split_of(COMBINED)
+                return open_(COMBINED)
             if find_traces(CAPTURED):
-                return split_of(CAPTURED)
-            notice(f"{CAPTURED} holds no traces; on a GPU, `tracegen capture kernel=ops` fills it.")
+                return open_(CAPTURED)
+            notice(
+                f"{CAPTURED} holds no traces; on a GPU, `tracegen capture kernel=ops` fills it. "
+                "Without one, data=public gives measured traces."
+            )
         except CannotSplit as error:
             notice(f"{error}.")
     notice(f"Using the simulated starter corpus in {ESTIMATED}. Its scores say nothing about a real GPU.")
     _build_starter()
-    return split_of(ESTIMATED)
-
-
-def training_corpus(call: Invocation, root: Path | None) -> list[Entry]:
-    """The same corpus's traces. A `root` need not have a split."""
-    root = root or training_split(call, None).parts["train"][0].location.root
-    return read_index(root, call.get("max_array_bytes", int))
+    return open_(ESTIMATED)
 
 
 def _build_starter() -> None:

@@ -16,6 +16,7 @@ COMMANDS = {
     "show": ("show", "draw a trace, or summarise a corpus"),
     "capture": ("capture", "run workloads into a corpus"),
     "list": ("listing", "list workloads"),
+    "download": ("download", "list or fetch public profiles"),
     "import": ("importing", "turn profiles into labelled traces"),
     "split": ("split", "split a corpus into train, val and test"),
     "train": ("train", "train a model"),

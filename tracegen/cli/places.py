@@ -4,10 +4,11 @@ import itertools
 import time
 from pathlib import Path
 
-CAPTURED = Path("data/captured")
-COMBINED = Path("data/combined")
-ESTIMATED = Path("data/estimated")
-KERNELSIGHT = Path("data/kernelsight")
+DATA = Path("data")
+CAPTURED = DATA / "captured"
+COMBINED = DATA / "combined"
+ESTIMATED = DATA / "estimated"
+KERNELSIGHT = DATA / "kernelsight"
 RUNS = Path("runs")
 
 

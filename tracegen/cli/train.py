@@ -1,16 +1,18 @@
-"""usage: tracegen train [experiment=NAME] [root=DIR] [out=DIR] [resume=true] [trainer.max_epochs=N]
+"""usage: tracegen train [experiment=NAME] [data=NAME | root=DIR] [out=DIR] [resume=true] [trainer.max_epochs=N]
 
 Trains a model, splitting the corpus first if it has no split.
 Experiments: l2_classifier, l1_classifier, launch_classifier.
+data=public and data=public_counters download measured profiles; data.source=DIR reads local copies of them.
 """
 
 import sys
 from pathlib import Path
 from unittest import mock
 
-from tracegen.cli.arguments import Invocation, typed
-from tracegen.cli.corpora import training_corpus, training_split
+from tracegen.cli.arguments import Invocation
+from tracegen.cli.corpora import training_corpus, training_settings, training_split
 from tracegen.cli.places import new_run, newest
+from tracegen.corpus.failures import left_out_warning
 from tracegen.errors import InputError
 
 SWEEPS = True
@@ -21,10 +23,9 @@ def run(call: Invocation) -> None:
 
     from tracegen.classify.checkpoint import LAST, read_checkpoint
     from tracegen.classify.refit import train_on_all
-    from tracegen.classify.settings import TrainSettings
     from tracegen.classify.training import train
 
-    settings: TrainSettings = typed(call.settings, TrainSettings, "")
+    settings = training_settings(call)
     resume: bool = call.get("resume", bool)
     folds: int | None = call.get("folds", int | None)
     if folds and resume:
@@ -56,5 +57,8 @@ def run(call: Invocation) -> None:
             else f"Epoch {meta.epoch} is the best, with a validation"
         )
         + f" macro-F1 per step of {meta.validation['l1_macro_f1']:.3f} (L1) and "
-        f"{meta.validation['l2_macro_f1']:.3f} (L2) on {meta.source} traces.\nModel: {checkpoint}"
+        f"{meta.validation['l2_macro_f1']:.3f} (L2) on {meta.source} traces."
     )
+    if meta.left_out:
+        print(left_out_warning(meta.left_out))
+    print(f"Model: {checkpoint}")

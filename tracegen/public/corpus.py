@@ -1,0 +1,99 @@
+"""Builds the corpora `public` and `public_counters` from the manifest's profiles."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from filelock import FileLock
+
+from tracegen.corpus.failures import LEFT_OUT, Failure, clear_failure, left_out_files, record_failure
+from tracegen.corpus.importing import Statement, import_profile
+from tracegen.corpus.index import read_index
+from tracegen.corpus.layout import IMPORTED, Location, find_traces
+from tracegen.corpus.store import require_source
+from tracegen.errors import InputError
+from tracegen.progress import notice, track
+from tracegen.public.files import downloaded, local_copies
+from tracegen.public.manifest import CORPORA, PublicFile, public_files
+from tracegen.readers.profile import read_profile
+from tracegen.readers.programs import find_program
+from tracegen.traces.recording import Recording
+
+_PROGRAMS = {"nsys-rep": "nsys", "ncu-rep": "ncu"}
+"""What it takes to read an original of each form."""
+
+
+def build_corpus(name: str, root: Path, source: Path | None = None) -> None:
+    """Add the files that `root` lacks, from the local copies in `source` or else by downloading them.
+
+    A file that cannot be had is named, and recorded in the corpus as left out. The next call tries it again.
+    """
+    files = list(filter(CORPORA[name], public_files()))
+    require_source(root, "measured")
+    with FileLock(root.with_name(f".{root.name}.lock")):  # for the processes of one training run
+        stored = _stored_launches(root)
+        wanted = [file for file in files if stored[file.name] < file.launches]
+        left_out = _add(wanted, root, source) if wanted else {}
+        if len(left_out) == len(files):
+            raise InputError(
+                f"none of the {len(files)} profiles of data={name} can be used: for {wanted[0].name}, "
+                f"{left_out[wanted[0]]}; check {'data.source' if source else 'the network and any proxy'}"
+            )
+        for file in files:
+            place = Location(root, IMPORTED, file.name)
+            if file in left_out:
+                record_failure(place, Failure(file.name, "skipped", left_out[file], LEFT_OUT))
+                notice(f"Leaving out {file.name}: {left_out[file]}.")
+            else:
+                clear_failure(place)
+
+
+def _stored_launches(root: Path) -> Counter[str]:
+    """By the profile's name, which starts the name of its folder."""
+    launches: Counter[str] = Counter()
+    for entry in read_index(root) if find_traces(root) else ():
+        launches[entry.location.variant.rpartition("-")[0]] += entry.n_kernels
+    return launches
+
+
+def _add(files: Sequence[PublicFile], root: Path, source: Path | None) -> dict[PublicFile, str]:
+    """Returns the files that were left out, each with the reason."""
+    found = local_copies(files, source) if source else None
+    # A copy of a report is its export, which takes no program to read.
+    originals = [file for file, path in found.paths.items() if path.name == file.file_name] if found else files
+    left_out = {file: reason for file in originals if (reason := _lacking_program(file))}
+    if not found:
+        known = left_out_files(root)
+        found = downloaded([f for f in files if f not in left_out], optional=[f for f in files if f.name in known])
+    if readable := [(file, path) for file, path in found.paths.items() if file not in left_out]:
+        notice(f"Importing {len(readable)} public profiles into {root}.")
+    for file, path in track(readable, "Importing"):
+        try:
+            recording = _checked(file, path)
+        except InputError as error:
+            if source:  # the user can mend a local copy, but not an original whose checksum is right
+                raise
+            left_out[file] = str(error).removeprefix(f"{path}: ")
+            continue
+        statement = Statement(names=True, group=file.group, assumed=file.label, credit=file.credit)
+        import_profile(root, recording, file.name, statement)
+    return left_out | found.unavailable
+
+
+def _lacking_program(file: PublicFile) -> str | None:
+    program = _PROGRAMS.get(file.form)
+    if program and not find_program(program):
+        return f"reading it needs `{program}`, which is not on the PATH or in TRACEGEN_{program.upper()}"
+    return None
+
+
+def _checked(file: PublicFile, path: Path) -> Recording:
+    recording = read_profile(path)
+    total_ns = int(recording.duration_ns.sum())
+    if len(recording) != file.launches or file.total_ns not in (None, total_ns):
+        raise InputError(
+            f"{path}: has {len(recording)} launches of {total_ns} ns in all, and the manifest lists {file.launches}"
+            + (f" of {file.total_ns} ns" if file.total_ns else "")
+            + f"; replace it with {file.url}, or remove it"
+        )
+    return recording
