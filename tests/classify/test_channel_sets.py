@@ -5,8 +5,9 @@ import pytest
 from builders import kineto_events, listed, write_ncu, write_profile
 
 from tracegen.classify.checkpoint import read_checkpoint
-from tracegen.corpus.importing import Statement, import_profile
-from tracegen.corpus.index import Entry
+from tracegen.corpus.importing import ImportSettings, import_profile
+from tracegen.corpus.index import Entry, read_index
+from tracegen.files import write_json
 from tracegen.readers.profile import read_profile
 from tracegen.traces.channels import channel_names
 from tracegen.traces.metrics import METRICS, THROUGHPUT
@@ -15,7 +16,7 @@ QUICK = ("out=run", "fit.min_crops=1280", "fit.batch_size=64", "model.width=16",
 
 
 def add(root, path, **stated):
-    import_profile(root, read_profile(path), path.stem, Statement(**stated))
+    import_profile(root, read_profile(path), path.stem, ImportSettings(**stated))
 
 
 def counters_corpus(root, files=12):
@@ -35,7 +36,7 @@ def test_one_pytorch_profile_leaves_a_corpus_of_counters_what_it_is(tracegen, tm
     add(Path("c"), long_pytorch_profile("p.json"))
     log = tracegen("train", "root=c", "folds=3", *QUICK).err
     assert "channels=auto chose `counters+throughput`: of the 13 labelled groups, 12 have `counters`" in log
-    assert "Leaving out 2 of 14 traces" in log
+    assert "Leaving out 2 of the 14 traces" in log
     meta = read_checkpoint(tmp_path / "run/model.ckpt")[0]
     assert meta.channels == channel_names("counters") + channel_names("throughput")
 
@@ -96,3 +97,28 @@ def test_folds_train_on_a_default_corpus_that_is_too_small_to_split(tracegen, tm
     assert (meta.source, meta.corpus, len(meta.training_traces)) == ("measured", "captured", 4)
     assert "4 measured traces" in tracegen("benchmark", "models=[majority]").out
     assert not (tmp_path / "data/estimated").exists()
+
+
+def test_auto_leaves_no_part_empty_and_a_resumed_run_keeps_its_channels(tracegen, tmp_path):
+    counters_corpus(Path("c"), 4)
+    add(Path("c"), long_pytorch_profile("p.json"))
+    paths = [entry.path for entry in read_index(Path("c"))]
+    for part, own in {"train": paths[:2], "test": paths[2:4], "val": paths[4:]}.items():
+        write_json(tmp_path / f"c/splits/{part}.json", {"traces": [{"path": path} for path in own]})
+    assert "chose `launch`: the val part has no labelled trace with" in tracegen("train", "root=c", *QUICK).err
+    assert "folds=3" in tracegen("train", "root=c", "channels=throughput", status=2).err
+    add(Path("c"), write_ncu(Path("more.csv"), [("k", 7, {THROUGHPUT["sm"]: 90})]), label="matmul", group="m")
+    add(Path("c"), Path("p.json"), group="m")
+    tracegen("train", "root=c", *QUICK, "resume=true", "trainer.max_epochs=4")
+    assert read_checkpoint(tmp_path / "run/last.ckpt")[0].channel_set == "launch"
+
+
+def test_training_traces_are_still_known_after_their_group_changes(tracegen, tmp_path):
+    counters_corpus(Path("c"))
+    assert "of the training labels come from names" in tracegen("train", "root=c", *QUICK).out
+    trained = len(listed(Path("c"), "train"))
+    tracegen("import", *(f"{i}.csv" for i in range(12)), "root=c", "group=one job")
+    for part, expected in (("all", [trained, 12]), ("test", [0, len(listed(Path("c"), "test"))])):
+        tracegen("evaluate", "ckpt=run", f"part={part}")
+        data = json.loads((tmp_path / "run/metrics.json").read_text())["data"]
+        assert [data["n_trained_on"], data["n_sharing_a_training_group"]] == expected

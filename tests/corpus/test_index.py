@@ -8,6 +8,7 @@ from tracegen.corpus import index
 from tracegen.corpus.layout import Location
 from tracegen.corpus.store import store
 from tracegen.errors import InputError
+from tracegen.traces import channels
 
 
 @pytest.fixture
@@ -58,3 +59,12 @@ def test_later_damage_and_a_lower_limit_are_still_refused(tmp_path):
     np.savez(tmp_path / path, data=np.full((24, 64), np.nan))
     with pytest.raises(InputError, match="NaN"):
         index.read_index(tmp_path)
+
+
+def test_a_new_set_of_channels_is_found_in_stored_recordings(tmp_path, monkeypatch):
+    store(Location(tmp_path, "m", "v"), recording([(0, 9)], metrics={"mine": np.array([0.25])}))
+    assert not index.read_index(tmp_path)[0].offers("mine", "bins")
+    monkeypatch.setitem(channels.REGISTRY, "mine", channels.Channels(("mine: a",), lambda r: r.metrics["mine"][None]))
+    monkeypatch.setattr(channels, "HARDWARE_SETS", (*channels.HARDWARE_SETS, "mine"))
+    (steps,) = index.load_steps(index.read_index(tmp_path), "mine", "launches")
+    assert steps.values.tolist() == [[0.25]]

@@ -10,6 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import unquote
 
+import msgspec
 import pytest
 from builders import kineto_events, write_profile
 
@@ -105,7 +106,7 @@ def test_files_that_cannot_be_had_are_named_in_every_result_and_tried_again(trac
     server.faults = {"p6.json": 503}  # a file that was left out before does not stop a run without a network
     others = tracegen("evaluate", "ckpt=run"), tracegen("benchmark", "data=public", "models=[majority]", "out=b")
     for text in (printed.out, *(one.out for one in others), Path("run/report.html").read_text()):
-        assert "2 public profiles were left out" in text and "p6, p7" in text
+        assert "public profiles were left out: p6, p7" in text
     for result in ("run/metrics.json", "b/benchmark.json"):
         assert list(json.loads(Path(result).read_text())["data"]["left_out"]) == ["p6", "p7"]
     assert "p7.json" not in server.requests
@@ -157,3 +158,25 @@ def test_the_download_command(tracegen, server):
 
 def test_the_corpus_of_counters_never_reads_launch_shapes(tracegen, server):
     assert "data=public" in tracegen("train", "data=public_counters", "channels=launch", status=2).err
+
+
+def test_one_failing_file_does_not_hold_up_the_others(server):
+    server.faults = {"p1.json": 403, "p2.json": 500}
+    with pytest.raises(InputError, match="2 public profiles could not be downloaded"):
+        build_corpus("public", ROOT)
+    assert len(server.requests) == FILES
+    del server.faults["p2.json"]
+    build_corpus("public", ROOT)
+    assert left_out_files(ROOT) == {"p1": "it could not be downloaded (HTTP 403)"}
+
+
+def test_a_copy_of_another_profile_never_relabels_that_one(tracegen, server, monkeypatch):
+    files = [msgspec.structs.replace(file, total_ns=None) for file in manifest.public_files()]
+    monkeypatch.setattr(corpus, "public_files", lambda: files)
+    shutil.copy("copies/k/p1.gz", "copies/k/p2.gz")
+    with pytest.raises(InputError, match="same profile as p1"):
+        build_corpus("public", ROOT, Path("copies"))
+    assert [entry.group for entry in read_index(ROOT)] == ["g0", "g1"]
+    assert "the manifest lists" in tracegen("download", "p2", "source=copies", status=2).err
+    tracegen("download", "p1", "source=copies", "out=a")
+    tracegen("download", "p1", "source=a", "out=b")

@@ -54,3 +54,11 @@ def test_a_window_has_its_own_process_and_gpu_alone(tmp_path):
     whole = read_profile(write_nsys(tmp_path / "p", ranges=[("a", 1), ("b", 2), ("loader", 3)], samples=samples))
     seen = [({span[2] for span in spans_of(w)}, w.samples.metrics["SM Active"].tolist()) for w in whole.windows()]
     assert seen == [({"1", "3"}, [0, 0]), ({"2", "3"}, [1, 1])]
+
+
+def test_ranges_that_are_never_closed_do_not_pile_up_in_later_windows():
+    start, zeros = np.arange(2000) * 10, np.zeros(2000, int)
+    spans = Spans(start, zeros + 2**62, zeros, zeros, (SpanLabel("range", "open"),))
+    windows = list(replace(recording([(t, t + 5) for t in start]), spans=spans).windows(100))
+    assert max(len(window.spans) for window in windows) < 400
+    assert {t for window in windows for t in window.spans.start_ns} == set(start)

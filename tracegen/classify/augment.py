@@ -78,7 +78,7 @@ def _retile(sizes: NDArray[np.float32], kernel: Ints, rng: np.random.Generator) 
     grid[tiled & turned] = rng.permuted(grid[tiled & turned], axis=1)
 
 
-_BY_SCALE = {Scale.SHARES: _remeasured, Scale.LAUNCH_SHAPES: _relaunched}
+_BY_SCALE = {Scale.FRACTIONS: _remeasured, Scale.LAUNCH_SHAPES: _relaunched}
 
 VARIATIONS: dict[str, Callable[[Tensor, Ints, np.random.Generator], Tensor]] = {
     name: _BY_SCALE[channels.scale] for name, channels in REGISTRY.items()

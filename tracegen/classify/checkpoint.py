@@ -45,6 +45,8 @@ class ModelMeta(msgspec.Struct, frozen=True, kw_only=True):
     epoch: int = 0
     validation: dict[str, float] = {}
     calibration: Calibration = msgspec.field(default_factory=UNCALIBRATED.copy)
+    name_labels: int = 0
+    """How many of the training steps have a label that comes from a name."""
     left_out: tuple[str, ...] = ()
     """The public profiles that its corpus lacked."""
 

@@ -11,7 +11,8 @@ from tracegen.classify.checkpoint import ModelMeta
 from tracegen.classify.model import Model, Prediction
 from tracegen.classify.scores import Confusion
 from tracegen.corpus.failures import left_out_files, left_out_warning
-from tracegen.corpus.index import Entry, common_source, load_steps
+from tracegen.corpus.index import Entry, common_source, load_steps, read_index
+from tracegen.corpus.layout import profile_window
 from tracegen.corpus.selection import with_channels
 from tracegen.errors import InputError
 from tracegen.labels.taxonomy import LEVELS
@@ -119,12 +120,27 @@ def _by_name(trace: Steps) -> bool:
     return bool(2 * weight[trace.by_name].sum() > weight.sum())
 
 
+def _seen_in_training(meta: ModelMeta, entries: Sequence[Entry]) -> tuple[int, int]:
+    """How many of the traces the model was trained on, and how many share a group with its training traces.
+
+    An imported trace is known by its profile's identity, since its name and its group may have changed.
+    """
+    groups, paths = set(meta.training_groups), set(meta.training_traces)
+    windows = {own[1:] for own in map(profile_window, paths) if own}
+
+    def was_trained_on(entry: Entry) -> bool:
+        own = profile_window(entry.path)
+        return own[1:] in windows if own else entry.path in paths and entry.group in groups
+
+    if windows and any(profile_window(entry.path) for entry in entries):
+        corpus = read_index(entries[0].location.root, entries[0].max_bytes)
+        groups |= {entry.group for entry in corpus if was_trained_on(entry)}
+    return sum(map(was_trained_on, entries)), sum(entry.group in groups for entry in entries)
+
+
 def _context(meta: ModelMeta, entries: Sequence[Entry], part: str) -> dict[str, Any]:
     source = common_source(entries)
-    groups, paths = set(meta.training_groups), set(meta.training_traces)
-    comparable = entries if source == meta.source else []
-    trained_on = sum(entry.path in paths and entry.group in groups for entry in comparable)
-    shared = sum(entry.group in groups for entry in comparable)
+    trained_on, shared = _seen_in_training(meta, entries) if source == meta.source else (0, 0)
     left_out = left_out_files(entries[0].location.root)
     lacking = {*left_out, *meta.left_out}
     warnings = {

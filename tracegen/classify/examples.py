@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from tracegen.classify.settings import TrainSettings
 from tracegen.corpus.index import Entry, common_source, load_steps
 from tracegen.corpus.selection import choose_channels, with_channels
-from tracegen.progress import notice
 from tracegen.traces.steps import Steps
 
 
@@ -33,9 +32,6 @@ class Examples:
 def load_examples(entries: Sequence[Entry], settings: TrainSettings) -> Examples:
     """Traces that have none of the channels are left out, with a notice."""
     common_source(entries)
-    channel_set = str(settings.channels)
-    if channel_set == "auto":
-        channel_set, reason = choose_channels(entries)
-        notice(f"channels=auto chose `{channel_set}`: {reason}.")
+    channel_set = choose_channels(entries) if settings.channels == "auto" else str(settings.channels)
     entries = with_channels(entries, channel_set, settings.steps)
     return Examples(entries, load_steps(entries, channel_set, settings.steps), channel_set)

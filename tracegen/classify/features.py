@@ -28,7 +28,7 @@ def launch_channels(sizes: Tensor) -> Tensor:
     return torch.log2(1 + sizes) / sizes.new_tensor(LAUNCH_BITS)
 
 
-def _shares(channels: Channels, values: Tensor) -> Tensor:
+def _fractions(channels: Channels, values: Tensor) -> Tensor:
     """Ratios of two counters depend little on the problem's size or the GPU."""
     logs = (values.clamp(min=0) + _FLOOR).log()
     above, below = ([channels.names.index(pair[side]) for pair in channels.ratios] for side in (0, 1))
@@ -46,7 +46,7 @@ def _launch_shapes(channels: Channels, values: Tensor) -> Tensor:
     return torch.cat([logs, in_use, torch.stack(derived + usual_block, 1)], 1)
 
 
-_BY_SCALE = {Scale.SHARES: _shares, Scale.LAUNCH_SHAPES: _launch_shapes}
+_BY_SCALE = {Scale.FRACTIONS: _fractions, Scale.LAUNCH_SHAPES: _launch_shapes}
 
 FEATURES: dict[str, Callable[[Tensor], Tensor]] = {
     name: partial(_BY_SCALE[channels.scale], channels) for name, channels in REGISTRY.items()

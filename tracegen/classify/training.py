@@ -5,6 +5,7 @@ import os
 import sys
 import tempfile
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -27,6 +28,7 @@ from tracegen.classify.saving import AtomicCheckpointIO, KeepBestAndLast, cannot
 from tracegen.classify.settings import TrainSettings
 from tracegen.corpus.failures import left_out_files
 from tracegen.corpus.index import common_source
+from tracegen.corpus.selection import choose_channels, parts_without
 from tracegen.corpus.splits import Split
 from tracegen.errors import InputError
 from tracegen.labels.taxonomy import LEVELS
@@ -39,11 +41,27 @@ _SCALING_ROWS = 8192
 
 def train(split: Split, out: Path, settings: TrainSettings, *, resume: bool = False, quiet: bool = False) -> Path:
     """Train on `split`, and return the path of the best epoch's checkpoint. The test part is not loaded."""
-    common_source([entry for part in split.parts.values() for entry in part])
+    settings = replace(settings, channels=_channels(split, settings, out / LAST if resume else None))
     corpus = load_examples(split.parts["train"] + split.parts["val"], settings)
     return fit(
         corpus.only(split.parts["train"]), corpus.only(split.parts["val"]), out, settings, resume=resume, quiet=quiet
     )
+
+
+def _channels(split: Split, settings: TrainSettings, last: Path | None) -> str:
+    """The `channel_set` to train on, judged from the index alone. With `auto`, a resumed run keeps its own."""
+    entries, channel_set = [entry for part in split.parts.values() for entry in part], str(settings.channels)
+    common_source(entries)
+    if channel_set == "auto":
+        resumed = read_checkpoint(last)[0].channel_set if last and last.exists() else None
+        channel_set = resumed or choose_channels(entries, split.parts)
+    if any(entry.offers(channel_set, settings.steps) for entry in entries):
+        for part in parts_without(split.parts, channel_set, settings.steps):
+            cause = f"the {part} part has no labelled trace with `{channel_set}` channels"
+            if part != "test":
+                raise InputError(f"{cause}; add some and split again, or cross-validate with folds=3")
+            notice(f"Note that {cause}, so `evaluate` will need part=val or another root=DIR.")
+    return channel_set
 
 
 def fit(
@@ -58,10 +76,7 @@ def fit(
     """Without `val`, the model is the last epoch's, and is not calibrated."""
     for name, part in (("train", train), ("val", val)):
         if part and not any((trace.l1 >= 0).any() for trace in part.traces):
-            raise InputError(
-                f"the {name} part has no labelled step with `{part.channel_set}` channels; "
-                "add such traces and split again, or cross-validate with folds=3"
-            )
+            raise InputError(f"the {name} part has no labelled step; add labelled traces and split again")
     crops = Crops(train, settings)
     meta = _describe(train, crops, settings)
     resumed = resume and (out / LAST).exists()
@@ -143,6 +158,7 @@ def _describe(train: Examples, crops: Crops, settings: TrainSettings) -> ModelMe
         step_counts=counts(list(train.traces)),
         trace_counts=counts([trace.label for trace in train.traces]),
         seed=settings.seed,
+        name_labels=sum(int(trace.by_name.sum()) for trace in train.traces),
         left_out=tuple(left_out_files(train.entries[0].location.root)),
     )
 

@@ -45,6 +45,8 @@ def run(call: Invocation) -> None:
         for name, own in result["slices"].items()
     ]
     print_table(["slice", "traces", *models], rows)
+    if data["n_without_channels"]:
+        print(f"{data['n_without_channels']} further traces lack the model's channels, and are in no score.")
     if data["left_out"]:
         print(left_out_warning(data["left_out"]))
     if data["source"] == "simulated":

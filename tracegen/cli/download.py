@@ -3,13 +3,14 @@
 Puts public profiles into a folder, to try `predict` or `import` on. A NAME may be a glob. Without one, it lists them.
 """
 
+import hashlib
 from pathlib import Path
 
 from tracegen.cli.arguments import Invocation
 from tracegen.cli.main import complain
 from tracegen.cli.tables import print_table
 from tracegen.files import write_bytes
-from tracegen.public.files import downloaded, local_copies
+from tracegen.public.files import downloaded, local_copies, read_checked
 from tracegen.public.manifest import matching, public_files
 
 TAKES_FILES = True
@@ -25,6 +26,8 @@ def run(call: Invocation) -> int:
     problems = {file.name: reason for file, reason in found.unavailable.items()}
     for file, path in found.paths.items():
         target, content = (call.path("out") or Path("profiles")) / path.name, path.read_bytes()
+        if hashlib.sha256(content).hexdigest() != file.sha256:  # a local copy may be an export of the original
+            read_checked(file, path)
         if target.exists() and target.read_bytes() != content:
             problems[file.name] = f"{target} is another file, and stays; give another out=DIR"
         else:

@@ -54,8 +54,11 @@ def run(call: Invocation) -> None:
     print(f"{checkpoint} on {metrics['data']['n_traces']} {metrics['data']['source']} traces ({part}):")
     rows = [[unit, level.upper(), *_scores(metrics[unit][level])] for unit, level in result.confusions]
     print_table(["per", "level", *_SCORES], rows, 2)
-    if metrics[UNIT[model.meta.steps]]["l1"]["by_origin"]["name"]["n"]:
-        print("\nThe same, apart for labels that come from kernel or file names, which are less sure:")
+    steps = metrics[UNIT[model.meta.steps]]["l1"]
+    if steps["by_origin"]["name"]["n"] == steps["n"]:
+        print("All these labels come from kernel or file names, which are less sure than operators.")
+    elif steps["by_origin"]["name"]["n"]:
+        print("\nScores by label origin. Labels from kernel or file names are less sure than the others.")
         rows = [
             [unit, level.upper(), origin.replace("_", " "), own["n"], *_scores(own)]
             for unit, level in result.confusions

@@ -18,7 +18,7 @@ from tracegen.corpus.splits import read_listing
 from tracegen.errors import InputError
 from tracegen.files import write_bytes
 from tracegen.labels.taxonomy import L2
-from tracegen.traces.channels import channel_names, fullest, sets_of
+from tracegen.traces.channels import channel_names, preferred_sets, sets_of
 from tracegen.traces.npz import array_names
 from tracegen.traces.recording_file import read_recording
 from tracegen.traces.steps import Steps, make_steps
@@ -42,6 +42,8 @@ def run(call: Invocation) -> None:
         raise InputError(
             f"{path}: holds {len(recordings)} Recordings and no traces; name one to draw it, as {recordings[0].folder}"
         )
+    elif window := trace_at(path / "w00000"):
+        raise InputError(f"{path}: holds the traces of one profile; name one to draw it, as {window.folder}")
     else:
         raise InputError(f"{path}: is neither a trace nor a corpus with traces; for a profile, use `tracegen predict`")
 
@@ -53,11 +55,11 @@ def _read(trace: Location | None, path: Path, max_bytes: int) -> tuple[Steps, st
     is_recording = path == trace.recording if trace else "launches" in array_names(path)
     if is_recording:
         recording = read_recording(path, max_bytes)
-        channel_set = fullest(sets_of(recording))
+        channel_set = preferred_sets(sets_of(recording))
         return make_steps(recording, channel_set, "bins"), channel_set, recording.provenance.source
     if trace and trace.labels.exists():
         entry = read_entry(trace, max_bytes)
-        return entry.load(fullest(entry.sets), "bins"), fullest(entry.sets), entry.source
+        return entry.load(preferred_sets(entry.sets), "bins"), preferred_sets(entry.sets), entry.source
     tensor = read_tensor(path, max_bytes)
     return tensor.steps, tensor.channel_set, tensor.meta.source if tensor.meta else "measured"
 

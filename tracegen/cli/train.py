@@ -59,6 +59,16 @@ def run(call: Invocation) -> None:
         + f" macro-F1 per step of {meta.validation['l1_macro_f1']:.3f} (L1) and "
         f"{meta.validation['l2_macro_f1']:.3f} (L2) on {meta.source} traces."
     )
+    if meta.name_labels:
+        separately = [
+            f"{score:.3f} on {origin.replace('_', ' ')} labels"
+            for origin in ("operator_or_declared", "name")
+            if (score := meta.validation.get(f"l1_macro_f1_{origin}")) is not None
+        ]
+        print(
+            f"{meta.name_labels / sum(meta.step_counts['l1']):.0%} of the training labels come from names. "
+            + (f"L1 macro-F1 is {' and '.join(separately)}." if folds else "`evaluate` scores such labels separately.")
+        )
     if meta.left_out:
         print(left_out_warning(meta.left_out))
     print(f"Model: {checkpoint}")

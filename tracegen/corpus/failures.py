@@ -10,7 +10,7 @@ from tracegen.corpus.layout import IMPORTED, Location, find_failures
 from tracegen.errors import InputError
 from tracegen.files import write_json
 
-LEFT_OUT = "manifest"
+MANIFEST_BACKEND = "manifest"
 """The `backend` of a public profile that could not be had."""
 
 
@@ -49,11 +49,11 @@ def read_failures(root: Path, motif: str = "") -> list[Failure]:
 
 def left_out_files(root: Path) -> dict[str, str]:
     """The public profiles that the corpus should have and lacks, each with the reason."""
-    return {one.workload: one.reason for one in read_failures(root, IMPORTED) if one.backend == LEFT_OUT}
+    return {one.workload: one.reason for one in read_failures(root, IMPORTED) if one.backend == MANIFEST_BACKEND}
 
 
 def left_out_warning(names: Collection[str]) -> str:
     return (
-        f"{len(names)} public profiles were left out, so the scores are not those of the whole corpus: "
+        "The scores are not those of the whole corpus, since these public profiles were left out: "
         f"{', '.join(sorted(names))}."
     )

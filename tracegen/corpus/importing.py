@@ -4,40 +4,44 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 from msgspec import structs
 
+from tracegen.corpus.layout import Location
 from tracegen.corpus.store import profile_windows, store
-from tracegen.traces.npz import is_intact
+from tracegen.errors import InputError
 from tracegen.traces.recording import Credit, LabelPolicy, Recording
 from tracegen.traces.recording_file import read_recording, stored_version
-from tracegen.traces.versions import RECORDING
+from tracegen.traces.versions import RECORDING, UnknownVersion
 
 
 @dataclass(frozen=True)
-class Statement:
-    """What a profile does not say of itself. None leaves a thing as it is, and empty text takes it back."""
+class ImportSettings:
+    """What a profile does not say of itself. None leaves a thing as it is, and empty text clears it."""
 
     label: str | None = None
     """The L1 or L2 class of every launch."""
     names: bool | None = None
     """Whether kernel names label the launches that operators do not."""
     group: str | None = None
-    assumed: str | None = None
+    fallback: str | None = None
     """The class of the launches that no operator labels, as judged from names."""
     credit: Credit | None = None
 
     @classmethod
-    def of(cls, recording: Recording) -> "Statement":
+    def of(cls, recording: Recording) -> "ImportSettings":
         policy, provenance = recording.label_policy, recording.provenance
-        return cls(recording.declared or "", policy.names, provenance.group, policy.assumed or "", provenance.credit)
+        return cls(recording.declared or "", policy.names, provenance.group, policy.fallback or "", provenance.credit)
 
     def applied_to(self, recording: Recording) -> Recording:
-        own = replace(Statement.of(recording), **{key: value for key, value in vars(self).items() if value is not None})
+        own = replace(
+            ImportSettings.of(recording), **{key: value for key, value in vars(self).items() if value is not None}
+        )
         group = own.group or f"profile:{recording.provenance.identity}"
         return replace(
             recording,
             declared=own.label or None,
-            label_policy=LabelPolicy(bool(own.label), own.assumed or None, bool(own.names)),
+            label_policy=LabelPolicy(bool(own.label), own.fallback or None, bool(own.names)),
             provenance=structs.replace(recording.provenance, group=group, credit=own.credit),
         )
 
@@ -48,27 +52,47 @@ class Imported(NamedTuple):
     traces: int
     new: int
     updated: int
-    earlier_group: str | None
-    """The group that it had in the corpus before, if that was another."""
+    regrouped: bool
+    """Whether the corpus had it in another group."""
 
 
-def import_profile(root: Path, recording: Recording, name: str, statement: Statement) -> Imported:
+def import_profile(root: Path, recording: Recording, name: str, settings: ImportSettings) -> Imported:
     """Store a profile once, as windows of launches.
 
-    Traces that are there already are written again if the statement changes them, or if an older format held less.
+    Traces that are there already are written again if the settings change them, or if this file holds more.
     """
-    traces = new = updated = 0
-    earlier = None
-    for place, window in profile_windows(root, recording, name):
-        stored = read_recording(place.recording) if is_intact(place.recording) else None
-        earlier = earlier or (Statement.of(stored) if stored else None)
-        is_current = stored is not None and stored_version(place.recording) == RECORDING.version
-        window = statement.applied_to((earlier or Statement()).applied_to(stored if stored and is_current else window))
-        traces += 1
+    windows = list(profile_windows(root, recording, name, recording.provenance.identity))
+    stored = [_stored(place) for place, _ in windows]
+    earlier = [ImportSettings.of(own) for own in stored if own]
+    recording = settings.applied_to(earlier[0].applied_to(recording) if earlier else recording)
+    settings = ImportSettings.of(recording)
+    new = updated = 0
+    for (place, window), own in zip(windows, stored, strict=True):
+        kept = own if own and stored_version(place.recording) == RECORDING.version else None
+        window = settings.applied_to(_merged(kept, window) if kept else window)
         if not place.tensor.exists():
             new += store(place, window)
-        elif not (stored and is_current and Statement.of(stored) == Statement.of(window)):
+        elif not kept or ImportSettings.of(kept) != settings or _amount(window) > _amount(kept):
             updated += store(place, window, overwrite=True)
-    recording = statement.applied_to((earlier or Statement()).applied_to(recording))
-    moved = earlier and earlier.group != recording.provenance.group
-    return Imported(recording, traces, new, updated, earlier.group if earlier and moved else None)
+    return Imported(recording, len(windows), new, updated, any(own.group != settings.group for own in earlier))
+
+
+def _stored(place: Location) -> Recording | None:
+    """None where the Recording is absent or damaged."""
+    try:
+        return read_recording(place.recording)
+    except UnknownVersion:
+        raise
+    except InputError:
+        return None
+
+
+def _amount(r: Recording) -> int:
+    """How many values a Recording has beyond those that its identity covers."""
+    return len(r.spans) + sum(np.isfinite(row).sum() for row in (*r.metrics.values(), *r.samples.metrics.values()))
+
+
+def _merged(stored: Recording, read: Recording) -> Recording:
+    """Two exports of one run may hold different things. This is the fuller, with the other's further metrics."""
+    less, more = (stored, read) if _amount(read) > _amount(stored) else (read, stored)
+    return replace(more, metrics=less.metrics | more.metrics, units=less.units | more.units)

@@ -9,11 +9,11 @@ import numpy as np
 
 from tracegen.corpus.groups import group_from_path
 from tracegen.corpus.index_cache import IndexCache, stamp_of
-from tracegen.corpus.layout import Location, find_traces
+from tracegen.corpus.layout import IMPORTED, Location, find_traces
 from tracegen.errors import InputError
 from tracegen.labels.taxonomy import Label
 from tracegen.progress import track
-from tracegen.traces.channels import SHAPE_SET, channel_names, joined, sets_in
+from tracegen.traces.channels import REGISTRY, SHAPE_SET, channel_names, joined, preferred_sets, sets_in, sets_of
 from tracegen.traces.npz import MAX_ARRAY_BYTES
 from tracegen.traces.recording_file import read_recording
 from tracegen.traces.steps import StepKind, Steps, make_steps
@@ -41,7 +41,7 @@ class Entry:
     flags: tuple[str, ...] = ()
     max_bytes: int = MAX_ARRAY_BYTES
     recorded_sets: tuple[str, ...] = ()
-    """The channel sets that its Recording had when the trace was written."""
+    """The channel sets that its Recording has."""
 
     @property
     def path(self) -> str:
@@ -85,8 +85,15 @@ def read_entry(location: Location, max_bytes: int = MAX_ARRAY_BYTES) -> Entry:
         device=str(device or "unknown"),
         flags=meta.flags if meta else (),
         max_bytes=max_bytes,
-        recorded_sets=meta.sets if meta else (),
+        recorded_sets=_recorded_sets(location, meta.sets if meta else {}, max_bytes),
     )
+
+
+def _recorded_sets(location: Location, known: dict[str, bool], max_bytes: int) -> tuple[str, ...]:
+    """The Recording is read only if a set of channels was added after the trace was written."""
+    if known.keys() >= REGISTRY.keys() or not location.recording.exists():
+        return tuple(name for name in REGISTRY if known.get(name))
+    return sets_of(read_recording(location.recording, max_bytes))
 
 
 def read_index(root: Path, max_bytes: int = MAX_ARRAY_BYTES) -> list[Entry]:
@@ -95,7 +102,8 @@ def read_index(root: Path, max_bytes: int = MAX_ARRAY_BYTES) -> list[Entry]:
     if not locations:
         raise InputError(f"{root}: holds no traces; fill it with `tracegen capture` or `tracegen import`")
     columns = {field.name: field.type for field in fields(Entry) if field.name != "location"}
-    cache = IndexCache(root, GenericAlias(tuple, tuple(columns.values())), (list(columns), TRACE.version, max_bytes))
+    settings = (list(columns), list(REGISTRY), TRACE.version, max_bytes)
+    cache = IndexCache(root, GenericAlias(tuple, tuple(columns.values())), settings)
     rows = {at.path: (stamp_of(at), cache.rows.get(at.path, ((), ()))[1]) for at in locations}
     changed = [at for at in locations if rows[at.path] != cache.rows.get(at.path)]
     for location in track(changed, "Indexing"):
@@ -114,7 +122,10 @@ def common_source(entries: Sequence[Entry]) -> str:
 
 
 def richest_common_set(entries: Sequence[Entry]) -> str:
-    """The set that every trace's tensor holds, or else the one that every Recording has."""
+    """The set that every trace's tensor holds, or else the one that every Recording has.
+
+    Unlike `channels=auto`, it leaves no trace out.
+    """
     sets = {entry.channel_set for entry in entries}
     return sets.pop() if len(sets) == 1 else SHAPE_SET
 
@@ -122,11 +133,12 @@ def richest_common_set(entries: Sequence[Entry]) -> str:
 def require_channels(entries: Sequence[Entry], channel_set: str, kind: StepKind) -> None:
     for entry in entries:
         if not entry.offers(channel_set, kind):
-            own = joined(entry.sets)
-            has = f"`{own}` channels" + ("" if entry.has_recording else " in time bins")
+            is_imported = entry.location.motif == IMPORTED
+            has = f"`{joined(entry.sets)}` channels" + ("" if entry.has_recording else " in time bins")
             raise InputError(
                 f"{entry.location.tensor}: has only {has}, and the model reads `{channel_set}` channels in "
-                f"{kind}; use a model with channels={own} steps=bins, or another corpus"
+                f"{kind}; use a model with channels={preferred_sets(entry.sets)} steps=bins, or another corpus"
+                + (", or import its profile again if an earlier tracegen stored it" if is_imported else "")
             )
 
 

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from tracegen.errors import InputError
 
@@ -114,3 +115,15 @@ def _find(root: Path, ending: str) -> list[Location]:
 
 def split_file(root: Path, part: str) -> Path:
     return root / "splits" / f"{part}.json"
+
+
+class ProfileWindow(NamedTuple):
+    name: str
+    identity: str
+    window: str
+
+
+def profile_window(path: str) -> ProfileWindow | None:
+    """What the `Location.path` of an imported trace says; None for any other trace."""
+    match = re.fullmatch(f"kernels/{IMPORTED}/_out/([^/]+)-([0-9a-f]{{16}})/(w\\d+)/{_TENSOR}", path)
+    return ProfileWindow(*match.groups()) if match else None

@@ -1,6 +1,6 @@
 """Which channels a model reads from a corpus, and which traces have them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tracegen.corpus.index import Entry, require_channels
 from tracegen.progress import notice
@@ -8,12 +8,19 @@ from tracegen.traces.channels import HARDWARE_SETS, SHAPE_SET, joined
 from tracegen.traces.steps import StepKind
 
 
-def choose_channels(entries: Sequence[Entry]) -> tuple[str, str]:
-    """What `channels=auto` takes, and why.
+def choose_channels(entries: Sequence[Entry], parts: Mapping[str, Sequence[Entry]] | None = None) -> str:
+    """What `channels=auto` takes; a notice says why. Each of the `parts` of a split must keep a labelled trace."""
+    chosen, reason = _by_majority([entry for entry in entries if entry.label.l1 >= 0] or entries)
+    if chosen != SHAPE_SET and all(SHAPE_SET in entry.sets for entry in entries):
+        for part in parts_without(parts or {}, chosen, "bins")[:1]:
+            reason = f"the {part} part has no labelled trace with `{chosen}`; folds=N trains on those without a split"
+            chosen = SHAPE_SET
+    notice(f"channels=auto chose `{chosen}`: {reason}.")
+    return chosen
 
-    It counts groups and not traces, since one long PyTorch profile gives more traces than many files of counters.
-    """
-    entries = [entry for entry in entries if entry.label.l1 >= 0] or entries
+
+def _by_majority(entries: Sequence[Entry]) -> tuple[str, str]:
+    """It counts groups and not traces, since one long PyTorch profile gives more traces than many files of counters."""
 
     def groups_with(*sets: str) -> int:
         return len({entry.group for entry in entries if not entry.sets.isdisjoint(sets)})
@@ -26,6 +33,12 @@ def choose_channels(entries: Sequence[Entry]) -> tuple[str, str]:
     return joined(chosen), f"of the {total} labelled groups, " + " and ".join(f"{counts[n]} have `{n}`" for n in chosen)
 
 
+def parts_without(parts: Mapping[str, Sequence[Entry]], channel_set: str, kind: StepKind) -> list[str]:
+    """The parts that have labelled traces, but none with those channels."""
+    offered = {name: {e.offers(channel_set, kind) for e in part if e.label.l1 >= 0} for name, part in parts.items()}
+    return [name for name, own in offered.items() if own == {False}]
+
+
 def with_channels(entries: Sequence[Entry], channel_set: str, kind: StepKind) -> list[Entry]:
     """The traces that have any of the channels. The others are counted in a notice, or refused if they are all."""
     usable = [entry for entry in entries if entry.offers(channel_set, kind)]
@@ -34,7 +47,7 @@ def with_channels(entries: Sequence[Entry], channel_set: str, kind: StepKind) ->
     if lacking := len(entries) - len(usable):
         example = next(entry for entry in entries if not entry.offers(channel_set, kind))
         notice(
-            f"Leaving out {lacking} of {len(entries)} traces, such as {example.location.name}: "
+            f"Leaving out {lacking} of the {len(entries)} traces to load, such as {example.location.name}: "
             f"they have none of the `{channel_set}` channels in {kind}."
         )
     return usable

@@ -10,7 +10,7 @@ import msgspec
 
 from tracegen.corpus.assign import PARTS, SplitRule, assign, class_of
 from tracegen.corpus.index import Entry, common_source
-from tracegen.corpus.layout import split_file
+from tracegen.corpus.layout import IMPORTED, split_file
 from tracegen.corpus.store import corpus_lock
 from tracegen.errors import InputError
 from tracegen.files import set_aside, write_json
@@ -120,7 +120,9 @@ def require_two_classes(entries: Sequence[Entry]) -> None:
     classes = set(map(class_of, entries)) - {""}
     if len(classes) < 2:
         found = f"only the class {classes.pop()}" if classes else "no labelled trace"
-        raise CannotSplit(f"{entries[0].location.root}: has {found}, and a classifier needs two classes; {MORE}")
+        unlabelled = any(entry.label.l1 < 0 and entry.location.motif == IMPORTED for entry in entries)
+        remedy = "import its profiles again with label=CLASS or labels=names" if unlabelled else MORE
+        raise CannotSplit(f"{entries[0].location.root}: has {found}, and a classifier needs two classes; {remedy}")
 
 
 def _checked(root: Path, entries: Sequence[Entry], parts: dict[str, str]) -> dict[str, str]:

@@ -42,13 +42,12 @@ def store(location: Location, recording: Recording, *, overwrite: bool = False) 
     return True
 
 
-def profile_windows(root: Path, recording: Recording, name: str) -> Iterator[tuple[Location, Recording]]:
+def profile_windows(root: Path, recording: Recording, name: str, digest: str) -> Iterator[tuple[Location, Recording]]:
     """A profile's windows of launches, each with its place in the corpus.
 
-    The folder ends in the profile's identity, a digest of its content. So a profile is stored once under
+    The folder ends in a digest of the profile's content. So a profile is stored once under
     any file name, and two profiles of one name are both kept.
     """
-    digest = safe_name(recording.provenance.identity or recording.provenance.group.rpartition(":")[2])
     profiles = Location(root, IMPORTED, "").folder
     with corpus_lock(root):
         folder = next(profiles.glob(f"*-{digest}"), profiles / f"{safe_name(name)}-{digest}")
@@ -58,6 +57,10 @@ def profile_windows(root: Path, recording: Recording, name: str) -> Iterator[tup
 
 
 def store_profile(root: Path, recording: Recording, name: str) -> tuple[int, int]:
-    """Store the windows that the corpus lacks. Returns how many traces the profile has, and how many are new."""
-    new = [store(place, window) for place, window in profile_windows(root, recording, name)]
+    """Store the windows that the corpus lacks. Returns how many traces the profile has, and how many are new.
+
+    It knows a profile by its group. `import_profile` goes by the identity, so that several can share a group.
+    """
+    digest = safe_name(recording.provenance.group.rpartition(":")[2])
+    new = [store(place, window) for place, window in profile_windows(root, recording, name, digest)]
     return len(new), sum(new)

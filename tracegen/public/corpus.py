@@ -6,18 +6,16 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from tracegen.corpus.failures import LEFT_OUT, Failure, clear_failure, left_out_files, record_failure
-from tracegen.corpus.importing import Statement, import_profile
+from tracegen.corpus.failures import MANIFEST_BACKEND, Failure, clear_failure, left_out_files, record_failure
+from tracegen.corpus.importing import ImportSettings, import_profile
 from tracegen.corpus.index import read_index
-from tracegen.corpus.layout import IMPORTED, Location, find_traces
+from tracegen.corpus.layout import IMPORTED, Location, find_traces, profile_window, split_file
 from tracegen.corpus.store import require_source
 from tracegen.errors import InputError
 from tracegen.progress import notice, track
-from tracegen.public.files import downloaded, local_copies
+from tracegen.public.files import downloaded, local_copies, read_checked
 from tracegen.public.manifest import CORPORA, PublicFile, public_files
-from tracegen.readers.profile import read_profile
 from tracegen.readers.programs import find_program
-from tracegen.traces.recording import Recording
 
 _PROGRAMS = {"nsys-rep": "nsys", "ncu-rep": "ncu"}
 """What it takes to read an original of each form."""
@@ -31,32 +29,39 @@ def build_corpus(name: str, root: Path, source: Path | None = None) -> None:
     files = list(filter(CORPORA[name], public_files()))
     require_source(root, "measured")
     with FileLock(root.with_name(f".{root.name}.lock")):  # for the processes of one training run
-        stored = _stored_launches(root)
-        wanted = [file for file in files if stored[file.name] < file.launches]
-        left_out = _add(wanted, root, source) if wanted else {}
+        names, launches = _stored(root)
+        wanted = [file for file in files if launches[file.name] < file.launches]
+        left_out = _add(wanted, root, source, names) if wanted else {}
         if len(left_out) == len(files):
+            reason = Counter(left_out.values()).most_common(1)[0][0]
+            example = next(file.name for file in left_out if left_out[file] == reason)
             raise InputError(
-                f"none of the {len(files)} profiles of data={name} can be used: for {wanted[0].name}, "
-                f"{left_out[wanted[0]]}; check {'data.source' if source else 'the network and any proxy'}"
+                f"none of the {len(files)} profiles of data={name} can be used: for {example}, {reason}; "
+                f"check {'data.source' if source else 'the network and any proxy'}"
             )
+        if len(left_out) < len(wanted) and split_file(root, "train").exists():
+            notice(f"The split was made with fewer files; `tracegen split root={root} fresh=true` makes it with all.")
         for file in files:
             place = Location(root, IMPORTED, file.name)
             if file in left_out:
-                record_failure(place, Failure(file.name, "skipped", left_out[file], LEFT_OUT))
+                record_failure(place, Failure(file.name, "skipped", left_out[file], MANIFEST_BACKEND))
                 notice(f"Leaving out {file.name}: {left_out[file]}.")
             else:
                 clear_failure(place)
 
 
-def _stored_launches(root: Path) -> Counter[str]:
-    """By the profile's name, which starts the name of its folder."""
+def _stored(root: Path) -> tuple[dict[str, str], Counter[str]]:
+    """The name of each stored profile by its identity, and its launches by its name."""
+    names: dict[str, str] = {}
     launches: Counter[str] = Counter()
     for entry in read_index(root) if find_traces(root) else ():
-        launches[entry.location.variant.rpartition("-")[0]] += entry.n_kernels
-    return launches
+        if own := profile_window(entry.path):
+            names[own.identity] = own.name
+            launches[own.name] += entry.n_kernels
+    return names, launches
 
 
-def _add(files: Sequence[PublicFile], root: Path, source: Path | None) -> dict[PublicFile, str]:
+def _add(files: Sequence[PublicFile], root: Path, source: Path | None, names: dict[str, str]) -> dict[PublicFile, str]:
     """Returns the files that were left out, each with the reason."""
     found = local_copies(files, source) if source else None
     # A copy of a report is its export, which takes no program to read.
@@ -69,14 +74,16 @@ def _add(files: Sequence[PublicFile], root: Path, source: Path | None) -> dict[P
         notice(f"Importing {len(readable)} public profiles into {root}.")
     for file, path in track(readable, "Importing"):
         try:
-            recording = _checked(file, path)
+            recording = read_checked(file, path)
+            if (other := names.setdefault(recording.provenance.identity, file.name)) != file.name:
+                raise InputError(f"{path}: is the same profile as {other}; replace the wrong copy, and remove {root}")
         except InputError as error:
             if source:  # the user can mend a local copy, but not an original whose checksum is right
                 raise
-            left_out[file] = str(error).removeprefix(f"{path}: ")
+            left_out[file] = str(error).removeprefix(f"{path}: ").rpartition("; ")[0]
             continue
-        statement = Statement(names=True, group=file.group, assumed=file.label, credit=file.credit)
-        import_profile(root, recording, file.name, statement)
+        settings = ImportSettings(names=True, group=file.group, fallback=file.label, credit=file.credit)
+        import_profile(root, recording, file.name, settings)
     return left_out | found.unavailable
 
 
@@ -85,15 +92,3 @@ def _lacking_program(file: PublicFile) -> str | None:
     if program and not find_program(program):
         return f"reading it needs `{program}`, which is not on the PATH or in TRACEGEN_{program.upper()}"
     return None
-
-
-def _checked(file: PublicFile, path: Path) -> Recording:
-    recording = read_profile(path)
-    total_ns = int(recording.duration_ns.sum())
-    if len(recording) != file.launches or file.total_ns not in (None, total_ns):
-        raise InputError(
-            f"{path}: has {len(recording)} launches of {total_ns} ns in all, and the manifest lists {file.launches}"
-            + (f" of {file.total_ns} ns" if file.total_ns else "")
-            + f"; replace it with {file.url}, or remove it"
-        )
-    return recording

@@ -9,10 +9,13 @@ from tracegen.errors import InputError
 from tracegen.files import write_text
 from tracegen.progress import notice, track
 from tracegen.public.manifest import PublicFile
+from tracegen.readers.profile import read_profile
 from tracegen.resources import cache_dir
+from tracegen.traces.recording import Recording
 
 _TIMEOUT_S = 30
-_GONE = (404, 410, 451)
+_MISSING = "missing.txt"
+_GONE, _FORBIDDEN, _TOO_MANY = (404, 410, 451), 403, 429
 
 
 class Found(NamedTuple):
@@ -22,15 +25,16 @@ class Found(NamedTuple):
 
 
 def local_copies(files: Sequence[PublicFile], source: Path) -> Found:
-    """A copy lies at the manifest's `file` under `source`, or in `source` itself under its downloaded name."""
+    """A copy lies at the manifest's `file` under `source`, or in `source` itself as `download` names it."""
     if not source.is_dir():
         raise InputError(f"{source}: is not a folder; name the one that holds the copies, or leave it out to download")
     found = Found({}, {})
     for file in files:
-        if path := next(filter(Path.is_file, (source / file.file, source / file.file_name)), None):
+        places = (source / file.file, source / Path(file.file).name, source / file.file_name)
+        if path := next(filter(Path.is_file, places), None):
             found.paths[file] = path
         else:
-            found.unavailable[file] = f"the folder of copies has no {file.file}"
+            found.unavailable[file] = f"the folder of copies has neither {file.file} nor {file.file_name}"
     return found
 
 
@@ -48,7 +52,8 @@ def downloaded(files: Sequence[PublicFile], optional: Collection[PublicFile] = (
     wanted = [file for file, path in paths.items() if not path.is_file() or pooch.file_hash(str(path)) != file.sha256]
     if wanted:
         notice(f"Downloading {len(wanted)} public profiles into {cache}.")
-    unavailable = {}
+    unavailable: dict[PublicFile, str] = {}
+    failed: dict[PublicFile, str] = {}
     for done, file in enumerate(track(wanted, "Downloading")):
         try:
             pooch.retrieve(file.url, file.sha256, file.file_name, cache, None, pooch.HTTPDownloader(timeout=_TIMEOUT_S))
@@ -56,22 +61,44 @@ def downloaded(files: Sequence[PublicFile], optional: Collection[PublicFile] = (
             status = None if error.response is None else error.response.status_code
             if status in _GONE:
                 unavailable[file] = f"it is gone from {file.url} (HTTP {status})"
-                continue
-            cause = f"HTTP {status}" if status else type(error).__name__
-            if not set(wanted[done:]) <= set(optional):
-                raise _offline(wanted[done:], cache, cause) from None
-            unavailable |= dict.fromkeys(wanted[done:], f"it could not be downloaded ({cause})")
-            break
+            elif status in (None, _TOO_MANY):  # the next files would fare no better
+                failed |= dict.fromkeys(wanted[done:], f"HTTP {status}" if status else type(error).__name__)
+                break
+            else:
+                failed[file] = f"HTTP {status}"
         except ValueError:  # how Pooch reports a wrong checksum
-            unavailable[file] = f"what {file.url} serves does not have the manifest's checksum"
+            unavailable[file] = "the download does not have the manifest's checksum"
+    # A server that forbids a few files will go on doing so. Where most are forbidden, a proxy is in the way.
+    forbidden = [file for file, cause in failed.items() if cause == f"HTTP {_FORBIDDEN}"]
+    if failed.keys() - {*optional, *(forbidden if 2 * len(forbidden) < len(files) else ())}:
+        raise _offline(list(failed), cache, next(iter(failed.values())))
+    (cache / _MISSING).unlink(missing_ok=True)
+    unavailable |= {file: f"it could not be downloaded ({cause})" for file, cause in failed.items()}
     return Found({file: path for file, path in paths.items() if file not in unavailable}, unavailable)
 
 
 def _offline(missing: Sequence[PublicFile], cache: Path, cause: str) -> InputError:
-    listing, first = cache / "missing.txt", missing[0]
+    listing, first = cache / _MISSING, missing[0]
     write_text(listing, "".join(f'url = "{file.url}"\noutput = "{file.file_name}"\n' for file in missing))
     return InputError(
         f"{len(missing)} public profiles could not be downloaded ({cause}), starting with {first.url} as "
         f"{first.file_name}; run this again to resume, or take the list {listing} to a machine with a network, run "
-        f"`curl --fail --config missing.txt` there, and put the files into {cache}"
+        f"`curl --fail --config {_MISSING}` there, and put the files into {cache}"
     )
+
+
+def read_checked(file: PublicFile, path: Path) -> Recording:
+    """Read an original or a copy, and refuse it unless it has the manifest's launches."""
+    remedy = "remove it to go on without it"
+    try:
+        recording = read_profile(path)
+    except InputError as error:
+        raise InputError(f"{error}, or {remedy}") from None
+    total_ns = int(recording.duration_ns.sum())
+    if len(recording) != file.launches or file.total_ns not in (None, total_ns):
+        raise InputError(
+            f"{path}: has {len(recording)} launches of {total_ns} ns in all, and the manifest lists {file.launches}"
+            + (f" of {file.total_ns} ns" if file.total_ns else "")
+            + f"; replace it with {file.url}, or {remedy}"
+        )
+    return recording

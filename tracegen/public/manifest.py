@@ -50,6 +50,8 @@ class PublicFile(msgspec.Struct, frozen=True):
     def url(self) -> str:
         """On GitHub, or on the mirror that `TRACEGEN_PUBLIC_URL` names."""
         host = os.environ.get("TRACEGEN_PUBLIC_URL") or _RAW_FILES
+        if not host.startswith(("http://", "https://")):
+            raise InputError(f"TRACEGEN_PUBLIC_URL is {host!r}; give an address that starts with https://, or unset it")
         return f"{host.rstrip('/')}/{self.repo}/{self.commit}/{quote(self.path)}"
 
     @property

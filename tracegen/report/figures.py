@@ -76,7 +76,7 @@ def trace_figure(
     palette = ListedColormap(["white", *(COLOURS[name] for name in L1)])
     below.imshow(classes, aspect="auto", cmap=palette, vmin=-1.5, vmax=len(L1) - 0.5, interpolation="nearest")
     below.set_yticks(range(len(strips)), list(strips), fontsize=8)
-    below.set_xlabel(f"{unit} (grey: missing or idle; white: no label)", fontsize=8)
+    below.set_xlabel(f"{unit} (grey: no value, as in most idle bins; white: no label)", fontsize=8)
     figure.subplots_adjust(hspace=0.06, bottom=0.2)
     figure.colorbar(image, ax=[heat, below], fraction=0.02, pad=0.01)
     legend = [Patch(color=COLOURS[L1[i]], label=_with_children(i, l2)) for i in np.unique(classes) if i >= 0]

@@ -23,7 +23,7 @@ ChannelSet = Literal["counters", "throughput", "launch"]
 class Scale(Enum):
     """What a set's values are. A model derives its features, and varies its training data, by this."""
 
-    SHARES = auto()
+    FRACTIONS = auto()
     """Hardware counters, each from 0 to 1."""
     LAUNCH_SHAPES = auto()
     """Logarithms of the sizes in `LAUNCH_BITS`. Every Recording has at least the duration."""
@@ -36,14 +36,14 @@ class Channels:
     names: tuple[str, ...]
     compute: Callable[[Recording], Floats]
     """Gives [channels, launches], NaN where a channel is missing."""
-    scale: Scale = Scale.SHARES
+    scale: Scale = Scale.FRACTIONS
     in_tensors: bool = False
     """Whether `tensor_input.npz` can hold this set. Any other is computed from the trace's Recording."""
     ratios: tuple[tuple[str, str], ...] = ()
     """Pairs of channels whose ratio a model is given too."""
     sampled: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """For a channel that Nsight Systems can sample over time, the names of that percentage in its versions."""
-    borrowed: tuple[str, ...] = ()
+    duplicates: tuple[str, ...] = ()
     """Channels that another set has too. A Recording with only these does not count as having this set."""
     read: int | None = None
     """How many of the channels a model reads, where that is not all."""
@@ -78,7 +78,7 @@ REGISTRY: dict[str, Channels] = {
         formulas.THROUGHPUT_NAMES,
         formulas.throughput,
         ratios=(("throughput: sm", "throughput: memory"), ("throughput: sm", "throughput: dram")),
-        borrowed=("throughput: l2_hit",),
+        duplicates=("throughput: l2_hit",),
     ),
     # Occupancy, the last channel, is not read: it follows from the others and the GPU, and so names the GPU.
     "launch": Channels(
@@ -93,7 +93,7 @@ REGISTRY: dict[str, Channels] = {
 
 CHANNELS: dict[str, tuple[str, ...]] = {name: own.names for name, own in REGISTRY.items() if own.in_tensors}
 """The names in each set that a trace's tensor can hold. `channel_names` gives those of any set."""
-HARDWARE_SETS = tuple(name for name, channels in REGISTRY.items() if channels.scale is Scale.SHARES)
+HARDWARE_SETS = tuple(name for name, channels in REGISTRY.items() if channels.scale is Scale.FRACTIONS)
 """The sets that only a profiler of counters gives."""
 SHAPE_SET: ChannelSet = "launch"
 """The set that every Recording has."""
@@ -127,7 +127,7 @@ def sets_of(recording: Recording) -> tuple[str, ...]:
     """The sets of which the Recording has any channel."""
 
     def has(name: str) -> bool:
-        return not {*missing_channels(recording, name), *REGISTRY[name].borrowed} >= set(REGISTRY[name].names)
+        return not {*missing_channels(recording, name), *REGISTRY[name].duplicates} >= set(REGISTRY[name].names)
 
     measured = HARDWARE_SETS if recording.metrics or recording.samples.metrics else ()
     return (*filter(has, measured), SHAPE_SET)
@@ -138,7 +138,7 @@ def richest_set(recording: Recording) -> ChannelSet:
     return "counters" if "counters" in sets_of(recording) else SHAPE_SET
 
 
-def fullest(sets: Iterable[str]) -> str:
+def preferred_sets(sets: Iterable[str]) -> str:
     """The hardware counters among those sets as one `channel_set`, or else the launch shapes."""
     return joined([name for name in sets if name in HARDWARE_SETS] or [SHAPE_SET])
 

@@ -37,9 +37,11 @@ def launch_labels(recording: Recording, *, declared_wins: bool) -> tuple[Ints, I
         for c in contexts
     ]
     l1, l2, origins = np.array(rows, np.int64).reshape(-1, 3)[recording.context_id].T
-    if policy.assumed or policy.names:
+    if policy.fallback or policy.names:
         shape = (len(recording), 2)
-        by_name = np.broadcast_to(label_named(policy.assumed), shape).T if policy.assumed else labels_by_name(recording)
+        by_name = (
+            np.broadcast_to(label_named(policy.fallback), shape).T if policy.fallback else labels_by_name(recording)
+        )
         communicates = np.array([bool(collective(c.operators)) for c in contexts])[recording.context_id]
         named = (l1 < 0) & ~communicates & (by_name[0] < len(L1))
         l1[named], l2[named], origins[named] = by_name[0][named], by_name[1][named], NAME
@@ -58,7 +60,7 @@ def leading_codes(time: Floats) -> Ints:
 
 
 def bin_time(recording: Recording, bins: Bins) -> Floats:
-    """[bins, codes] in nanoseconds."""
+    """[bins, codes] in nanoseconds. `bin_labels` gives the labels too."""
     return bin_labels(recording, bins)[0]
 
 

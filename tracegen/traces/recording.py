@@ -63,7 +63,7 @@ class LabelPolicy(msgspec.Struct, frozen=True, omit_defaults=True):
 
     declared_everywhere: bool = False
     """The declared class also wins in launch steps, where an operator would come first."""
-    assumed: str | None = None
+    fallback: str | None = None
     """The class of the launches that no operator labels, as judged from kernel or file names."""
     names: bool = False
     """The rules for kernel names label the launches that are left."""

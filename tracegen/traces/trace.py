@@ -7,7 +7,7 @@ import numpy as np
 
 from tracegen.labels.taxonomy import L1, L2, PARENT
 from tracegen.traces.binning import Bins
-from tracegen.traces.channels import CHANNELS, bin_values, richest_set, sampled_channels, sets_of
+from tracegen.traces.channels import CHANNELS, REGISTRY, bin_values, richest_set, sampled_channels, sets_of
 from tracegen.traces.labelling import CODE_L1, CODE_L2, N_CODES, ORIGINS, bin_labels, launch_labels
 from tracegen.traces.npz import Arrays
 from tracegen.traces.recording import Credit, Ints, Recording
@@ -24,8 +24,8 @@ class Meta(msgspec.Struct, frozen=True):
     missing: tuple[str, ...] = ()
     device: Any = None
     flags: tuple[str, ...] = ()
-    sets: tuple[str, ...] = ()
-    """The channel sets that the trace's Recording has."""
+    sets: dict[str, bool] = {}
+    """For each channel set that was known when the trace was written, whether its Recording has it."""
     sampled: tuple[str, ...] = ()
     """The channels that hold samples over time, and so are not weighted by a bin's busy share."""
     credit: Credit | None = None
@@ -38,10 +38,10 @@ def make_trace(recording: Recording) -> tuple[Arrays, Arrays]:
     sampled = tuple(sampled_channels(recording, channel_set))
     weight = np.where(np.isin(names, sampled)[:, None], 1, bins.busy)
     missing = np.array([np.isnan(row).all() for row in values])
-    p = recording.provenance
+    p, own = recording.provenance, sets_of(recording)
     meta = Meta(
         TRACE.version, p.source, p.backend, p.group, tuple(names[missing].tolist()), p.device, p.flags,
-        sets_of(recording), sampled, p.credit,
+        {name: name in own for name in REGISTRY}, sampled, p.credit,
     )  # fmt: skip
     tensor = {
         "data": (np.nan_to_num(values) * weight).astype(np.float32),

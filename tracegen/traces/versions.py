@@ -14,6 +14,10 @@ Fields = dict[str, Any]
 """The decoded JSON part of a stored file."""
 
 
+class UnknownVersion(InputError):
+    """The file may be sound, so it must not be replaced."""
+
+
 @dataclass(frozen=True)
 class StoredFormat:
     upgrades: tuple[Callable[[Fields], Fields], ...] = ()
@@ -28,7 +32,7 @@ class StoredFormat:
         """The fields in today's form. Their `format_version` stays that of the file, which is not changed."""
         version = fields.get("format_version")
         if type(version) is not int or not 1 <= version <= self.version:
-            raise InputError(
+            raise UnknownVersion(
                 f"{path}: has format version {version!r}, and this tracegen reads up to {self.version}; "
                 "upgrade tracegen"
             )
@@ -46,8 +50,8 @@ def _recording_2(header: Fields) -> Fields:
 
 
 def _trace_2(meta: Fields) -> Fields:
-    """Version 1 had no sampled channels, and its Recording no channel sets besides the tensor's and `launch`."""
-    return meta | {"sets": [], "sampled": []}
+    """Version 1 had no sampled channels, and its Recording has no hardware counters but those in the tensor."""
+    return meta | {"sets": {"counters": False, "throughput": False, "launch": True}, "sampled": []}
 
 
 RECORDING = StoredFormat((_recording_2,))
@@ -61,5 +65,5 @@ FORMAT_VERSION = RESULTS.version
 
 
 def require_known_version(path: Path, version: object) -> None:
-    """Refuse a JSON result whose version this tracegen does not know."""
+    """Refuse a JSON result whose version this tracegen does not know. For programs that read those results."""
     RESULTS.upgraded(path, {"format_version": version})

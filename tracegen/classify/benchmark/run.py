@@ -20,7 +20,7 @@ from tracegen.classify.examples import Examples, load_examples
 from tracegen.classify.settings import TrainSettings
 from tracegen.classify.training import fit_in_memory
 from tracegen.corpus.failures import left_out_files
-from tracegen.corpus.index import Entry, common_source
+from tracegen.corpus.index import Entry, common_source, richest_common_set
 from tracegen.corpus.splits import Split
 from tracegen.errors import InputError
 from tracegen.progress import notice
@@ -67,6 +67,8 @@ def benchmark(
     training.require_one_process("the benchmark")
     source, root = common_source(entries), entries[0].location.root
     named_slices = plan.slices(root, entries)
+    if not settings.models:  # someone else's predictions are scored on every test trace
+        training = replace(training, channels=richest_common_set(entries))
     corpus = load_examples(entries, training)
     splits, method = plan.choose_splits(root, entries, settings.folds or (1 if predictions else None), corpus.entries)
     test = corpus.only([entry for split in splits for entry in split.parts["test"]])

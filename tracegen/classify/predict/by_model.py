@@ -36,7 +36,7 @@ def choose(profile: Profile, given: Model | None, path: Path) -> Model:
     if profile.values.keys().isdisjoint(sets_in(given.meta.channel_set)):
         raise InputError(
             f"{path}: has none of the `{given.meta.channel_set}` channels that the model reads; leave out ckpt=, "
-            "or profile the program with `tracegen record`"
+            "or profile the program with Nsight Compute, as docs/importing.md shows"
         )
     return given
 
@@ -67,5 +67,5 @@ def describe(profile: Profile, model: Model) -> dict[str, Any]:
             "channels": meta.channel_set,
             "threshold": meta.calibration["step.l1"].threshold,
         },
-        "missing_channels": {name: profile.missing(name) for name in profile.values},
+        "missing_channels": {name: profile.missing(name) for name in (*profile.values, *sets_in(meta.channel_set))},
     }
