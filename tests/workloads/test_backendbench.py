@@ -1,6 +1,7 @@
 import csv
 import gzip
 import json
+import os
 from collections import defaultdict
 
 import pyarrow
@@ -134,8 +135,9 @@ def test_the_sample_lists_as_150_workloads(shared):
 
 
 @pytest.fixture(scope="module")
-def logged(shared):
-    return list(workloads(shared / "workloads/operator_logs"))
+def logged(request):
+    folder = os.environ.get("OPERATOR_LOGS") or request.getfixturevalue("shared") / "workloads/operator_logs"
+    return list(workloads(folder))
 
 
 @pytest.mark.slow

@@ -7,6 +7,7 @@ import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 from types import SimpleNamespace
 
 import cloudpickle
@@ -228,8 +229,9 @@ def test_offline_says_what_to_download(server, tracegen):
 
 
 @pytest.fixture
-def published(shared):
-    traces = json.loads((shared / "kernelsight/test.json").read_text())["traces"]
+def published(request):
+    split = os.environ.get("KERNELSIGHT_TEST") or request.getfixturevalue("shared") / "kernelsight/test.json"
+    traces = json.loads(Path(split).read_text())["traces"]
     return {trace["path"]: trace for trace in traces if trace["motif"] == "kernelbench"}
 
 
