@@ -8,7 +8,7 @@ from tracegen.labels.demangling import function_name
 from tracegen.traces.recording import Recording
 
 _OF_THE_MACHINE = ("device__attribute_", "c2clink__", "numa__", "nvlink__", "profiler__")
-"""ncu repeats about 200 such constants for every launch. They would double the size of a small Recording."""
+"""Constants that ncu repeats for every launch. They are left out, since the starter's Recordings must stay small."""
 
 
 class Mismatch(Exception):

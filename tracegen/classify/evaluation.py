@@ -73,15 +73,10 @@ def evaluate(model: Model, entries: Sequence[Entry], part: str = "all") -> Evalu
     metrics["data"]["n_without_channels"] = asked - len(entries)
     confusions = {}
     wholes, groups = [trace.label for trace in traces], [entry.group for entry in entries]
+    named_traces, named_steps = np.array(list(map(_by_name, traces))), np.hstack([t.by_name for t in traces])
     for unit, truths, answers, counts, by_name in (
-        ("trace", wholes, [p.trace for p in predictions], meta.trace_counts, np.array(list(map(_by_name, traces)))),
-        (
-            UNIT[meta.steps],
-            traces,
-            [p.steps for p in predictions],
-            meta.step_counts,
-            np.hstack([t.by_name for t in traces]),
-        ),
+        ("trace", wholes, [p.trace for p in predictions], meta.trace_counts, named_traces),
+        (UNIT[meta.steps], traces, [p.steps for p in predictions], meta.step_counts, named_steps),
     ):
         metrics[unit] = {}
         for level, names in LEVELS.items():
@@ -90,10 +85,6 @@ def evaluate(model: Model, entries: Sequence[Entry], part: str = "all") -> Evalu
             confidence = assess(*outcomes(key, traces, predictions, groups), meta.calibration[key].threshold)
             confusion = confusions[unit, level] = Confusion.of(truth, predicted, len(names))
             majority = int(np.argmax(counts[level]))
-            apart = {
-                origin: Confusion.of(truth[own], predicted[own], len(names))
-                for origin, own in (("operator_or_declared", ~by_name), ("name", by_name))
-            }
             metrics[unit][level] = (
                 confusion.summary()
                 | confidence
@@ -101,7 +92,7 @@ def evaluate(model: Model, entries: Sequence[Entry], part: str = "all") -> Evalu
                     "majority": {"class": names[majority], **confusion.always(majority).summary()},
                     "by_origin": {
                         origin: own.summary() | {"majority": own.always(majority).summary()}
-                        for origin, own in apart.items()
+                        for origin, own in Confusion.by_origin(truth, predicted, len(names), by_name).items()
                     },
                     "untested": [
                         n for n, a, b in zip(names, counts[level], confusion.support, strict=True) if a and not b

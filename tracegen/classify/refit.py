@@ -43,9 +43,9 @@ def train_on_all(entries: Sequence[Entry], folds: int, out: Path, settings: Trai
         truth = np.hstack([getattr(trace, level) for trace in held_out.traces])
         answers = np.hstack([getattr(prediction.steps, level) for prediction in predictions])
         scores[f"{level}_macro_f1"] = Confusion.of(truth, answers, len(L2)).macro_f1 or 0
-        for origin, own in (("name", by_name), ("operator_or_declared", ~by_name)) if by_name.any() else ():
-            if (score := Confusion.of(truth[own], answers[own], len(L2)).macro_f1) is not None:
-                scores[f"{level}_macro_f1_{origin}"] = score
+        if by_name.any():
+            separate = Confusion.by_origin(truth, answers, len(L2), by_name).items()
+            scores |= {f"{level}_macro_f1_{origin}": c.macro_f1 for origin, c in separate if c.macro_f1 is not None}
         curve = calibration[f"step.{level}"]
         confidence, right, weight = outcomes(f"step.{level}", held_out.traces, predictions, held_out.groups)
         figures = assess(curve(confidence).astype(float), right, weight, curve.threshold)

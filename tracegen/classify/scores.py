@@ -20,6 +20,14 @@ class Confusion:
         cells = truth[known].astype(np.int64) * classes + predicted[known]
         return cls(np.bincount(cells, minlength=classes**2).reshape(classes, classes))
 
+    @classmethod
+    def by_origin(
+        cls, truth: NDArray[np.integer], predicted: NDArray[np.integer], classes: int, by_name: NDArray[np.bool_]
+    ) -> dict[str, "Confusion"]:
+        """One for the items whose labels come from names, and one for all others."""
+        origins = {"operator_or_declared": ~by_name, "name": by_name}
+        return {origin: cls.of(truth[own], predicted[own], classes) for origin, own in origins.items()}
+
     @property
     def support(self) -> Ints:
         return self.counts.sum(1)

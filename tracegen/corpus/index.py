@@ -104,11 +104,11 @@ def read_index(root: Path, max_bytes: int = MAX_ARRAY_BYTES) -> list[Entry]:
     columns = {field.name: field.type for field in fields(Entry) if field.name != "location"}
     settings = (list(columns), list(REGISTRY), TRACE.version, max_bytes)
     cache = IndexCache(root, GenericAlias(tuple, tuple(columns.values())), settings)
-    rows = {at.path: (stamp_of(at), cache.rows.get(at.path, ((), ()))[1]) for at in locations}
-    changed = [at for at in locations if rows[at.path] != cache.rows.get(at.path)]
-    for location in track(changed, "Indexing"):
+    stamps = {at.path: stamp_of(at) for at in locations}  # before reading, so that a change meanwhile shows next time
+    rows = {path: row for path, row in cache.rows.items() if row[0] == stamps.get(path)}
+    for location in track([at for at in locations if at.path not in rows], "Indexing"):
         entry = read_entry(location, max_bytes)
-        rows[location.path] = rows[location.path][0], tuple(getattr(entry, name) for name in columns)
+        rows[location.path] = stamps[location.path], tuple(getattr(entry, name) for name in columns)
     cache.save(rows)
     return [Entry(location, *rows[location.path][1]) for location in locations]
 

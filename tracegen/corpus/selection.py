@@ -11,16 +11,19 @@ from tracegen.traces.steps import StepKind
 def choose_channels(entries: Sequence[Entry], parts: Mapping[str, Sequence[Entry]] | None = None) -> str:
     """What `channels=auto` takes; a notice says why. Each of the `parts` of a split must keep a labelled trace."""
     chosen, reason = _by_majority([entry for entry in entries if entry.label.l1 >= 0] or entries)
-    if chosen != SHAPE_SET and all(SHAPE_SET in entry.sets for entry in entries):
-        for part in parts_without(parts or {}, chosen, "bins")[:1]:
-            reason = f"the {part} part has no labelled trace with `{chosen}`; folds=N trains on those without a split"
-            chosen = SHAPE_SET
+    lacking = parts_without(parts or {}, chosen, "bins")
+    if lacking and all(SHAPE_SET in entry.sets for entry in entries):
+        reason = f"the {lacking[0]} part has no labelled trace with `{chosen}`; to use those channels, give folds=3"
+        chosen = SHAPE_SET
     notice(f"channels=auto chose `{chosen}`: {reason}.")
     return chosen
 
 
 def _by_majority(entries: Sequence[Entry]) -> tuple[str, str]:
-    """It counts groups and not traces, since one long PyTorch profile gives more traces than many files of counters."""
+    """The channels, and the reason.
+
+    It counts groups and not traces, since one long PyTorch profile gives more traces than many files of counters.
+    """
 
     def groups_with(*sets: str) -> int:
         return len({entry.group for entry in entries if not entry.sets.isdisjoint(sets)})

@@ -67,7 +67,7 @@ def _add(files: Sequence[PublicFile], root: Path, source: Path | None, names: di
     # A copy of a report is its export, which takes no program to read.
     originals = [file for file, path in found.paths.items() if path.name == file.file_name] if found else files
     left_out = {file: reason for file in originals if (reason := _lacking_program(file))}
-    if not found:
+    if found is None:
         known = left_out_files(root)
         found = downloaded([f for f in files if f not in left_out], optional=[f for f in files if f.name in known])
     if readable := [(file, path) for file, path in found.paths.items() if file not in left_out]:

@@ -41,7 +41,7 @@ class Nesting:
         self._calls[thread].extend((start, end, correlation, label))
 
     def threads(self) -> tuple[host.Thread, ...]:
-        """Those that have an event, sorted. Each process also has an unknown thread, and so has the unknown process."""
+        """The threads that have an event, sorted. Entries with empty ids are added, for launches that have no call."""
         known = {*self._spans, *self._calls}
         return tuple(
             sorted({host.Thread(*ids) for ids in (*known, *((process, "") for process, _ in known), ("", ""))})

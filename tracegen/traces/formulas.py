@@ -71,6 +71,6 @@ def counters(recording: Recording) -> Floats:
 
 def throughput(recording: Recording) -> Floats:
     m = {short: _metric(recording, name) for short, name in THROUGHPUT.items()}
-    # ncu's own sections collect the first, and people who list their metrics mostly ask for the second.
+    # ncu's sections collect gpu__dram_throughput. Files made with --metrics mostly have dram__throughput instead.
     m["dram"] = _or_else(m["dram"], _metric(recording, THROUGHPUT["dram"].replace("gpu__dram_", "dram__")))
     return np.clip(np.vstack(list(m.values())) / 100, 0, 1)

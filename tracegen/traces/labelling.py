@@ -60,13 +60,15 @@ def leading_codes(time: Floats) -> Ints:
 
 
 def bin_time(recording: Recording, bins: Bins) -> Floats:
-    """[bins, codes] in nanoseconds. `bin_labels` gives the labels too."""
-    return bin_labels(recording, bins)[0]
+    """[bins, codes] in nanoseconds."""
+    return bins.time_per(launch_codes(recording, declared_wins=True), N_CODES)
 
 
-def bin_labels(recording: Recording, bins: Bins) -> tuple[Floats, Ints, Ints]:
-    """`bin_time`, then each bin's code, and the origin that has the most time in its L1 class."""
-    codes, origins = launch_labels(recording, declared_wins=True)
+def bin_labels(bins: Bins, codes: Ints, origins: Ints) -> tuple[Floats, Ints, Ints]:
+    """From the launches' codes and origins: the nanoseconds per bin and code, each bin's code, and each bin's origin.
+
+    A bin's origin is the one with the most time among the launches of the bin's L1 class.
+    """
     time = bins.time_per(codes, N_CODES)
     leading = leading_codes(time)
     counted = bins.overlap_ns * (CODE_L1[codes[bins.launch]] == CODE_L1[leading[bins.bin]])

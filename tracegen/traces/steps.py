@@ -65,5 +65,5 @@ def make_steps(recording: Recording, channel_set: str, kind: StepKind) -> Steps:
     else:
         bins = Bins.over(recording.start_ns, recording.end_ns)
         values, weight = bin_values(recording, channel_set, bins), bins.busy
-        _, codes, origins = bin_labels(recording, bins)
+        _, codes, origins = bin_labels(bins, *launch_labels(recording, declared_wins=True))
     return Steps(values.astype(np.float32), weight.astype(np.float32), codes, origins.astype(np.int8))

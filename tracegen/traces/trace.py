@@ -58,7 +58,8 @@ def make_trace(recording: Recording) -> tuple[Arrays, Arrays]:
 
 
 def _label_arrays(recording: Recording, bins: Bins) -> Arrays:
-    time, codes, origins = bin_labels(recording, bins)
+    kernel_codes, kernel_origins = launch_labels(recording, declared_wins=True)
+    time, codes, origins = bin_labels(bins, kernel_codes, kernel_origins)
     active = time > 0
     l1_multihot = active @ (CODE_L1[:, None] == np.arange(len(L1)))
     n_active = l1_multihot.sum(1).astype(np.int32)
@@ -76,7 +77,7 @@ def _label_arrays(recording: Recording, bins: Bins) -> Arrays:
         "vocab_l2": np.array(L2),
         "l2_parent_l1": np.array(PARENT, np.int32),
         "workload_origin": origins.astype(np.int8),
-        "kernel_origin": launch_labels(recording, declared_wins=True)[1].astype(np.int8),
+        "kernel_origin": kernel_origins.astype(np.int8),
         "vocab_origin": np.array(ORIGINS),
         "time_edges_ns": bins.edges - bins.edges[0],
     }

@@ -15,7 +15,7 @@ Fields = dict[str, Any]
 
 
 class UnknownVersion(InputError):
-    """The file may be sound, so it must not be replaced."""
+    """A file has a version that this tracegen cannot read. It may be sound, so it must not be replaced."""
 
 
 @dataclass(frozen=True)

@@ -171,7 +171,7 @@ def _tallied(test: Examples, outcomes: Mapping[str, Sequence[_Outcome]], which: 
 
 
 def _by_origin(test: Examples, outcomes: Mapping[str, Sequence[_Outcome]]) -> dict[str, Scores]:
-    """The measures per step, apart for the steps whose labels come from names."""
+    """The measures per step: once for the steps whose labels come from names, and once for all others."""
     scores = {}
     for name, wanted in (("operator or declared labels", False), ("name labels", True)):
         own = replace(test, traces=[trace.labelled_only(trace.by_name == wanted) for trace in test.traces])

@@ -66,7 +66,7 @@ def to_recording(table: Table) -> Recording:
 
 
 def _completed(recording: Recording, table: Table, launches: list[Launch]) -> Recording:
-    """With what is no part of the file's identity: its other metrics, its processes, and operators among its ranges."""
+    """Add what the file's identity does not cover: its other metrics, its processes, and its NVTX operators."""
     rows = np.array([launch.index for launch in launches])
     values, units, ambiguous = table.metrics.collected(rows, len(table.launches), table.numbers.mark)
     units = {name: "%" for name in recording.metrics if "pct" in name} | {n: unit for n, unit in units.items() if unit}
