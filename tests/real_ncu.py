@@ -44,6 +44,22 @@ def with_ranges(report, names):
     return out
 
 
+def with_launches(report, tags):
+    """The blocks of a sample up to its one launch, which is repeated under each tag: a start, and a block per launch.
+
+    Only the first such block has the table of strings, as in a real report.
+    """
+    blocks = []
+    for tag in tags:
+        content = with_ranges(report, [tag])
+        rest = _unframe(content[4:])[1]
+        while not _integers(header := _unframe(rest)[0]).get(2):
+            rest = _unframe(rest)[1][_integers(header).get(5, 0) :]
+        payload = _unframe(rest)[1][: _integers(header)[5]]
+        blocks.append(_frame(_field(2, 1) + _field(5, len(payload)) if blocks else header) + payload)
+    return content[: -len(rest)], blocks
+
+
 def _frame(message):
     return struct.pack("<I", len(message)) + message
 

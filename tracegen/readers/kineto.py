@@ -10,7 +10,7 @@ import numpy as np
 
 from tracegen.readers.kineto_events import NO_ARGS, Args, Event, integer, interval, launch_shape
 from tracegen.readers.nesting import Nesting, distinct_contexts, table
-from tracegen.readers.source import Source, refusal
+from tracegen.readers.source import NoKernels, Source, refusal
 from tracegen.readers.trace_events import CHUNK_BYTES, TraceEvents
 from tracegen.traces.recording import SHAPE_COLUMNS, Ints, Provenance, Recording, Transfers
 
@@ -112,7 +112,7 @@ class _Collector:
 
     def recording(self, metadata: dict[str, Any]) -> Recording:
         if not self._kernels:
-            raise refusal(self._path, *self._why_no_kernels())
+            raise refusal(self._path, *self._why_no_kernels(), NoKernels)
         names = sorted(self._names)
         rank = np.argsort([self._names[name] for name in names])
         kernels, order = _in_start_order(table(self._kernels, 6), rank)

@@ -16,8 +16,12 @@ _GZIP = b"\x1f\x8b"
 _HEAD_BYTES = 1 << 16
 
 
-def refusal(path: Path, cause: str, remedy: str) -> InputError:
-    return InputError(" ".join(f"{path}: {cause}; {remedy}".splitlines()))
+class NoKernels(InputError):
+    """The profile is sound, but holds no kernel."""
+
+
+def refusal(path: Path, cause: str, remedy: str, kind: type[InputError] = InputError) -> InputError:
+    return kind(" ".join(f"{path}: {cause}; {remedy}".splitlines()))
 
 
 def cut_short(path: Path) -> InputError:

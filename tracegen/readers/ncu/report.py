@@ -6,20 +6,21 @@ import tempfile
 from pathlib import Path
 
 from tracegen.readers.ncu import text
+from tracegen.readers.ncu.blocks import MAGIC
 from tracegen.readers.ncu.table import EXPORT
 from tracegen.readers.ncu.tool import find_ncu
 from tracegen.readers.source import Source, refusal
 from tracegen.traces.recording import Recording
 
-_MAGIC = b"NVR\0"
 _FLAGS = ("--csv", "--page", "raw", "--print-units", "base", "--print-kernel-base", "demangled")
 
 
 def recognises(head: bytes) -> bool:
-    return head.startswith(_MAGIC)
+    return head.startswith(MAGIC)
 
 
-def read(source: Source) -> Recording:
+def read(source: Source, timeout_s: float | None = None) -> Recording:
+    """Raises `subprocess.TimeoutExpired` if the export takes longer than `timeout_s`."""
     ncu = find_ncu()
     if ncu is None:
         remedy = f"set TRACEGEN_NCU to its path, or {EXPORT} where it was recorded"
@@ -31,7 +32,13 @@ def read(source: Source) -> Recording:
             command = [str(ncu), "--import", report.name, *_FLAGS]
             environment = {**os.environ, "LC_ALL": "C"}
             status = subprocess.call(
-                command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output
+                command,
+                cwd=folder,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                timeout=timeout_s,
             )
             output.seek(0)
             if status:

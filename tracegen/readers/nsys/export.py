@@ -10,7 +10,7 @@ import numpy as np
 from tracegen.readers.nsys.database import UNKNOWN, Database
 from tracegen.readers.nsys.host import LATEST_NS, pid_of, read_host
 from tracegen.readers.nsys.samples import read_samples
-from tracegen.readers.source import Source, refusal
+from tracegen.readers.source import NoKernels, Source, refusal
 from tracegen.traces.recording import Floats, Ints, Provenance, Recording, Transfers
 
 _KERNEL, _MEMCPY, _MEMSET, _GRAPHS = (
@@ -47,7 +47,7 @@ def _recording(database: Database, path: Path) -> Recording:
     has_graphs = any(database.rows(_GRAPHS, ["start"]))
     if not table.size:
         remedy = "record it with `nsys profile --trace=cuda,nvtx --cuda-graph-trace=node`"
-        raise refusal(path, "it has no kernels" + " but those inside CUDA graphs" * has_graphs, remedy)
+        raise refusal(path, "it has no kernels" + " but those inside CUDA graphs" * has_graphs, remedy, NoKernels)
     if not _timed(table[0], table[1]).all():
         raise refusal(path, "a kernel has no valid start and end", "export it again")
     ordinals = _ordinals(database, pid_of(table[7]), table[2])
