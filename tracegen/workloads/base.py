@@ -22,6 +22,8 @@ class Program:
     """One iteration. It launches the same kernels every time, and returns its result."""
     check: Callable[[], None] | None = None
     """Runs the program and raises if its result is wrong. Never called on meta tensors."""
+    links: tuple[tuple[Callable[[], Any], int], ...] = ()
+    """Where `run` is a chain of calls: each call in order, with how often it runs in a row. ncu profiles each once."""
 
 
 @dataclass(frozen=True)

@@ -34,4 +34,5 @@ def workloads(chain: int, overlap: int, transformer: int, convnet: int, seed: in
 
 
 def _build(make: chains.Make, dtype: torch.dtype, device: torch.device) -> Program:
-    return Program(make(dtype, device))
+    run = make(dtype, device)
+    return Program(run, links=run.links if isinstance(run, chains.Chain) else ())

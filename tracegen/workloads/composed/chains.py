@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -46,19 +47,32 @@ def _links(rng: random.Random, count: int) -> list[Link]:
     return links
 
 
-def _in_order(links: list[Link], dtype: torch.dtype, device: torch.device) -> Run:
-    runs = [run for l2, shape, times in links for run in [OPERATIONS[l2].make(shape, dtype, device)] * times]
+@dataclass(frozen=True)
+class Chain:
+    """A callable that also tells its `Program.links`."""
+
+    run: Run
+    links: tuple[tuple[Run, int], ...]
+
+    def __call__(self) -> Any:
+        return self.run()
+
+
+def _in_order(links: list[Link], dtype: torch.dtype, device: torch.device) -> Chain:
+    made = tuple((OPERATIONS[l2].make(shape, dtype, device), times) for l2, shape, times in links)
+    runs = [run for run, times in made for _ in range(times)]
 
     def run_all() -> Any:
         for run in runs[:-1]:
             run()
         return runs[-1]()
 
-    return run_all
+    return Chain(run_all, made)
 
 
-def _side_by_side(first: list[Link], second: list[Link], dtype: torch.dtype, device: torch.device) -> Run:
-    return together(_in_order(first, dtype, device), _in_order(second, dtype, device), device)
+def _side_by_side(first: list[Link], second: list[Link], dtype: torch.dtype, device: torch.device) -> Chain:
+    one, other = _in_order(first, dtype, device), _in_order(second, dtype, device)
+    return Chain(together(one, other, device), one.links + other.links)
 
 
 def chain(rng: random.Random, number: int) -> Drawn:
