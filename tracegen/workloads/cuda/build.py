@@ -1,24 +1,39 @@
 """Compiles the CUDA libraries into a cache. It needs neither a GPU nor PyTorch."""
 
 import hashlib
+import json
+import os
 import re
+import shutil
+import signal
 import subprocess
 import tempfile
-from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from tracegen.errors import InputError
-from tracegen.files import write_text
+from tracegen.files import user_path, write_json, write_text
 from tracegen.progress import notice
 from tracegen.resources import cache_dir, usable_cores
 from tracegen.workloads.cuda.toolchain import CUTLASS_INCLUDES, find_cutlass, find_nvcc
 
-__all__ = ["LIBRARIES", "Library", "architecture", "build_libraries", "find_cutlass", "find_nvcc"]
+__all__ = [
+    "LIBRARIES",
+    "Library",
+    "architecture",
+    "build_libraries",
+    "compiling",
+    "export_libraries",
+    "find_cutlass",
+    "find_nvcc",
+    "prebuilt_folder",
+]
 
 SOURCES = Path(__file__).resolve().parent / "src"
 HOPPER = "sm_90a"
@@ -26,6 +41,9 @@ FLAGS = (
     "-std=c++17", "-O3", "-DNDEBUG", "--expt-relaxed-constexpr", "-shared", "-Xcompiler=-fPIC,-fvisibility=hidden",
 )  # fmt: skip
 _BYTES_PER_JOB = 4 * 2**30
+_POLL_S = 0.1
+_PREBUILT = "prebuilt.json"
+"""In a folder of libraries built ahead: each one's file name, by the digest of its sources and flags."""
 
 
 @dataclass(frozen=True)
@@ -68,15 +86,66 @@ def architecture(capability: tuple[int, int]) -> str:
 
 def build_libraries(names: Iterable[str], arch: str) -> dict[str, Path | str]:
     """Each library's path, or one line on why there is none. What the cache lacks is compiled."""
+    with compiling(names, arch) as builds:
+        return {name: build.result() for name, build in builds.items()}
+
+
+@contextmanager
+def compiling(names: Iterable[str], arch: str) -> Iterator[dict[str, Future[Path | str]]]:
+    """As `build_libraries`, in the background and in the order given. Compilers end with the block."""
     _capability(arch)
     wanted = list(dict.fromkeys(names))
     if unknown := [name for name in wanted if name not in LIBRARIES]:
         raise InputError(f"{unknown[0]!r} is not a CUDA library; choose from {', '.join(LIBRARIES)}")
-    pool = ThreadPoolExecutor(_jobs())
+    pool, stop = ThreadPoolExecutor(_jobs()), threading.Event()
     try:
-        return dict(zip(wanted, pool.map(lambda name: _build(name, arch), wanted), strict=True))
+        builds: dict[str, Future[Path | str]] = {name: Future() for name in wanted}
+        for name in wanted:
+            if ready := _prebuilt(name, arch):
+                builds[name].set_result(ready)
+            else:
+                builds[name] = pool.submit(_build, name, arch, stop)
+        yield builds
     finally:
+        stop.set()
         pool.shutdown(cancel_futures=True)
+
+
+def prebuilt_folder() -> Path | None:
+    """The folder that `TRACEGEN_LIBRARIES` names, which `export_libraries` wrote."""
+    if not (named := os.environ.get("TRACEGEN_LIBRARIES")):
+        return None
+    if not (user_path(named) / _PREBUILT).is_file():
+        raise InputError(
+            f"TRACEGEN_LIBRARIES is {named}, which has no {_PREBUILT}; name a bundle's libraries, or unset it"
+        )
+    return user_path(named).resolve()
+
+
+def export_libraries(built: Mapping[str, Path], arch: str, folder: Path) -> None:
+    """Copy libraries into a folder that serves a machine with another nvcc, or with none."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for path in built.values():
+        shutil.copy(path, folder)
+    write_json(folder / _PREBUILT, {_digest(name, arch): path.name for name, path in built.items()})
+
+
+def _prebuilt(name: str, arch: str) -> Path | None:
+    folder = prebuilt_folder()
+    file = json.loads((folder / _PREBUILT).read_bytes()).get(_digest(name, arch)) if folder else None
+    return folder / file if folder and file and (folder / file).is_file() else None
+
+
+def _flags(arch: str) -> list[str]:
+    return [*FLAGS, f"-DTRACEGEN_SM={_capability(arch)}", f"-gencode=arch={arch.replace('sm', 'compute')},code={arch}"]
+
+
+def _sources(name: str) -> list[bytes]:
+    return [path.read_bytes() for path in sorted(_with_headers(SOURCES / LIBRARIES[name].source))]
+
+
+def _digest(name: str, arch: str) -> str:
+    return hashlib.sha256(repr([_flags(arch), *_sources(name)]).encode()).hexdigest()
 
 
 def _capability(arch: str) -> int:
@@ -99,7 +168,7 @@ def _jobs() -> int:
     return max(min(usable_cores(), min(limits, default=0) // _BYTES_PER_JOB), 1)
 
 
-def _build(name: str, arch: str) -> Path | str:
+def _build(name: str, arch: str, stop: threading.Event) -> Path | str:
     library = LIBRARIES[name]
     if reason := library.unsupported(arch):
         return f"{name} {reason}"
@@ -113,10 +182,9 @@ def _build(name: str, arch: str) -> Path | str:
     except (OSError, subprocess.CalledProcessError):
         return f"{name} needs nvcc, and `{nvcc} --version` fails; set CUDA_HOME to a working CUDA toolkit"
 
-    flags = [*FLAGS, f"-DTRACEGEN_SM={_capability(arch)}", f"-gencode=arch={arch.replace('sm', 'compute')},code={arch}"]
-    source = SOURCES / library.source
-    inputs = [*sorted(_with_headers(source)), *([cutlass / "include/cutlass/version.h"] if cutlass else [])]
-    key = hashlib.sha256(repr([version, flags, *(path.read_bytes() for path in inputs)]).encode()).hexdigest()
+    flags, source = _flags(arch), SOURCES / library.source
+    headers = [(cutlass / "include/cutlass/version.h").read_bytes()] if cutlass else []
+    key = hashlib.sha256(repr([version, flags, *_sources(name), *headers]).encode()).hexdigest()
     target = cache_dir("cuda") / f"{name}-{arch}-{key[:16]}.so"
     if target.is_file():
         return target
@@ -124,11 +192,13 @@ def _build(name: str, arch: str) -> Path | str:
     includes = [f"-I{cutlass / folder}" for folder in CUTLASS_INCLUDES] if cutlass else []
     wheel_libraries = f"-L{nvcc.parent.parent / 'lib'}"  # nvcc itself looks in lib64
     target.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(target.with_suffix(".lock")):
-        if target.is_file():
-            return target
-        notice(f"Compiling {name} for {arch}.")
-        return _compile(name, [str(nvcc), *flags, *includes, wheel_libraries, str(source)], target)
+    while not stop.is_set():
+        with suppress(Timeout), FileLock(target.with_suffix(".lock"), timeout=_POLL_S):
+            if target.is_file():
+                return target
+            notice(f"Compiling {name} for {arch}; this can take minutes.")
+            return _compile(name, [str(nvcc), *flags, *includes, wheel_libraries, str(source)], target, stop)
+    return f"{name} was not compiled in time"
 
 
 def _with_headers(source: Path) -> set[Path]:
@@ -141,11 +211,18 @@ def _with_headers(source: Path) -> set[Path]:
     return found
 
 
-def _compile(name: str, command: list[str], target: Path) -> Path | str:
+def _compile(name: str, command: list[str], target: Path, stop: threading.Event) -> Path | str:
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=target.parent) as folder:
-        partial = Path(folder) / target.name
-        done = subprocess.run([*command, "-o", partial], stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
-        output, log = done.stdout.decode(errors="replace"), target.with_suffix(".log")
+        partial, printed = Path(folder) / target.name, Path(folder) / "printed"
+        with printed.open("wb") as stream:
+            # A process group of its own, since nvcc leaves the work to its children.
+            done = subprocess.Popen([*command, "-o", partial], stdout=stream, stderr=stream, process_group=0)
+        while done.poll() is None:
+            if stop.wait(_POLL_S):
+                os.killpg(done.pid, signal.SIGKILL)
+                done.wait()
+                return f"{name} was not compiled in time"
+        output, log = printed.read_text(errors="replace"), target.with_suffix(".log")
         write_text(log, f"{' '.join(command)}\n{output}")
         if done.returncode == 0:
             return partial.replace(target)
