@@ -6,7 +6,8 @@ defaults:
 only: null  # a glob over variant names
 root: null  # data/captured; data/estimated for backend=estimate
 budget_s: null  # stop after this many seconds
-timeout_s: 120  # a workload's pass that takes longer has hung
+timeout_s: 120  # a workload's pass that takes longer has hung; the counter pass gets more for each launch
+cache_control: all  # flush the caches before each of ncu's replay passes; or none
 shard: 0  # take every Nth workload, counting from this one
 shards: 1
 

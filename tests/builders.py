@@ -88,7 +88,16 @@ def kineto_events(launches, device=0, stream=7):
         id_, host = device * 10**7 + stream * 10**5 + i, {"ph": "X", "pid": 1, "tid": f"{device}.{stream}"}
         args = {"device": device, "stream": stream, "correlation": id_, "grid": [64, 1, 1], "block": [128, 1, 1]}
         events.append({"ph": "X", "cat": "kernel", "name": name, "ts": start, "dur": duration, "args": args})
-        events.append(host | {"cat": "cuda_runtime", "ts": 10 * i + 2, "dur": 1, "args": {"correlation": id_}})
+        events.append(
+            host
+            | {
+                "cat": "cuda_runtime",
+                "name": "cudaLaunchKernel",
+                "ts": 10 * i + 2,
+                "dur": 1,
+                "args": {"correlation": id_},
+            }
+        )
         if operator:
             events.append(host | {"cat": "cpu_op", "name": operator, "ts": 10 * i, "dur": 5})
     return events

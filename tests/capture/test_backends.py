@@ -1,6 +1,5 @@
 import json
 import os
-import sys
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -9,50 +8,12 @@ import pynvml
 import pytest
 import torch
 from builders import recording
-from capture import stand_in
-from capture.unruly import workload
 
 from tracegen.capture import backends, device, passes
 from tracegen.capture.join import Mismatch, join
-from tracegen.capture.nsight import Nsight
-from tracegen.capture.sweep import sweep
-from tracegen.corpus.index import read_index
-from tracegen.errors import InputError
 from tracegen.labels.demangling import function_name
 from tracegen.readers.profile import read_profile
 from tracegen.workloads.base import Program, Workload
-
-
-@pytest.fixture
-def nsight(tmp_path, monkeypatch):
-    """Sweeps with the real backend and real processes, around stand-ins for what needs a GPU."""
-    script = tmp_path / "ncu"
-    script.write_text(f'#!/bin/sh\nexec "{sys.executable}" "{stand_in.__file__}" "$@"\n')
-    script.chmod(0o755)
-    monkeypatch.setenv("TRACEGEN_NCU", str(script))
-    monkeypatch.setenv("ROWS", str(tmp_path / "rows"))
-    monkeypatch.setattr(Nsight, "devices", lambda: [{}])
-    monkeypatch.setattr(passes, "timeline", stand_in.timeline)
-    monkeypatch.setattr(passes, "counters", stand_in.counters)
-    return lambda *names: sweep([workload(name, print) for name in names], tmp_path / "c", Nsight)
-
-
-def test_each_workload_gets_its_own_counters_whatever_its_neighbours_do(nsight, tmp_path):
-    tally = nsight("a", "kills_ncu", "differs", "abcd")
-    entries = read_index(tmp_path / "c")
-    assert [np.nanmax(entry.load("counters", "launches").values) for entry in entries] == pytest.approx([0.01, 0.04])
-    assert "per_kernel_means" in entries[0].flags
-    reasons = {problem.workload: problem.reason for problem in tally.problems}
-    assert reasons["unruly/kills_ncu"].startswith("crashed")
-    assert "kernel_0" in reasons["unruly/differs"]
-    assert (tmp_path / "c/failures/unruly/differs/timeline.json.gz").exists()
-    assert (tmp_path / "starts").read_text() == "xx"
-
-
-def test_refused_counters_end_the_sweep_with_the_remedy(nsight, monkeypatch):
-    monkeypatch.setenv("REFUSE", "1")
-    with pytest.raises(InputError, match="backend=launch"):
-        nsight("a")
 
 
 def test_each_visible_gpu_gets_one_worker(monkeypatch):

@@ -1,12 +1,14 @@
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
-from real_ncu import real_ncu, sample
+from real_ncu import real_ncu, sample, with_launches
 
-from tracegen.capture.ncu import explain, find_ncu, metrics_for, profile_command
+from tracegen.capture.ncu import explain, find_ncu, metrics_for, profile_command, read_report
 from tracegen.errors import InputError
 from tracegen.readers.ncu.names import SPELLINGS
+from tracegen.readers.profile import read_profile
 from tracegen.traces.metrics import DURATION, METRICS
 
 CHIPS = {
@@ -37,6 +39,7 @@ def test_the_command_leaves_the_clocks_alone_and_escapes_macros():
     plain = " ".join(profile_command(Path("ncu"), ["a", "b"], out))
     whole = " ".join(profile_command(Path("ncu"), ["a"], out, from_start=True, launch_count=9, children=True))
     assert "--clock-control none" in plain and "--clock-control none" in whole
+    assert "--cache-control all" in plain and "--cache-control all" in whole
     assert "--profile-from-start off --target-processes application-only --metrics a,b" in plain
     assert "--profile-from-start on --target-processes all --launch-count 9" in whole
     assert "/a 5%%p/b.ncu-rep" in plain
@@ -83,6 +86,27 @@ def test_ncu_accepts_our_flags(tmp_path, options):
 
     assert accepted(run(*command, "/bin/true"))
     assert not accepted(run(*command, "--no-such-flag", "/bin/true"))
+
+
+@pytest.mark.slow
+def test_a_cut_report_is_read_up_to_its_last_whole_block(tmp_path):
+    """A report of three launches, made of a sample's blocks, and cut in a length, a header and a payload."""
+    start, blocks = with_launches(sample("sobelFloat").read_bytes(), "abc")
+    path = tmp_path / "cut.ncu-rep"
+    for kept, more in [(1, blocks[1][:2]), (1, blocks[1][:6]), (2, blocks[2][:1000]), (3, b"")]:
+        path.write_bytes(b"".join([start, *blocks[:kept], more]))
+        if kept == 2:
+            with pytest.raises(InputError, match="cut short"):
+                read_profile(path)
+        recording = read_report(path, 300)
+        assert [recording.contexts[i].ranges for i in recording.context_id] == [(tag,) for tag in "abc"[:kept]]
+        assert not np.isnan(recording.metrics[METRICS["l2_hit_pct"]]).any()
+    path.write_bytes(start + blocks[0][:1000])
+    with pytest.raises(InputError, match="no profiled kernels"):
+        read_report(path, 300)
+    path.write_bytes(start + blocks[0])
+    with pytest.raises(InputError, match="did not export its report within"):
+        read_report(path, 0)
 
 
 @pytest.mark.slow

@@ -13,10 +13,11 @@ from capture.unruly import workload
 from tracegen.capture.backends import Estimate
 from tracegen.capture.order import balanced
 from tracegen.capture.sweep import sweep
+from tracegen.capture.worker import TimedOut, Worker
 from tracegen.corpus.failures import Failure, read_failures, record_failure
 from tracegen.corpus.index import read_index
 from tracegen.corpus.layout import Location, find_recordings, find_traces
-from tracegen.corpus.starter import combine, pack
+from tracegen.corpus.starter import combine, pack, pack_all
 from tracegen.corpus.store import store
 from tracegen.traces.recording_file import read_recording, write_recording
 from tracegen.workloads import ops
@@ -59,6 +60,13 @@ def test_a_hang_is_a_failure_but_the_end_of_the_budget_is_not(tmp_path):
     assert (cut.left, cut.problems) == (2, [])
     (failure,) = sweep([workload("hangs")], tmp_path, OneWorker, timeout_s=1).problems
     assert failure.reason.startswith("hung")
+
+
+def test_a_worker_that_never_starts_is_given_up_at_the_deadline():
+    worker = Worker({}, ["sh", "-c", "sleep 600"], deadline=time.monotonic() + 0.2)
+    with pytest.raises(TimedOut, match="starting"):
+        worker.call(600, print)
+    worker.close()
 
 
 def test_a_killed_sweep_takes_its_workers_along_and_keeps_its_traces(tmp_path):
@@ -121,6 +129,31 @@ def test_the_archive_keeps_to_its_size_and_has_room_for_failures(tmp_path):
     with tarfile.open(tmp_path / "a.tar.gz") as tar:
         names = tar.getnames()
     assert {"data/starter/kernels/m/_out/v59/recording.npz", "data/starter/failures/m/bad/raw.csv"} <= set(names)
+
+
+def test_what_does_not_fit_goes_into_further_archives(tmp_path):
+    places = [Location(tmp_path / "r", "m", f"v{i}") for i in range(30)]
+    for place in places:
+        write_recording(place.recording, recording([(0, 9)]))
+    archives, left_out = pack_all(tmp_path / "r", places, tmp_path / "a.tar.gz", "s", 20_000)
+    assert [path.name for path in archives][:2] == ["a.tar.gz", "a.2.tar.gz"] and not left_out
+    names = []
+    for path, count in archives.items():
+        with tarfile.open(path) as tar:
+            assert len(tar.getnames()) == count and path.stat().st_size < 20_000
+            names += tar.getnames()
+    assert names == [f"s/kernels/m/_out/v{i}/recording.npz" for i in range(30)]
+    pack_all(tmp_path / "r", places, tmp_path / "a.tar.gz", "s", 10**6)
+    assert [path.name for path in tmp_path.glob("*.gz")] == ["a.tar.gz"]
+
+
+def test_a_captured_timeline_does_not_hide_the_starters_counters(tmp_path):
+    for variant, backend in (("a", "nsight"), ("b", "launch")):
+        shipped = recording([(0, 9)], group="old").with_provenance(backend=backend)
+        write_recording(Location(tmp_path / "starter", "m", variant).recording, shipped)
+        store(Location(tmp_path / "new", "m", variant), shipped.with_provenance(backend="launch", group="new"))
+    combine(tmp_path / "starter", tmp_path / "new", tmp_path / "both")
+    assert [entry.group for entry in read_index(tmp_path / "both")] == ["old", "new"]
 
 
 def test_a_new_capture_counts_beside_the_starter(tmp_path):

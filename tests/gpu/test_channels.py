@@ -1,11 +1,8 @@
 """Captured channels are physically sensible."""
 
-import json
-
 import numpy as np
 import pytest
 
-from tracegen.capture.backends import Launch
 from tracegen.capture.nsight import Nsight
 from tracegen.capture.sweep import sweep
 from tracegen.cli.sources import read_source
@@ -15,16 +12,21 @@ from tracegen.traces.recording_file import read_recording
 
 pytestmark = pytest.mark.gpu
 
-VARIANTS = {"cutlass_gemm": "", "vector_add": "N128M_T1024", "scatter": "", "gather": ""}
+VARIANTS = {"cutlass_gemm": "", "vector_add": "N128M_T1024", "scatter": "", "gather": "", "composed": "overlap/s0_000"}
 
 
 @pytest.fixture(scope="module")
-def means(tmp_path_factory):
-    """Per motif, each channel's mean over its launches."""
+def corpus(tmp_path_factory):
     root = tmp_path_factory.mktemp("corpus")
     chosen = [w for motif, variant in VARIANTS.items() for w in read_source(motif).workloads() if w.variant == variant]
     assert sweep(chosen, root, Nsight).problems == []
-    loaded = {entry.location.motif: entry.load("counters", "launches") for entry in read_index(root)}
+    return read_index(root)
+
+
+@pytest.fixture(scope="module")
+def means(corpus):
+    """Per motif, each channel's mean over its launches."""
+    loaded = {entry.location.motif: entry.load("counters", "launches") for entry in corpus}
     return {
         motif: dict(zip(CHANNELS["counters"], np.average(steps.values, 1, steps.weight), strict=True))
         for motif, steps in loaded.items()
@@ -53,21 +55,7 @@ def test_gather_coalesces_worse_than_vector_add(means):
     assert means["gather"]["gmem_coalesce_ratio"] < means["vector_add"]["gmem_coalesce_ratio"] / 2
 
 
-def test_a_timeline_has_its_iterations_alone_and_names_its_gpu(tmp_path):
-    relu = next(w for w in read_source("ops").workloads() if w.declared == "activation_relu")
-    sweep([relu], tmp_path, Launch)
-    recording = read_recording(read_index(tmp_path)[0].location.recording)
-    assert len(recording) == recording.provenance.details["iterations"]
-    assert all(recording.provenance.device[key] for key in ("name", "uuid", "driver"))
-
-
-@pytest.mark.parametrize("dtype", ["float16", "float32"])
-def test_the_tuned_expand_kernel_matches_pytorch(tmp_path, dtype):
-    inputs = {
-        "input": {"dtype": dtype, "shape": [37, 1, 129], "dist": "normal"},
-        "shape": {"dtype": "uint32", "data": {"kind": "values", "values": [3, 37, 11, 129]}},
-    }
-    file = tmp_path / "Expand.bench.json"
-    file.write_text(json.dumps({"cases": [{"inputs": inputs}], "tunableSpace": {"WORKGROUP_SIZE": [64, 256]}}))
-    tally = sweep(read_source("bench_cases", source=str(file), tune=True).workloads(), tmp_path / "corpus", Launch)
-    assert (tally.captured, tally.problems) == (2, [])
+def test_a_chain_joins_with_each_link_profiled_once(corpus):
+    recordings = [read_recording(entry.location.recording) for entry in corpus if entry.location.motif == "composed"]
+    assert len(recordings) == 1 and max(recordings[0].provenance.details["link_repeats"]) > 1
+    assert recordings[0].metrics

@@ -2,7 +2,6 @@ import json
 import sys
 
 import pytest
-from builders import planted_corpus
 
 from tracegen.capture.ncu import find_ncu
 
@@ -17,10 +16,3 @@ def test_record_labels_a_program_with_its_counters(tracegen, tmp_path):
     summary = json.loads((tmp_path / "o/summary.json").read_text())
     assert summary["time_ns"]["matmul"] > summary["time_ns"]["activation"] > 0
     assert len(summary["missing_channels"]["counters"]) < 6
-
-
-def test_a_model_trains_on_the_gpu_and_scores_on_the_cpu(tracegen, tmp_path):
-    planted_corpus(tmp_path / "c")
-    tracegen("train", "root=c", "out=run", "trainer=gpu", "trainer.max_epochs=2")
-    tracegen("evaluate", "ckpt=run")
-    assert json.loads((tmp_path / "run/metrics.json").read_text())["trace"]["l2"]["accuracy"] == 1

@@ -1,13 +1,18 @@
 """The cache and the `build` command, with a script in the place of nvcc."""
 
+import math
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
+from tracegen.capture.backends import Backend
+from tracegen.capture.supply import Supply
 from tracegen.errors import InputError
+from tracegen.workloads.base import Workload
 from tracegen.workloads.cuda import build
 from tracegen.workloads.cuda.build import LIBRARIES, architecture, build_libraries, find_cutlass, find_nvcc
 
@@ -18,6 +23,7 @@ echo "$@" >> "$home/calls"
 for output; do :; done
 echo library > "$output"
 [ -e "$home/slow" ] && sleep 0.5
+while [ -e "$home/held" ]; do sleep 0.05; done
 [ -e "$home/broken" ] && printf 'a warning\\nx.cu(3): error: no such type\\n' && exit 1
 exit 0
 """
@@ -94,6 +100,53 @@ def test_missing_tools_are_named(home, monkeypatch):
     assert built("gather").is_file()
     monkeypatch.setattr(build, "find_nvcc", lambda: None)
     assert "needs nvcc" in built("gather")
+
+
+def test_libraries_built_ahead_need_no_compiler_until_their_source_changes(home, monkeypatch):
+    name = built().name
+    build.export_libraries({"cutlass_gemm": built()}, "sm_90a", home / "ahead")
+    monkeypatch.setattr(build, "find_nvcc", lambda: None)
+    monkeypatch.setenv("TRACEGEN_LIBRARIES", str(home / "ahead"))
+    assert built() == home / "ahead" / name
+    assert "needs nvcc" in built(arch="sm_80")
+    (home / "src/plan.cuh").write_text("// changed")
+    assert "needs nvcc" in built()
+    monkeypatch.setenv("TRACEGEN_LIBRARIES", str(home))
+    with pytest.raises(InputError, match="TRACEGEN_LIBRARIES"):
+        built()
+
+
+def supplied(home, deadline, release_after=None):
+    """The order in which a backend gets the workloads, while nvcc is held back."""
+    order = []
+
+    class Taking(Backend):
+        def capability(self):
+            return 9, 0
+
+        def record(self, workload):
+            order.append(workload.variant)
+            if workload.variant == release_after:
+                (home / "held").unlink()
+                assert built("gather").is_file()
+                time.sleep(0.5)
+            if workload.variant == "last":
+                self.deadline = deadline
+
+    (home / "held").touch()
+    workloads = [Workload("m", "cuda", "g", print, libraries=("gather",))]
+    workloads += [Workload("m", name, "g", print) for name in ("a", "b", "c", "last")]
+    list(Supply(workloads, print).feed(Taking({}, 1, math.inf)))
+    return order
+
+
+def test_a_workload_that_waited_for_its_library_goes_first_once_that_is_built(home):
+    assert supplied(home, math.inf, release_after="b") == ["a", "b", "cuda", "c", "last"]
+
+
+def test_the_deadline_ends_the_compiler(home):
+    assert supplied(home, 0) == ["a", "b", "c", "last"]
+    assert not list((home / "cache").rglob("*.so"))
 
 
 def test_processes_wait_for_each_other_and_need_no_torch(home):

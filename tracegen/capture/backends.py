@@ -13,7 +13,9 @@ import torch
 from tracegen.capture import passes
 from tracegen.capture.doctor import require_gpu
 from tracegen.capture.estimate import estimate
-from tracegen.capture.worker import Failed, TimedOut, Worker
+from tracegen.capture.ncu import CacheControl
+from tracegen.capture.worker import Failed, LostKernels, TimedOut, Worker
+from tracegen.errors import InputError
 from tracegen.resources import usable_cores
 from tracegen.traces.recording import Recording
 from tracegen.workloads.base import Skip, Workload
@@ -21,6 +23,7 @@ from tracegen.workloads.base import Skip, Workload
 T = TypeVar("T")
 
 _MAX_CPU_WORKERS = 8
+_MOST_LOST_IN_A_ROW = 3
 
 
 @dataclass(frozen=True)
@@ -35,13 +38,32 @@ class OutOfTime(Exception):
     """The sweep's budget ended first, which is no fault of the workload."""
 
 
+class Ledger:
+    """A backend's view of the corpus while it works. This one knows nothing and keeps nothing."""
+
+    def timeline(self, workload: Workload) -> Recording | None:
+        """A stored timeline that waits for its counters."""
+        return None
+
+    def keep_timeline(self, workload: Workload, recording: Recording) -> None:
+        """Store a timeline before its counters are tried."""
+
+    def end_batch(self) -> None:
+        """All that a batch gave has been handed over."""
+
+
 class Backend:
     name: ClassVar[str]
     source: ClassVar[Literal["measured", "simulated"]] = "measured"
+    adds_counters: ClassVar[bool] = False
+    """Whether a stored timeline without counters is still to be done."""
+    ledger = Ledger()
+    cache_control: CacheControl = "all"
 
     def __init__(self, environment: Mapping[str, str], timeout_s: float, deadline: float) -> None:
         self.environment, self.timeout_s, self.deadline = environment, timeout_s, deadline
-        self.worker = Worker(environment)
+        self.worker = Worker(environment, deadline=deadline)
+        self._lost_in_a_row = 0
         self._scratch = tempfile.TemporaryDirectory(prefix="tracegen-")
         self.scratch = Path(self._scratch.name)
 
@@ -65,14 +87,29 @@ class Backend:
     def record(self, workload: Workload) -> Recording | Skip | Failed:
         raise NotImplementedError
 
-    def attempt(self, worker: Worker, function: Callable[..., T], *arguments: Any) -> T | Skip | Failed:
-        left = self.deadline - time.monotonic()
+    def attempt(
+        self, worker: Worker, function: Callable[..., T], *arguments: Any, spare_s: float = 0
+    ) -> T | Skip | Failed:
+        """Raises `OutOfTime` at `spare_s` before the deadline. Lost kernels earn a second try, in a new worker."""
         try:
-            return worker.call(min(self.timeout_s, left), function, *arguments)
+            try:
+                result = worker.call(self.timeout_s, function, *arguments, end=self.deadline - spare_s)
+            except LostKernels:
+                result = worker.call(self.timeout_s, function, *arguments, end=self.deadline - spare_s)
+        except LostKernels as problem:
+            self._lost_in_a_row += 1
+            if self._lost_in_a_row >= _MOST_LOST_IN_A_ROW:
+                raise InputError(
+                    f"the PyTorch profiler does not work here, even in new processes ({problem}); stop any other "
+                    "profiler around this command, and check that PyTorch's CUPTI suits the driver"
+                ) from None
+            return problem
         except (Skip, Failed) as problem:
-            if isinstance(problem, TimedOut) and left < self.timeout_s:
+            if isinstance(problem, TimedOut) and time.monotonic() >= self.deadline - spare_s:
                 raise OutOfTime from None
             return problem
+        self._lost_in_a_row = 0
+        return result
 
     def kill(self) -> None:
         self.worker.kill()

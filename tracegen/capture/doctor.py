@@ -31,7 +31,7 @@ def require_gpu() -> None:
 
 def require_ncu() -> Path:
     if not (path := ncu.find_ncu()):
-        raise InputError(f"ncu is not installed; {_NO_NCU}")
+        raise ncu.NoCounters(f"ncu is not installed; {_NO_NCU}")
     return path
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from tracegen.labels.demangling import function_name
-from tracegen.traces.recording import Recording
+from tracegen.traces.recording import Ints, Recording
 
 _OF_THE_MACHINE = ("device__attribute_", "c2clink__", "numa__", "nvlink__", "profiler__")
 """Constants that ncu repeats for every launch. They are left out, since the starter's Recordings must stay small."""
@@ -13,6 +13,30 @@ _OF_THE_MACHINE = ("device__attribute_", "c2clink__", "numa__", "nvlink__", "pro
 
 class Mismatch(Exception):
     """The two passes did not run the same kernels."""
+
+
+def link_tag(tag: str, link: int) -> str:
+    return f"{tag}_link{link}"
+
+
+def launches_to_profile(timeline: Recording) -> int:
+    """How many launches ncu will replay. For a chain it is an estimate: the distinct ones."""
+    details = timeline.provenance.details
+    if "link_repeats" not in details:
+        return max(len(timeline) // details["iterations"], 1)
+    rows = np.column_stack([timeline.name_id, timeline.context_id, np.nan_to_num(timeline.shape[:, :6])])
+    return len(np.unique(rows, axis=0))
+
+
+def one_iteration(report: Recording, tag: str, timeline: Recording) -> Recording:
+    """A workload's launches in the report of its batch, with each link of a chain repeated as in the timeline."""
+
+    def rows(name: str) -> Ints:
+        return np.flatnonzero(np.array([name in context.ranges for context in report.contexts])[report.context_id])
+
+    repeats = timeline.provenance.details.get("link_repeats")
+    parts = [np.tile(rows(link_tag(tag, i)), times) for i, times in enumerate(repeats)] if repeats else [rows(tag)]
+    return report.take(np.concatenate(parts))
 
 
 def join(timeline: Recording, counters: Recording) -> Recording:

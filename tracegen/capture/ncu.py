@@ -1,14 +1,27 @@
 """What to ask Nsight Compute for on each chip, and the command line that asks."""
 
+import subprocess
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Literal
 
 from tracegen.errors import InputError
+from tracegen.readers.ncu import report
+from tracegen.readers.ncu.blocks import drop_partial_block
 from tracegen.readers.ncu.tool import diagnose, find_ncu
+from tracegen.readers.profile import read_profile
+from tracegen.readers.source import open_source
 from tracegen.traces.metrics import DURATION, METRICS
+from tracegen.traces.recording import Recording
 
-__all__ = ["CHIPS", "explain", "find_ncu", "metrics_for", "profile_command"]
+__all__ = [
+    "CHIPS", "CacheControl", "NoCounters", "explain", "find_ncu", "metrics_for", "profile_command", "read_report",
+]  # fmt: skip
 
+CacheControl = Literal["all", "none"]
+"""`all` flushes the GPU's caches before each replay pass, so that the passes of one launch agree."""
+
+_MAX_REPORT_BYTES = 8 << 30
 _NO_TMA = {"tma_pct": None, "tma_inst": None}
 _NO_DRAM = {"dram_read_pct": None, "dram_write_pct": None}
 _SUBPIPE = {"hmma_pct": METRICS["hmma_pct"].replace("_op_hmma", "_subpipe_hmma")}
@@ -32,7 +45,6 @@ CHIPS: dict[tuple[int, int], dict[str, str | None]] = {
 
 _FLAGS = {
     "--clock-control": "none",  # The default locks the clocks, for everyone on the GPU.
-    "--cache-control": "none",
     "--pipeline-boost-state": "dynamic",
     "--replay-mode": "kernel",
     "--nvtx-push-pop-scope": "process",
@@ -41,11 +53,15 @@ _FLAGS = {
 }
 
 
+class NoCounters(InputError):
+    """This machine gives no counters. Timelines may still work."""
+
+
 def metrics_for(capability: tuple[int, int]) -> list[str]:
     """The duration and every metric of ours that the chip has. An unlisted chip counts as the one before it."""
     known = [listed for listed in CHIPS if listed <= capability]
     if not known:
-        raise InputError(
+        raise NoCounters(
             f"counters need compute capability 7.5 or later, and this GPU has {capability[0]}.{capability[1]}; "
             "use backend=launch"
         )
@@ -61,10 +77,12 @@ def profile_command(
     launch_count: int | None = None,
     launch_skip: int = 0,
     children: bool = False,
+    cache_control: CacheControl = "all",
 ) -> list[str]:
     """The command up to the program, which the caller appends. It writes `out`, a `.ncu-rep` path."""
     flags = {
         **_FLAGS,
+        "--cache-control": cache_control,
         "--profile-from-start": "on" if from_start else "off",
         "--target-processes": "all" if children else "application-only",
         **({} if launch_count is None else {"--launch-count": str(launch_count)}),
@@ -73,6 +91,17 @@ def profile_command(
         "--export": str(out.absolute()).replace("%", "%%"),  # ncu expands macros such as %p.
     }
     return [str(ncu), *(word for flag in flags.items() for word in flag), "--nvtx", "--force-overwrite"]
+
+
+def read_report(path: Path, timeout_s: float) -> Recording:
+    """What a report holds up to its last whole block. Raises `InputError` if that is nothing, or takes too long."""
+    if path.exists():
+        drop_partial_block(path)
+    try:
+        with open_source(path, _MAX_REPORT_BYTES) as source:
+            return report.read(source, timeout_s) if report.recognises(source.head) else read_profile(path)
+    except subprocess.TimeoutExpired:
+        raise InputError(f"ncu did not export its report within {timeout_s:.0f} s") from None
 
 
 def explain(output: str) -> str | None:

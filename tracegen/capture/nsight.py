@@ -1,34 +1,45 @@
 """The `nsight` backend: a timeline pass, a counter pass under ncu, and their join.
 
-ncu writes its report when its program ends, so the counter pass takes workloads in batches.
+ncu takes seconds to start, and its report is read once it has ended, so the counter pass takes workloads in batches.
 """
 
 import gzip
 import itertools
 import time
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
-import numpy as np
+import torch
 
 from tracegen.capture import ncu, passes
-from tracegen.capture.backends import Backend, Outcome
+from tracegen.capture.backends import Backend, Outcome, OutOfTime
 from tracegen.capture.doctor import require_ncu
-from tracegen.capture.join import Mismatch, join
-from tracegen.capture.worker import Failed, Worker
+from tracegen.capture.join import Mismatch, join, launches_to_profile, one_iteration
+from tracegen.capture.pace import Pace
+from tracegen.capture.worker import Failed, TimedOut, Worker
 from tracegen.errors import InputError
-from tracegen.readers.profile import read_profile
+from tracegen.progress import notice
+from tracegen.traces.channels import sets_of
 from tracegen.traces.recording import Recording
 from tracegen.traces.recording_file import write_recording
-from tracegen.workloads.base import Skip, Workload
+from tracegen.workloads.base import Program, Skip, Workload
 
-_FIRST_BATCH, _BATCH = 4, 128
-"""A short first batch shows soon whether counters are allowed."""
-_BATCH_LAUNCHES = 1500
-_REPORT_S = 15
-"""Kept back from the budget for ncu to write its report, and for reading it."""
+_FIRST_BATCH_LAUNCHES = 12
+"""A short first batch measures the pace."""
+_BATCH_LAUNCHES, _BATCH_S = 1500, 180
+_NCU_S = 300
+"""The longest that ncu may take to start, to end or to export a report."""
 _REPORTS_WITH_FAILURES = 2
+
+
+def _one_kernel(device: torch.device) -> Program:
+    return Program(torch.ones(8, device=device).neg_)
+
+
+_PROBE = Workload("probe", "", "", _one_kernel)
+"""Opens each batch. It shows whether counters are allowed, and keeps ncu's start out of the time per launch."""
 
 
 @dataclass(frozen=True)
@@ -36,16 +47,35 @@ class _Timed:
     workload: Workload
     recording: Recording
     raw: Path
+    """Its profile, unless the timeline was a stored one."""
     tag: str
+    launches: int
+    retried: bool = False
+
+
+@dataclass
+class _Run:
+    """What one ncu process did."""
+
+    counted: list[_Timed] = field(default_factory=list)
+    problems: list[Outcome] = field(default_factory=list)
+    clean: bool = True
+    """Whether it ended by itself, so that its report is complete."""
+    log: str = ""
+    closing_since: float = 0
 
 
 class Nsight(Backend):
     name = "nsight"
+    adds_counters = True
 
     def __init__(self, environment: Mapping[str, str], timeout_s: float, deadline: float) -> None:
-        super().__init__(environment, timeout_s, deadline - _REPORT_S)
+        super().__init__(environment, timeout_s, deadline)
+        self.pace = Pace()
         self._profiled: Worker | None = None
+        self._numbers = itertools.count()
         self._reports_kept = 0
+        self._has_counted = self._told_of_other_setup = False
 
     @classmethod
     def devices(cls) -> list[dict[str, str]]:
@@ -54,86 +84,171 @@ class Nsight(Backend):
         return devices
 
     def capture(self, workloads: Iterable[Workload]) -> Iterator[Outcome]:
-        supply = iter(workloads)
-        for size in itertools.chain([_FIRST_BATCH], itertools.repeat(_BATCH)):
-            # Counters take longer than timelines, so a batch's timelines get a quarter of the time left.
-            left = self.deadline - time.monotonic()
-            stop = time.monotonic() + left / 4
+        """A workload whose counters do not fit in the time left has no outcome. Its timeline is with the ledger."""
+        supply, more = iter(workloads), True
+        while more:
             batch: list[_Timed] = []
-            taken = launches = 0
-            while left > 0 and taken < size and launches < _BATCH_LAUNCHES and time.monotonic() < stop:
-                if (workload := next(supply, None)) is None:
-                    break
-                taken += 1
-                raw = self.scratch / f"timeline_{taken}.json"
-                result = self.attempt(self.worker, passes.timeline, workload, raw)
-                if isinstance(result, Recording):
-                    batch.append(_Timed(workload, result, raw, f"tracegen_{taken}"))
-                    launches += len(result) // result.provenance.details["iterations"]
-                else:
-                    yield Outcome(workload, result)
-            if not taken:
-                return
-            while batch and time.monotonic() < self.deadline:
-                yield from self._count(batch)
-
-    def _count(self, batch: list[_Timed]) -> Iterator[Outcome]:
-        """Run one ncu process, and take what it settled out of `batch`."""
-        report = self.scratch / "counters.ncu-rep"
-        report.unlink(missing_ok=True)
-        metrics = ncu.metrics_for(tuple(batch[0].recording.provenance.device["capability"]))
-        command = ncu.profile_command(require_ncu(), metrics, report)
-        self._profiled = worker = Worker({**self.environment, "LC_ALL": "C"}, command)
-        counted: list[_Timed] = []
-        problems: list[Outcome] = []
-        try:
-            while batch and time.monotonic() < self.deadline:
-                timed = batch.pop(0)
-                try:
-                    # Not cut short at the deadline: killing ncu would lose the whole batch.
-                    limit = min(self.timeout_s, self.deadline + _REPORT_S / 2 - time.monotonic())
-                    worker.call(limit, passes.counters, timed.workload, timed.tag)
-                    counted.append(timed)
-                except (Skip, Failed) as problem:
-                    if time.monotonic() < self.deadline:
-                        problems.append(Outcome(timed.workload, problem))
-                    if not worker.running:
-                        break
-            died = not worker.running
-            worker.finish(self.timeout_s)
-        finally:
-            log = worker.log()
-            worker.close()
-            if refusal := ncu.explain(log):
-                raise InputError(refusal)
-        yield from problems
-        try:
-            counters = read_profile(report)
-        except InputError as error:
-            if died:  # the workload that took the report with it is out, so the others get another go
-                batch += counted
-            else:
-                yield from (Outcome(t.workload, Failed(f"ncu gave no counters: {error}", log)) for t in counted)
-            return
-        for timed in counted:
-            yield self._join(timed, counters, report)
-
-    def _join(self, timed: _Timed, counters: Recording, report: Path) -> Outcome:
-        inside = np.array([timed.tag in context.ranges for context in counters.contexts])
-        own = counters.take(np.flatnonzero(inside[counters.context_id]))
-        try:
-            return Outcome(timed.workload, join(timed.recording, own))
-        except Mismatch as error:
-            files = [self.scratch / "timeline.json.gz", self.scratch / "counters.npz"]
-            files[0].write_bytes(gzip.compress(timed.raw.read_bytes(), 6))
-            write_recording(files[1], own)
-            if self._reports_kept < _REPORTS_WITH_FAILURES:  # a report holds a whole batch, and is large
-                self._reports_kept += 1
-                files.append(self.scratch / "batch.ncu-rep.gz")
-                files[2].write_bytes(gzip.compress(report.read_bytes(), 6))
-            return Outcome(timed.workload, Failed(f"the passes do not join: {error}"), tuple(files))
+            more = yield from self._fill(batch, supply)
+            while batch := [timed for timed in batch if self.pace.needs_s(timed.launches) <= self._left()]:
+                batch = yield from self._count(batch)
+                self.ledger.end_batch()
+            for raw in self.scratch.glob("timeline_*.json"):
+                raw.unlink()
 
     def kill(self) -> None:
         super().kill()
         if self._profiled:
             self._profiled.kill()
+
+    def _left(self) -> float:
+        return self.deadline - time.monotonic()
+
+    def _fill(self, batch: list[_Timed], supply: Iterator[Workload]) -> Generator[Outcome, None, bool]:
+        """Time workloads until the batch is full. Returns whether more may follow."""
+        pace, launches = self.pace, 0
+        most = min(_BATCH_LAUNCHES, _BATCH_S / max(pace.launch_s, 1e-9)) if pace.launches else _FIRST_BATCH_LAUNCHES
+        while not batch or (launches < most and pace.needs_s(launches + 1) <= self._left()):
+            if self._left() <= 0 or (workload := next(supply, None)) is None:
+                return False
+            number = next(self._numbers)
+            raw = self.scratch / f"timeline_{number}.json"
+            try:
+                result = self._timeline(workload, raw, pace.needs_s(launches) if batch else 0)
+            except OutOfTime:  # the rest of the time is the batch's
+                return bool(batch)
+            if not isinstance(result, Recording):
+                yield Outcome(workload, result)
+            elif pace.needs_s(launches + (own := launches_to_profile(result))) <= self._left():
+                batch.append(_Timed(workload, result, raw, f"tracegen_{number}", own))
+                launches += own
+                continue
+            raw.unlink(missing_ok=True)
+        return True
+
+    def _timeline(self, workload: Workload, raw: Path, spare_s: float) -> Recording | Skip | Failed:
+        if (stored := self.ledger.timeline(workload)) is not None:
+            if (stored.provenance.device.get("name"), stored.provenance.details.get("torch")) == self._setup:
+                return stored
+            if not self._told_of_other_setup:
+                self._told_of_other_setup = True
+                notice(
+                    f"Timelines such as {workload.name} come from another GPU or PyTorch. Each is timed again, "
+                    "and is replaced once it has counters."
+                )
+        result = self.attempt(self.worker, passes.timeline, workload, raw, spare_s=spare_s)
+        if isinstance(result, Recording):
+            self.ledger.keep_timeline(workload, result)
+        return result
+
+    @cached_property
+    def _setup(self) -> object:
+        return self.attempt(self.worker, passes.setup)
+
+    def _count(self, batch: list[_Timed]) -> Generator[Outcome, None, list[_Timed]]:
+        """Run one ncu process. Returns the workloads that need another."""
+        report = self.scratch / "counters.ncu-rep"
+        report.unlink(missing_ok=True)
+        run = self._profile(batch, report)
+        refusal, again = ncu.explain(run.log), []
+        counters: Recording | InputError = InputError("no workload ran")
+        try:
+            if run.counted:  # by the worker's deadline, which Ctrl-C leaves as it is
+                counters = ncu.read_report(report, min(self.worker.deadline - time.monotonic(), _NCU_S))
+        except InputError as error:
+            counters = error
+        if run.counted and run.clean and not self._has_counted and isinstance(counters, InputError):
+            refusal = refusal or f"ncu gave no counters ({counters}); run `tracegen doctor`, or use backend=launch"
+        joined = 0
+        for timed in run.counted:
+            result = self._join(timed, counters)
+            if isinstance(result, Recording):
+                joined += 1
+                yield Outcome(timed.workload, result)
+            elif refusal or self._left() <= 0:
+                continue
+            elif not run.clean and (run.problems or not timed.retried):  # its launches may have died with ncu
+                again.append(replace(timed, retried=True))
+            else:
+                yield Outcome(timed.workload, Failed(result, run.log), self._evidence(timed, counters, report))
+        self._has_counted |= bool(joined)
+        if refusal and self._left() > 0:
+            raise ncu.NoCounters(refusal)
+        yield from run.problems
+        if run.counted:
+            self.pace.longest_closing_s = max(self.pace.longest_closing_s, time.monotonic() - run.closing_since)
+            notice(
+                f"Counters for {joined} workloads. They take {self.pace.launch_s:.2f} s per launch, "
+                f"and ncu {self.pace.start_s:.0f} s to start."
+            )
+        return again + batch
+
+    def _profile(self, batch: list[_Timed], report: Path) -> _Run:
+        """Take workloads from the front of `batch` and show them to ncu, for as long as it lives."""
+        metrics = ncu.metrics_for(tuple(batch[0].recording.provenance.device["capability"]))
+        command = ncu.profile_command(require_ncu(), metrics, report, cache_control=self.cache_control)
+        self._profiled = worker = Worker({**self.environment, "LC_ALL": "C"}, command, self.deadline)
+        run, pace = _Run(), self.pace
+        try:
+            if not self._start(worker):
+                batch.clear()
+            while batch and worker.running:
+                timed, started = batch.pop(0), time.monotonic()
+                if pace.needs_s(timed.launches, started=True) > self._left():
+                    continue
+                try:
+                    limit, end = pace.timeout_s(timed.launches, self.timeout_s), self.deadline - pace.closing_s
+                    worker.call(limit, passes.counters, timed.workload, timed.tag, end=end)
+                except (Skip, Failed) as problem:
+                    if not (isinstance(problem, TimedOut) and time.monotonic() >= end):
+                        run.problems.append(Outcome(timed.workload, problem))
+                else:
+                    run.counted.append(timed)
+                    pace.launches += timed.launches
+                    pace.seconds += time.monotonic() - started
+            run.closing_since = time.monotonic()
+            run.clean = worker.running and worker.finish(min(self._left() / 2, _NCU_S)) >= 0
+            run.log = worker.log()
+        finally:
+            worker.close()
+        return run
+
+    def _start(self, worker: Worker) -> bool:
+        """False if the time ends first. Raises `NoCounters` if ncu cannot profile a first kernel."""
+        started, end = time.monotonic(), self.deadline - self.pace.closing_s
+        try:
+            worker.call(_NCU_S, passes.counters, _PROBE, "tracegen_probe", end=end)
+            refusal = ncu.explain(worker.log())
+        except (Skip, Failed, InputError) as problem:
+            if time.monotonic() >= end:
+                return False
+            unknown = f"ncu cannot profile a first kernel ({problem}); run `tracegen doctor`, or use backend=launch"
+            refusal = ncu.explain(worker.log()) or unknown
+        if refusal:
+            raise ncu.NoCounters(refusal)
+        self.pace.start_s = time.monotonic() - started
+        return True
+
+    def _join(self, timed: _Timed, counters: Recording | InputError) -> Recording | str:
+        """The timeline with its counters, or why they do not fit."""
+        if isinstance(counters, InputError):
+            return f"ncu gave no counters: {counters}"
+        try:
+            joined = join(timed.recording, one_iteration(counters, timed.tag, timed.recording))
+        except Mismatch as error:
+            return f"the passes do not join: {error}"
+        if "counters" not in sets_of(joined):
+            return "ncu saw its launches, but collected none of the counters"
+        return joined.with_provenance(details={**joined.provenance.details, "cache_control": self.cache_control})
+
+    def _evidence(self, timed: _Timed, counters: Recording | InputError, report: Path) -> tuple[Path, ...]:
+        raws = {"timeline.json.gz": timed.raw}
+        if self._reports_kept < _REPORTS_WITH_FAILURES:  # a report holds a whole batch, and is large
+            self._reports_kept += 1
+            raws["batch.ncu-rep.gz"] = report
+        files = [self.scratch / name for name, raw in raws.items() if raw.exists()]
+        for file in files:
+            file.write_bytes(gzip.compress(raws[file.name].read_bytes(), 6))
+        if isinstance(counters, Recording) and len(own := one_iteration(counters, timed.tag, timed.recording)):
+            files.append(self.scratch / "counters.npz")
+            write_recording(files[-1], own)
+        return tuple(files)

@@ -2,56 +2,106 @@
 
 import gc
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
-from torch.profiler import ProfilerActivity, profile
+from torch.profiler import ProfilerActivity, profile, record_function
 
 from tracegen.capture import device as nvml
 from tracegen.capture.iterations import iterations_for
-from tracegen.errors import InputError
+from tracegen.capture.join import link_tag
+from tracegen.capture.whole import RANGE, whole_iterations
+from tracegen.capture.worker import LostKernels
 from tracegen.readers.profile import read_profile
-from tracegen.traces.recording import Recording
+from tracegen.readers.source import NoKernels
+from tracegen.traces.recording import TIMELINE_ONLY, Recording
 from tracegen.workloads.base import LAUNCHES_NOTHING, Program, Skip, Workload
 
 GPU = torch.device("cuda")
 _WARM_UP = 2
+_SPARE_KERNELS = 32
+"""A lead-in is this much longer than what the profile before it lost."""
+_LONGEST_LEAD_IN = 1024
+"""A process that needs more is replaced, which costs less than launching so many for every workload."""
+_MARGIN_S, _WIDEST_MARGIN_S = 0.003, 0.05
+_TRIES = 3
+
+
+@dataclass
+class _Guard:
+    """What this process's next profile puts around the iterations."""
+
+    lead_in: int = _SPARE_KERNELS
+    margin_s: float = _MARGIN_S
+
+
+_guard = _Guard()
 
 
 def capability() -> tuple[int, int]:
     return torch.cuda.get_device_capability()
 
 
+def setup() -> tuple[str, str]:
+    """The GPU's name and PyTorch's version. Counters are joined only to a timeline with the same."""
+    return torch.cuda.get_device_name(), str(torch.__version__)
+
+
 def timeline(workload: Workload, raw: Path) -> Recording:
-    """Time every iteration. The profile stays at `raw`."""
+    """Time every iteration. The profile stays at `raw`. Raises `LostKernels` if this process cannot get them all."""
     program = prepare(workload, GPU, check=True)
     uuid = f"GPU-{torch.cuda.get_device_properties().uuid}"
     before = nvml.snapshot(uuid)
-    iterations = profile_iterations(program, GPU, raw)
+    recording = _whole_timeline(program, raw)
     device, flags = nvml.over(before, nvml.snapshot(uuid))
-    try:
-        recording = read_profile(raw)
-    except InputError as error:
-        if "no kernels" in str(error):
-            raise Skip(LAUNCHES_NOTHING) from None
-        raise
-    details = {**workload.details, "iterations": iterations, "torch": str(torch.__version__)}
+    if not len(recording):
+        raise Skip(LAUNCHES_NOTHING)
+    name, version = setup()
+    details = {**workload.details, **recording.provenance.details, "torch": version}
+    if program.links:
+        details["link_repeats"] = [times for _, times in program.links]
     return replace(recording, declared=workload.declared).with_provenance(
-        backend="launch",
+        backend=TIMELINE_ONLY,
         group=workload.group,
-        device={"name": torch.cuda.get_device_name(), "capability": capability(), **device},
+        device={**device, "name": name, "capability": capability()},
         flags=flags,
         details=details,
     )
 
 
+def _whole_timeline(program: Program, raw: Path) -> Recording:
+    """Profile until no kernel of the iterations is lost, each time with a longer lead-in and wider margins."""
+    reason = f"this process loses over {_LONGEST_LEAD_IN - _SPARE_KERNELS} kernels of each profile"
+    for _ in range(_TRIES):
+        if (lead_in := _guard.lead_in) > _LONGEST_LEAD_IN:
+            break
+        iterations = profile_iterations(program, GPU, raw, lead_in=lead_in, margin_s=_guard.margin_s)
+        try:
+            recording, seen = whole_iterations(read_profile(raw), iterations)
+        except NoKernels:  # not even the throwaway ones, so this says nothing about the workload
+            reason = "the profiler recorded no kernel at all"
+        except LostKernels as error:
+            reason = str(error)
+        else:
+            _guard.lead_in = max(lead_in - seen, 0) + _SPARE_KERNELS
+            _guard.margin_s = max(0.9 * _guard.margin_s, _MARGIN_S)
+            return recording.with_provenance(details={"iterations": iterations, "lead_in": lead_in})
+        _guard.lead_in, _guard.margin_s = 4 * lead_in, min(4 * _guard.margin_s, _WIDEST_MARGIN_S)
+    raise LostKernels(reason)
+
+
 def counters(workload: Workload, tag: str) -> None:
-    """Show ncu one warmed-up iteration, inside an NVTX range named `tag`."""
+    """Show ncu one warmed-up iteration, inside an NVTX range named `tag`. Each link of a chain has its own range."""
     program = prepare(workload, GPU, check=False)
-    with torch.cuda.profiler.profile(), torch.cuda.nvtx.range(tag):
-        program.run()
-        torch.cuda.synchronize()
+    parts = {link_tag(tag, i): run for i, (run, _) in enumerate(program.links)}
+    for run in parts.values():  # a link of a second stream has not run on this one yet
+        run()
+    with torch.cuda.profiler.profile():
+        for name, run in (parts or {tag: program.run}).items():
+            with torch.cuda.nvtx.range(name):
+                run()
+                _wait(GPU)
 
 
 def prepare(workload: Workload, device: torch.device, *, check: bool) -> Program:
@@ -68,17 +118,34 @@ def prepare(workload: Workload, device: torch.device, *, check: bool) -> Program
     return program
 
 
-def profile_iterations(program: Program, device: torch.device, raw: Path) -> int:
-    """Write a PyTorch profile of the iterations alone, and return how many they were."""
+def profile_iterations(
+    program: Program, device: torch.device, raw: Path, *, lead_in: int = 0, margin_s: float = 0
+) -> int:
+    """Write a PyTorch profile of the iterations, and return how many they were.
+
+    With a `lead_in`, so many throwaway kernels come first and one comes last; see `tracegen.capture.whole`.
+    """
     started = time.perf_counter_ns()
     program.run()
     _wait(device)
     iterations = iterations_for(time.perf_counter_ns() - started)
+    scrap = torch.empty(1, device=device)
+
+    def throw_away(kernels: int) -> None:
+        time.sleep(margin_s)
+        for _ in range(kernels):
+            scrap.neg_()
+        _wait(device)
+        time.sleep(margin_s)
+
     activities = [ProfilerActivity.CPU, *([ProfilerActivity.CUDA] if device.type == "cuda" else [])]
     with profile(activities=activities, record_shapes=True) as profiler:
-        for _ in range(iterations):
-            program.run()
-        _wait(device)
+        throw_away(lead_in)
+        with record_function(RANGE):
+            for _ in range(iterations):
+                program.run()
+            _wait(device)
+        throw_away(min(lead_in, 1))
     profiler.export_chrome_trace(str(raw))
     return iterations
 

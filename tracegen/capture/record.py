@@ -16,7 +16,14 @@ _INSTEAD = "record a PyTorch profile for `tracegen predict`, which needs no coun
 _STDERR = 2
 
 
-def record(command: Sequence[str], out: Path, launches: int, skip: int = 0, stop: bool = False) -> tuple[Path, int]:
+def record(
+    command: Sequence[str],
+    out: Path,
+    launches: int,
+    skip: int = 0,
+    stop: bool = False,
+    cache_control: ncu.CacheControl = "all",
+) -> tuple[Path, int]:
     """The report, and the program's exit status. The program's output goes to standard error."""
     if not command:
         raise InputError("no program given; write it after --, as in `tracegen record -- python train.py`")
@@ -26,7 +33,14 @@ def record(command: Sequence[str], out: Path, launches: int, skip: int = 0, stop
         raise InputError(f"ncu is not installed; install Nsight Compute and put ncu on PATH, or {_INSTEAD}")
     report, log = out / "profile.ncu-rep", out / "ncu.log"
     words = ncu.profile_command(
-        profiler, _metrics(), report, from_start=True, launch_count=launches, launch_skip=skip, children=True
+        profiler,
+        _metrics(),
+        report,
+        from_start=True,
+        launch_count=launches,
+        launch_skip=skip,
+        children=True,
+        cache_control=cache_control,
     )
     words += ["--kill", "yes" if stop else "no", "--log-file", str(log.absolute())]
     out.mkdir(parents=True, exist_ok=True)

@@ -12,11 +12,13 @@ from typing import Any
 
 import torch
 
+from tracegen.capture.worker import LostKernels
 from tracegen.workloads.base import Skip
 
 
 def serve(address: str) -> None:
     connection = Client(address, "AF_UNIX")
+    connection.send(os.getpid())
     jobs: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(connection, jobs), daemon=True).start()
     while job := jobs.get():
@@ -26,7 +28,7 @@ def serve(address: str) -> None:
         except RuntimeError as error:  # an illegal access poisons the CUDA context for good
             connection.send(("failed", value if kind == "failed" else _describe(error), False))
             return
-        connection.send((kind, value, True))
+        connection.send((kind, value, kind != "lost"))
 
 
 def _listen(connection: Connection, jobs: queue.SimpleQueue[bytes]) -> None:
@@ -45,6 +47,8 @@ def _attempt(job: bytes) -> tuple[str, Any]:
         return "done", function(*arguments)
     except Skip as reason:
         return "skipped", str(reason)
+    except LostKernels as error:
+        return "lost", str(error)
     except torch.OutOfMemoryError as error:
         return "skipped", f"too large for this GPU: {'. '.join(str(error).split('. ')[:2])}"
     except Exception as error:

@@ -1,6 +1,7 @@
 """A child process that runs functions for the sweep, so that a crash or a hang costs one workload."""
 
 import contextlib
+import math
 import os
 import signal
 import socket
@@ -22,6 +23,8 @@ T = TypeVar("T")
 
 _START_S = 300
 _LOG_BYTES = 4000
+_WRAPPER_S = 3
+"""How long a wrapper gets to write its results once its program is killed."""
 
 
 class Failed(Exception):
@@ -36,23 +39,35 @@ class TimedOut(Failed):
     pass
 
 
-class Worker:
-    """Starts on first use, and again after a death. `wrapper` is a command to run it under, such as ncu."""
+class LostKernels(Failed):
+    """The profiler left kernels out. The process is replaced, since a new one may do better."""
 
-    def __init__(self, environment: Mapping[str, str], wrapper: Sequence[str] = ()) -> None:
-        self._environment, self._wrapper = environment, wrapper
+
+class Worker:
+    """Starts on first use, and again after a death. `wrapper` is a command to run it under, such as ncu.
+
+    No wait goes beyond `deadline`, a time of `time.monotonic`.
+    """
+
+    def __init__(self, environment: Mapping[str, str], wrapper: Sequence[str] = (), deadline: float = math.inf) -> None:
+        self._environment, self._wrapper, self.deadline = environment, wrapper, deadline
+        self._pid: int | None = None
         self._folder = tempfile.TemporaryDirectory(prefix="tracegen-")
         self._log = Path(self._folder.name, "log")
         self._process: subprocess.Popen[bytes] | None = None
         self._connection: Connection | None = None
 
-    def call(self, timeout_s: float, function: Callable[..., T], *arguments: Any) -> T:
-        """The function's result. Raises `Skip` as it does, and `Failed` for anything else."""
-        connection = self._connection or self._start()
+    def call(self, timeout_s: float, function: Callable[..., T], *arguments: Any, end: float = math.inf) -> T:
+        """The function's result. Raises `Skip` as it does, and `Failed` for anything else.
+
+        `timeout_s` counts from when the process is up. `end` is a deadline for this call, its start included.
+        """
+        end = min(self.deadline, end)
+        connection = self._connection or self._start(end)
         try:
             connection.send_bytes(cloudpickle.dumps((function, arguments)))
-            if not connection.poll(max(timeout_s, 0)):
-                self.kill()
+            if not connection.poll(max(min(timeout_s, end - time.monotonic()), 0)):
+                self._stop()
                 raise TimedOut(f"hung: no answer in {timeout_s:.0f} s", self.log())
             kind, value, healthy = connection.recv()
         except (EOFError, OSError):
@@ -66,6 +81,8 @@ class Worker:
             raise Skip(value)
         if kind == "failed":
             raise Failed(*value)
+        if kind == "lost":
+            raise LostKernels(value, self.log())
         return value
 
     @property
@@ -78,7 +95,7 @@ class Worker:
         return text if len(text) <= 2 * _LOG_BYTES else f"{text[:_LOG_BYTES]}\n...\n{text[-_LOG_BYTES:]}"
 
     def finish(self, timeout_s: float) -> int:
-        """Let the process end by itself, which is when ncu writes its report. Returns its exit status."""
+        """Let the process end by itself, so that ncu completes its report. Returns its exit status."""
         process = self._process
         if process is None:
             return 0
@@ -87,7 +104,7 @@ class Worker:
                 if self._connection:
                     self._connection.send_bytes(b"")
             finally:
-                process.wait(timeout_s)
+                process.wait(self._within(timeout_s))
         self.kill()
         self._process = None
         return process.wait()
@@ -103,7 +120,18 @@ class Worker:
         self.finish(0)
         self._folder.cleanup()
 
-    def _start(self) -> Connection:
+    def _within(self, timeout_s: float) -> float:
+        return max(min(timeout_s, self.deadline - time.monotonic()), 0)
+
+    def _stop(self) -> None:
+        """Kill the program first and its wrapper a moment later, which lets ncu write what it has."""
+        if self._wrapper and self._process and self._pid:
+            with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
+                os.kill(self._pid, signal.SIGKILL)
+                self._process.wait(self._within(_WRAPPER_S))
+        self.kill()
+
+    def _start(self, end: float) -> Connection:
         self.finish(0)
         # A named socket reaches the child through any wrapper, which an inherited descriptor may not.
         address = Path(self._folder.name, "socket")
@@ -122,10 +150,13 @@ class Worker:
                 start_new_session=True,
             )
             give_up = time.monotonic() + _START_S
-            while process.poll() is None and time.monotonic() < give_up:
-                with contextlib.suppress(TimeoutError):
-                    self._connection = Connection(listener.accept()[0].detach())
-                    return self._connection
+            while process.poll() is None and time.monotonic() < min(give_up, end):
+                with contextlib.suppress(TimeoutError, EOFError):
+                    connection = Connection(listener.accept()[0].detach())
+                    self._pid, self._connection = connection.recv(), connection
+                    return connection
         self.finish(0)
+        if time.monotonic() >= end:
+            raise TimedOut("the time ended while a worker was starting", self.log())
         last = self.log().strip().rpartition("\n")[2]
         raise InputError(f"a worker did not start ({last or 'it printed nothing'}); run `tracegen doctor`")

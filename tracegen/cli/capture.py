@@ -36,6 +36,7 @@ def chosen_backend(call: Invocation) -> type[Backend]:
 
 
 def run(call: Invocation) -> int:
+    from tracegen.capture.ncu import CacheControl
     from tracegen.capture.order import balanced
     from tracegen.capture.sweep import sweep
 
@@ -45,7 +46,15 @@ def run(call: Invocation) -> int:
     workloads = balanced(workloads, call.get("shard", int), call.get("shards", int))
     budget_s: float | None = call.get("budget_s", Seconds | None)
     timeout_s: float = call.get("timeout_s", Seconds)
-    tally = sweep(workloads, root, backend, budget_s=budget_s, timeout_s=timeout_s, on_recording=print_bandwidth)
+    tally = sweep(
+        workloads,
+        root,
+        backend,
+        budget_s=budget_s,
+        timeout_s=timeout_s,
+        on_recording=print_bandwidth,
+        cache_control=call.get("cache_control", CacheControl),
+    )
     return report(tally, backend.source, root) or status
 
 
@@ -58,7 +67,7 @@ def print_bandwidth(workload: Workload, recording: Recording) -> None:
 
 
 def report(tally: Tally, source: str, root: Path) -> int:
-    """Print how a sweep went. The exit status is 1 if it has failures and not one trace."""
+    """Print how a sweep went. The exit status is 1 if it has failures and not one finished trace."""
     print(f"{tally.captured} new {source} traces in {root}; {tally.present} were there already.")
     for flag in ("throttled", "shared_gpu"):
         if tally.flags[flag]:
@@ -67,7 +76,9 @@ def report(tally: Tally, source: str, root: Path) -> int:
     for (status, reason), count in reasons.most_common(8):
         print(f"{count} {status}: {reason}")
     if reasons:
-        print(f"All {len(tally.problems)} without a trace are listed under {root / 'failures'}.")
+        print(f"All {len(tally.problems)} are listed under {root / 'failures'}.")
+    if tally.without_counters:
+        print(f"{tally.without_counters} have a timeline but no counters. They are kept, and a later run adds those.")
     if tally.left:
-        print(f"{tally.left} were not reached within budget_s; run it again to go on.")
+        print(f"{tally.left} were not finished within budget_s; run it again to go on.")
     return int(any(p.status == "failed" for p in tally.problems) and not tally.captured + tally.present)

@@ -16,12 +16,15 @@ TAKES_COMMAND = True
 
 
 def run(call: Invocation) -> int:
+    from tracegen.capture.ncu import CacheControl
     from tracegen.capture.record import record
 
     options, out = options_of(call), call.path("out") or new_run()
     launches: int = call.get("launches", Annotated[int, Meta(gt=0)])
     skip: int = call.get("skip", Annotated[int, Meta(ge=0)])
-    report, status = record(call.command, out, launches, skip, call.get("stop", bool))
+    report, status = record(
+        call.command, out, launches, skip, call.get("stop", bool), call.get("cache_control", CacheControl)
+    )
     if status:
         notice(f"The program ended with status {status}. What it launched until then is labelled.")
     return label_files([report], out, options) or int(status != 0)

@@ -1,19 +1,24 @@
 """usage: tracegen starter [backend=nsight|launch|estimate] [budget_s=N] [out=DIR]
 
-Captures the starter's Recordings, breadth first, and packs them into one archive. With that archive
+Captures the starter's Recordings, breadth first, and packs them into an archive after each batch. With that archive
 unpacked where you stand, it captures what is still missing.
 """
 
 import time
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from msgspec import Meta
 
 from tracegen.cli.arguments import Invocation
 from tracegen.cli.capture import Seconds, chosen_backend, report
 from tracegen.cli.sources import built_in_sources, gather, read_source
+from tracegen.cli.tables import print_table
 from tracegen.corpus.layout import Location
-from tracegen.corpus.starter import pack
+from tracegen.corpus.starter import pack_all
+from tracegen.labels.taxonomy import L2
 from tracegen.progress import notice
+from tracegen.workloads.base import Workload
 
 _PACKING_S = 10
 _FROM_PATHS: dict[str, dict[str, Any]] = {
@@ -24,30 +29,73 @@ _FROM_PATHS: dict[str, dict[str, Any]] = {
 
 
 def run(call: Invocation) -> int:
-    deadline = time.monotonic() + call.get("budget_s", Seconds) - _PACKING_S
-    from tracegen.capture.order import rounds
-    from tracegen.capture.sweep import sweep
+    budget_s: float = call.get("budget_s", Seconds)
+    deadline = time.monotonic() + budget_s - min(_PACKING_S, budget_s / 5)
+    from tracegen.capture.backends import Launch
+    from tracegen.capture.ncu import CacheControl, NoCounters
+    from tracegen.capture.plan import starter_order
+    from tracegen.capture.starter import StarterSettings, capture_starter
 
-    backend = chosen_backend(call)
+    timeout_s: float = call.get("timeout_s", Seconds)
+    share: float = call.get("timeline_share", Annotated[float, Meta(ge=0, le=1)])
+    cache_control: CacheControl = call.get("cache_control", CacheControl)
+    max_bytes: int = call.get("max_archive_bytes", int)
+    refusal = None
+    try:
+        backend = chosen_backend(call)
+    except NoCounters as error:
+        backend, refusal = Launch, error
+        _tell_of(refusal)
     root = Path("data/starter" if backend.source == "measured" else "data/starter-simulated")
+    workloads, status = _workloads(call)
+    workloads = starter_order(workloads)
+    places = [Location(root, workload.motif, workload.variant) for workload in workloads]
+
+    def pack() -> tuple[dict[Path, int], int]:
+        return pack_all(root, places, (call.path("out") or Path()) / f"{root.name}.tar.gz", root.as_posix(), max_bytes)
+
+    settings = StarterSettings(deadline - time.monotonic(), timeout_s, share, cache_control)
+    statuses = []
+    try:
+        for using, result in capture_starter(workloads, root, backend, settings, pack):
+            if isinstance(result, NoCounters):
+                _tell_of(refusal := result)
+                continue
+            print(f"\nWith backend={using.name}:")
+            statuses.append(report(result, using.source, root))
+    finally:
+        archives, left_out = pack()
+        for archive, count in archives.items():
+            print(f"{archive}: {count} {backend.source} recordings, {archive.stat().st_size} bytes.")
+        if left_out:
+            print(f"{left_out} files did not fit in max_archive_bytes, and are only in {root}.")
+    _print_coverage(workloads, root, backend.source)
+    if refusal:
+        print(f"This run went on with timelines alone, since {refusal}.")
+    return max(statuses) or status
+
+
+def _tell_of(refusal: Exception) -> None:
+    notice(f"Going on with timelines alone, since {refusal}.")
+
+
+def _workloads(call: Invocation) -> tuple[list[Workload], int]:
     sources = built_in_sources()
     for name, options in _FROM_PATHS.items():
         if path := call.path(name):
             sources.append(read_source(name, source=str(path), **options))
         else:
             notice(f"Leaving out {name}; {name}=PATH takes it in.")
-    workloads, status = gather(sources)
-    ops, others = (rounds(w for w in workloads if (w.motif == "ops") == is_ops) for is_ops in (True, False))
-    order = [workload for round_ in (*ops[:1], *others[:1], *ops[1:], *others[1:]) for workload in round_]
-    try:
-        timeout_s: float = call.get("timeout_s", Seconds)
-        left = deadline - time.monotonic()
-        tally = sweep(order, root, backend, budget_s=left, timeout_s=timeout_s, recordings_only=True)
-    finally:
-        archive = (call.path("out") or Path()) / f"{root.name}.tar.gz"
-        places = [Location(root, workload.motif, workload.variant) for workload in order]
-        packed, left_out = pack(root, places, archive, root.as_posix(), call.get("max_archive_bytes", int))
-        print(f"{archive}: {packed} {backend.source} recordings, {archive.stat().st_size} bytes.")
-        if left_out:
-            print(f"{left_out} files did not fit in max_archive_bytes, and are only in {root}.")
-    return report(tally, backend.source, root) or status
+    return gather(sources)
+
+
+def _print_coverage(workloads: list[Workload], root: Path, source: str) -> None:
+    from tracegen.capture.starter import coverage
+    from tracegen.workloads.cuda.motifs import MOTIFS
+
+    covered = coverage(workloads, root)
+    print(f"\n{root} now holds these {source} recordings:")
+    print_table(["source", "groups", "recordings", "with counters", "groups with counters"], covered.by_source)
+    print(
+        f"Counters cover {covered.classes} of {len(L2)} L2 classes and {covered.motifs} of {len(MOTIFS)} CUDA motifs."
+    )

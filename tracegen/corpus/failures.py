@@ -1,4 +1,4 @@
-"""The record of workloads and public profiles that gave no trace."""
+"""The record of workloads and public profiles that gave no trace, or no counters."""
 
 import shutil
 from collections.abc import Collection, Iterable

@@ -65,7 +65,7 @@ class Location:
 
     @property
     def failure(self) -> Path:
-        """Why the workload has no trace. Any raw files lie beside it."""
+        """Why the workload has no trace, or no counters. Any raw files lie beside it."""
         return self.root / "failures" / self.motif / self.variant / "failure.json"
 
 

@@ -1,14 +1,16 @@
 """The starter corpus: Recordings without their traces, which are rebuilt from them."""
 
+import itertools
 import shutil
 import tarfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from tracegen.corpus.layout import Location, find_failures, find_recordings, find_traces
-from tracegen.corpus.store import corpus_lock, store
+from tracegen.corpus.store import corpus_lock, store, stored_provenance
 from tracegen.files import atomic_write
 from tracegen.progress import track
+from tracegen.traces.recording import TIMELINE_ONLY
 from tracegen.traces.recording_file import read_recording
 
 _TAR_OVERHEAD = 120
@@ -16,8 +18,12 @@ _TAR_OVERHEAD = 120
 
 
 def combine(starter: Path, captured: Path, root: Path) -> None:
-    """Bring `root` up to date with both. Where both have a workload, the capture wins."""
-    origins = {(at.motif, at.variant): at for at in (*find_recordings(starter), *find_traces(captured))}
+    """Bring `root` up to date with both. A capture wins over the starter's, unless only that one has counters."""
+    origins = {(at.motif, at.variant): at for at in find_recordings(starter)}
+    for at in find_traces(captured):
+        shipped = origins.get((at.motif, at.variant))
+        if not (shipped and _lacks_counters(at) and not _lacks_counters(shipped)):
+            origins[at.motif, at.variant] = at
     for stale in find_traces(root):
         if (stale.motif, stale.variant) not in origins:
             stale.tensor.unlink()
@@ -36,28 +42,81 @@ def combine(starter: Path, captured: Path, root: Path) -> None:
                     shutil.copyfileobj(reader, writer)
 
 
+def _lacks_counters(location: Location) -> bool:
+    stored = stored_provenance(location)
+    return stored is not None and stored.backend == TIMELINE_ONLY
+
+
 def pack(root: Path, first: Sequence[Location], archive: Path, prefix: str, max_bytes: int) -> tuple[int, int]:
     """Archive what fits: Recordings (those in `first` ahead), then failures with their raw files.
 
     Failures keep up to an eighth of the room. Returns how many Recordings went in, and how many files did not.
     """
+    recordings, failures = _contents(root, first)
+    chosen = _fitting(recordings, failures, max_bytes)
+    _write(archive, chosen, root, prefix)
+    return sum(path in recordings for path in chosen), len(recordings) + len(failures) - len(chosen)
+
+
+def pack_all(
+    root: Path, first: Sequence[Location], archive: Path, prefix: str, max_bytes: int
+) -> tuple[dict[Path, int], int]:
+    """As `pack`, and Recordings that do not fit go into `NAME.2.tar.gz` and so on.
+
+    Returns each archive with its number of Recordings, and how many files are in none.
+    """
+    recordings, failures = _contents(root, first)
+    parts = [_fitting(recordings, failures, max_bytes)]
+    packed = set(parts[0])
+    while part := _fitting({path: cost for path, cost in recordings.items() if path not in packed}, {}, max_bytes):
+        parts.append(part)
+        packed.update(part)
+    stem = archive.name.removesuffix(".tar.gz")
+    further = (archive.with_name(f"{stem}.{number}.tar.gz") for number in itertools.count(2))
+    archives = [archive, *itertools.islice(further, len(parts) - 1)]
+    # Last first: as the starter grows, Recordings move to later archives, and so are never in none.
+    for path, part in reversed(list(zip(archives, parts, strict=True))):
+        _write(path, part, root, prefix)
+    for stale in itertools.takewhile(Path.exists, further):
+        stale.unlink()
+    counts = {path: sum(file in recordings for file in part) for path, part in zip(archives, parts, strict=True)}
+    return counts, len(recordings) + len(failures) - len(packed)
+
+
+def _contents(root: Path, first: Sequence[Location]) -> tuple[dict[Path, int], dict[Path, int]]:
+    """The Recordings and the files of failures, each with the bytes that it takes."""
     records = find_failures(root)
     raw = [path for record in records for path in sorted(record.parent.glob("[!.]*")) if path.is_file()]
     raw = [path for path in raw if path.name != records[0].name]
-    recordings = [at.recording for at in dict.fromkeys([*first, *find_recordings(root)]) if at.recording.exists()]
-    cost = {path: path.stat().st_size + _TAR_OVERHEAD for path in (*records, *recordings, *raw)}
-    reserved = min(sum(cost[path] for path in (*records, *raw)), max_bytes // 8)
+    present = find_recordings(root)
+    wanted = set(present)
+    recordings = [at.recording for at in dict.fromkeys([*(at for at in first if at in wanted), *present])]
+
+    def costs(paths: Sequence[Path]) -> dict[Path, int]:
+        return {path: path.stat().st_size + _TAR_OVERHEAD for path in paths}
+
+    return costs(recordings), costs([*records, *raw])
+
+
+def _fitting(recordings: dict[Path, int], failures: dict[Path, int], max_bytes: int) -> list[Path]:
+    reserved = min(sum(failures.values()), max_bytes // 8)
     chosen: list[Path] = []
     used = 0
-    for paths, limit in ((recordings, max_bytes - reserved), ([*records, *raw], max_bytes)):
-        for path in paths:
-            if used + cost[path] < limit:
+    for costs, limit in ((recordings, max_bytes - reserved), (failures, max_bytes)):
+        for path, cost in costs.items():
+            if used + cost < limit:
                 chosen.append(path)
-                used += cost[path]
-    with atomic_write(archive) as stream, tarfile.open(fileobj=stream, mode="w:gz", format=tarfile.GNU_FORMAT) as tar:
-        for path in chosen:
+                used += cost
+    return chosen
+
+
+def _write(archive: Path, files: Sequence[Path], root: Path, prefix: str) -> None:
+    with (
+        atomic_write(archive) as stream,
+        tarfile.open(fileobj=stream, mode="w:gz", format=tarfile.GNU_FORMAT, compresslevel=3) as tar,
+    ):
+        for path in files:
             member = tarfile.TarInfo(f"{prefix}/{path.relative_to(root).as_posix()}")
             member.size, member.mtime = path.stat().st_size, int(path.stat().st_mtime)
             with path.open("rb") as content:
                 tar.addfile(member, content)
-    return len(set(chosen) & set(recordings)), len(cost) - len(chosen)

@@ -10,8 +10,8 @@ from tracegen.corpus.layout import IMPORTED, Location, find_recordings, find_tra
 from tracegen.errors import InputError
 from tracegen.files import safe_name
 from tracegen.traces.npz import write_arrays
-from tracegen.traces.recording import Recording
-from tracegen.traces.recording_file import read_recording, write_recording
+from tracegen.traces.recording import Provenance, Recording
+from tracegen.traces.recording_file import read_provenance, read_recording, write_recording
 from tracegen.traces.trace import make_trace
 
 
@@ -27,6 +27,14 @@ def require_source(root: Path, source: str) -> None:
     for found in sources or [read_recording(at.recording).provenance.source for at in find_recordings(root)[:1]]:
         if found != source:
             raise InputError(f"{root}: holds {found} traces, and these are {source}; give another root=DIR")
+
+
+def stored_provenance(location: Location) -> Provenance | None:
+    """None where there is no Recording, or a damaged one."""
+    try:
+        return read_provenance(location.recording)
+    except InputError:
+        return None
 
 
 def store(location: Location, recording: Recording, *, overwrite: bool = False) -> bool:

@@ -20,6 +20,9 @@ SHAPE_COLUMNS = (
 
 WINDOW = 512
 
+TIMELINE_ONLY = "launch"
+"""The `Provenance.backend` of a captured workload that has no counters."""
+
 
 class Context(msgspec.Struct, frozen=True, omit_defaults=True):
     """What enclosed a launch on the CPU, outermost first."""

@@ -72,6 +72,11 @@ def stored_version(path: Path) -> int:
     return _header(path, read_arrays(path, ["header"])).format_version
 
 
+def read_provenance(path: Path) -> Provenance:
+    """Without reading the Recording's arrays."""
+    return _header(path, read_arrays(path, ["header"])).provenance
+
+
 def _header(path: Path, arrays: Arrays) -> _Header:
     try:
         fields = msgspec.json.decode(arrays["header"].tobytes(), type=dict)

@@ -1,0 +1,21 @@
+import sys
+
+import pytest
+from capture import stand_in
+
+from tracegen.capture import backends, passes
+
+
+@pytest.fixture
+def gpu(tmp_path, monkeypatch):
+    """Puts the stand-in under both GPU backends. Returns a function that gives the lines of one of its notes."""
+    script = tmp_path / "ncu"
+    script.write_text(f'#!/bin/sh\nexec "{sys.executable}" "{stand_in.__file__}" "$@"\n')
+    script.chmod(0o755)
+    (notes := tmp_path / "notes").mkdir()
+    monkeypatch.setenv("TRACEGEN_NCU", str(script))
+    monkeypatch.setenv("NOTES", str(notes))
+    monkeypatch.setattr(backends.Backend, "devices", classmethod(lambda _: [{"KINETO_LOG_LEVEL": "6"}]))
+    for name in ("timeline", "counters", "setup", "capability"):
+        monkeypatch.setattr(passes, name, getattr(stand_in, name))
+    return lambda name: (notes / name).read_text().split() if (notes / name).exists() else []

@@ -1,0 +1,130 @@
+"""How a budget is spent, on a clock that only the stand-in moves."""
+
+import os
+import re
+import tarfile
+from collections import Counter
+from pathlib import Path
+
+import pytest
+import torch
+from capture.clocked import Machine
+
+from tracegen.capture.nsight import Nsight
+from tracegen.capture.plan import SOURCES, source_of, starter_order
+from tracegen.capture.starter import StarterSettings, capture_starter
+from tracegen.capture.sweep import sweep
+from tracegen.cli.sources import built_in_sources, gather
+from tracegen.corpus.index import read_index
+from tracegen.corpus.layout import find_recordings
+from tracegen.workloads.base import Program, Workload
+from tracegen.workloads.cuda.motifs import MOTIFS
+
+PROBLEM = """
+import torch
+class Model(torch.nn.Module):
+    def forward(self, x):
+        return x{}
+def get_inputs(): return [torch.rand(64)]
+def get_init_inputs(): return []
+"""
+
+
+def launching(count, name, motif="m", declared="activation_relu"):
+    def build(device):
+        x = torch.ones(8, device=device)
+        return Program(lambda: [x.relu() for _ in range(count)])
+
+    return Workload(motif, name, name, build, declared)
+
+
+def with_counters(root):
+    return {entry.location.variant for entry in read_index(root) if entry.channel_set == "counters"}
+
+
+def test_the_pace_is_printed_and_nothing_starts_that_cannot_finish(tmp_path, monkeypatch, capsys):
+    machine = Machine(launch_s=2).install(monkeypatch)
+    workloads = [*(launching(1, f"a{i}") for i in range(12)), launching(40, "long"), launching(2, "short")]
+    tally = sweep(workloads, tmp_path, Nsight, budget_s=100)
+    assert "2.00 s per launch" in capsys.readouterr().err
+    assert machine.now <= 100
+    assert "long" not in [workload.variant for workload in machine.counted]
+    assert (tally.captured, tally.left, tally.without_counters, tally.problems) == (13, 1, 1, [])
+    assert len(read_index(tmp_path)) == 14 and "long" not in with_counters(tmp_path)
+
+
+def test_a_timeout_grows_with_the_launches_and_still_catches_a_hang(tmp_path, monkeypatch):
+    Machine(hangs=("m/hangs",)).install(monkeypatch)
+    workloads = [launching(400, "long"), launching(1, "hangs"), launching(1, "after")]
+    (failure,) = sweep(workloads, tmp_path, Nsight, timeout_s=45).problems
+    assert (failure.workload, failure.reason) == ("m/hangs", "hung: no answer in 46 s")
+    assert with_counters(tmp_path) == {"long", "after"}
+
+
+@pytest.mark.parametrize("budget_s", [1, 7, 15, 30, 45])
+def test_no_budget_is_overrun_and_its_end_is_no_failure(tmp_path, monkeypatch, budget_s):
+    machine = Machine().install(monkeypatch)
+    tally = sweep([launching(3, f"a{i}") for i in range(50)], tmp_path, Nsight, budget_s=budget_s)
+    assert machine.now <= budget_s and not tally.problems
+    assert tally.captured + tally.left == 50
+
+
+def test_timelines_get_their_share_first_and_are_not_timed_twice(tmp_path, monkeypatch):
+    machine = Machine(timeline_s={"": 1}).install(monkeypatch)
+    workloads = [launching(1 + i % 7, f"a{i}") for i in range(200)]
+    batches = []
+    stages = capture_starter(workloads, tmp_path, Nsight, StarterSettings(200), lambda: batches.append(machine.now))
+    assert next(stages).result.captured == 50 - machine.worker_start_s
+    machine.timeline_s[""] = 10**6  # a new timeline now hangs, and must not take the time of those that wait
+    counters = next(stages).result
+    assert counters.captured >= 43
+    costs = [len(machine.links(workload)[0][0]) for workload in machine.counted if workload.motif == "m"]
+    assert costs == sorted(costs)
+    assert len(batches) >= 3
+
+
+def test_the_order_is_source_by_source_and_every_class_gets_its_cheapest_first():
+    names = ["backendbench/b", "bench_cases/c", "kernelbench/L2_P1", "kernelbench/L1_P1", "kernelbench/L1_P1/dt-fp16"]
+    outside = [launching(1, *reversed(name.split("/", 1)), None) for name in names]
+    workloads = [*gather(built_in_sources())[0], *outside]
+    launches = {workload.name: 1 + len(workload.name) * 7 % 40 for workload in workloads}
+    order = starter_order(workloads, launches)
+    assert sorted(w.name for w in order) == sorted(launches)
+
+    assert set(Counter(w.declared for w in order[:365]).values()) == {5}
+    assert len({w.group for w in order[:365]}) == 365 and len({w.declared for w in order[:73]}) == 73
+    for declared in {w.declared for w in order[:73]}:
+        costs = [launches[w.name] for w in order[:365] if w.declared == declared]
+        assert costs == sorted(costs)
+    groups = {(w.motif, w.group) for w in workloads if w.motif in MOTIFS}
+    assert {(w.motif, w.group) for w in order[365 : 365 + len(groups)]} == groups
+    assert {w.motif for w in order[365:376]} == MOTIFS.keys()
+
+    rest = order[365 + len(groups) :]
+    assert [w.variant for w in rest[:4]] == ["L1_P1", "L2_P1", "c", "b"]
+    short = [launches[w.name] for w in rest[4 : next(i for i, w in enumerate(rest) if w.motif == "ops")]]
+    assert short == sorted(n for name, n in launches.items() if name.startswith("composed/") and n <= 20)
+    assert tuple(dict.fromkeys(map(source_of, order))) == SOURCES
+
+
+@pytest.mark.slow
+def test_the_starters_plan_covers_every_class_motif_and_level_1_problem(tracegen, monkeypatch, shared, capsys):
+    """With `KERNELBENCH=DIR` this prints the table of docs/starter.md."""
+    if not (checkout := os.environ.get("KERNELBENCH")):  # problems of two launches, a little over level 1's mean
+        checkout = Path("KernelBench")
+        for level in (1, 2):
+            (checkout / f"level{level}").mkdir(parents=True)
+            for number in range(1, 101):
+                (checkout / f"level{level}/{number}_P.py").write_text(PROBLEM.format(".relu()" * 2 * level))
+    machine = Machine(launch_s=0.35).install(monkeypatch)
+    sources = [f"backendbench={shared}/workloads/operator_logs", f"bench_cases={shared}/workloads/bench_cases"]
+    printed = tracegen("starter", f"kernelbench={checkout}", *sources)
+    with capsys.disabled():
+        print(printed.err, printed.out)
+    assert machine.now <= 510
+    assert "cover 73 of 73 L2 classes and 11 of 11 CUDA motifs" in printed.out
+    assert re.search(r"kernelbench level 1 +100 +100 +100 +100", printed.out)
+    with tarfile.open("starter.tar.gz") as tar:
+        assert sum(name.endswith("recording.npz") for name in tar.getnames()) == len(
+            find_recordings(Path("data/starter"))
+        )

@@ -1,0 +1,142 @@
+"""A sweep's side of the corpus: what it still lacks, and storing each result as it comes."""
+
+import contextlib
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+
+from tracegen.capture.backends import Backend, Ledger, Outcome
+from tracegen.capture.worker import Failed
+from tracegen.corpus.failures import Failure, clear_failure, record_failure
+from tracegen.corpus.layout import Location
+from tracegen.corpus.store import store, stored_provenance
+from tracegen.errors import InputError
+from tracegen.progress import notice
+from tracegen.traces.recording import TIMELINE_ONLY, Provenance, Recording
+from tracegen.traces.recording_file import read_recording, write_recording
+from tracegen.workloads.base import Workload
+
+_BATCH_S = 30
+"""Results that come one by one count as a batch after this long."""
+
+
+@dataclass
+class Tally:
+    captured: int = 0
+    present: int = 0
+    """In the corpus already."""
+    left: int = 0
+    """Not finished within the budget."""
+    problems: list[Failure] = field(default_factory=list)
+    flags: Counter[str] = field(default_factory=Counter)
+    without_counters: int = 0
+    """Of those left and those with problems, how many have their timeline stored."""
+
+
+@dataclass
+class Keeper(Ledger):
+    """The threads of all devices share one."""
+
+    root: Path
+    backend: type[Backend]
+    recordings_only: bool
+    on_recording: Callable[[Workload, Recording], None] | None
+    on_batch: Callable[[], object] | None
+    tally: Tally = field(default_factory=Tally)
+
+    def __post_init__(self) -> None:
+        self._lock = threading.RLock()
+        self._timelines: set[str] = set()
+        self._batch_began = time.monotonic()
+
+    def place(self, workload: Workload) -> Location:
+        return Location(self.root, workload.motif, workload.variant)
+
+    def missing(self, workloads: Sequence[Workload], cache_control: str) -> list[Workload]:
+        """Those to capture, in the order given, but with earlier failures last. This opens the tally."""
+        todo, other_control = [], 0
+        for workload in workloads:
+            place = self.place(workload)
+            if not (place.recording if self.recordings_only else place.tensor).exists():
+                todo.append(workload)
+            elif (workload.libraries or self.backend.adds_counters) and (stored := stored_provenance(place)):
+                if workload.libraries and (changed := _changed(workload, stored)):  # a baseline keeps its name
+                    notice(f"{workload.name} is there with another {changed}, and stays; use a new root=DIR.")
+                elif self.backend.adds_counters and stored.backend == TIMELINE_ONLY:
+                    todo.append(workload)
+                    self._timelines.add(workload.name)
+                elif stored.backend == self.backend.name:
+                    other_control += stored.details.get("cache_control", "none") != cache_control
+        if other_control and self.backend.adds_counters:
+            notice(f"{other_control} traces were captured with another cache_control, and stay; use a new root=DIR.")
+        self.tally = Tally(present=len(workloads) - len(todo), left=len(todo), without_counters=len(self._timelines))
+        return sorted(todo, key=lambda workload: self.place(workload).failure.exists())
+
+    def timeline(self, workload: Workload) -> Recording | None:
+        """Only one that was checked for lost kernels, is of the workload as it is now, and has not failed to join."""
+        place = self.place(workload)
+        if workload.name in self._timelines and not place.failure.exists():
+            with contextlib.suppress(InputError):
+                stored = read_recording(place.recording)
+                if "lead_in" in stored.provenance.details and not _changed(workload, stored.provenance):
+                    return stored
+        return None
+
+    def keep_timeline(self, workload: Workload, recording: Recording) -> None:
+        with self._lock:
+            if workload.name not in self._timelines:
+                self._store(self.place(workload), recording, overwrite=False)
+                self._timelines.add(workload.name)
+                self.tally.without_counters += 1
+            self._end_long_batch()
+
+    def keep(self, outcome: Outcome) -> None:
+        workload, result, tally = outcome.workload, outcome.result, self.tally
+        place = self.place(workload)
+        with self._lock:
+            has_timeline = workload.name in self._timelines
+            if isinstance(result, Recording):
+                self._store(place, result, overwrite=has_timeline)
+                tally.captured += 1
+                tally.without_counters -= has_timeline
+                tally.flags.update(result.provenance.flags)
+                if self.on_recording:
+                    self.on_recording(workload, result)
+            else:
+                status, log = ("failed", result.log) if isinstance(result, Failed) else ("skipped", "")
+                if isinstance(result, Failed):
+                    what = "keeps its timeline, but has no counters" if has_timeline else "failed"
+                    notice(f"{place.name} {what}: {result}")
+                tally.problems.append(Failure(place.name, status, str(result), self.backend.name, log))
+                record_failure(place, tally.problems[-1], outcome.raw_files)
+            tally.left -= 1
+            if not self.backend.adds_counters:
+                self._end_long_batch()
+
+    def end_batch(self) -> None:
+        with self._lock:
+            if self.on_batch:
+                self.on_batch()
+            self._batch_began = time.monotonic()
+
+    def _end_long_batch(self) -> None:
+        if time.monotonic() - self._batch_began > _BATCH_S:
+            self.end_batch()
+
+    def _store(self, place: Location, recording: Recording, *, overwrite: bool) -> None:
+        if self.recordings_only and not place.tensor.exists():
+            write_recording(place.recording, recording)
+        else:
+            store(place, recording, overwrite=overwrite)
+        clear_failure(place)
+
+
+def _changed(workload: Workload, stored: Provenance) -> str:
+    """The names of the workload's settings that differ from the stored ones."""
+    details = msgspec.json.decode(msgspec.json.encode(dict(workload.details)))
+    return ", ".join(key for key, value in details.items() if stored.details.get(key) != value)

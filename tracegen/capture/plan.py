@@ -1,0 +1,71 @@
+"""The order in which the starter spends its time. Counters cost by the launch, so cheap workloads come first."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+from tracegen.capture.order import rounds
+from tracegen.workloads.base import Workload
+from tracegen.workloads.cuda.motifs import MOTIFS
+
+SOURCES = ("ops", "cuda", "kernelbench level 1", "kernelbench other", "bench_cases", "backendbench", "composed")
+"""In the order in which their first variants are taken."""
+
+_SHAPES_FIRST = 5
+"""So many shapes of each class of `ops` come before the other sources."""
+_SHORT = 20
+"""The most launches of a short composed program."""
+
+
+def source_of(workload: Workload) -> str:
+    if workload.motif == "kernelbench":
+        return "kernelbench level 1" if workload.variant.startswith("L1_") else "kernelbench other"
+    return "cuda" if workload.motif in MOTIFS else workload.motif
+
+
+def starter_order(workloads: Iterable[Workload], launches: Mapping[str, int] | None = None) -> list[Workload]:
+    """One variant of each group, source by source, and then the further variants.
+
+    `launches` has, by name, how many launches ncu would replay, for the workloads that have a timeline.
+    """
+    known = launches or {}
+    by_source: dict[str, list[Workload]] = {name: [] for name in SOURCES}
+    for workload in workloads:
+        by_source.setdefault(source_of(workload), []).append(workload)
+    of = {name: _rounds(own) or [[]] for name, own in by_source.items()}
+    first = {name: own[0] for name, own in of.items()}
+
+    more_shapes = [w for w, turn in zip(first["ops"], _turns(first["ops"]), strict=True) if turn >= _SHAPES_FIRST]
+    long = [w for w in first["composed"] if known.get(w.name, math.inf) > _SHORT] if known else []
+    later = {w.name for w in (*more_shapes, *long)}
+    tiers = [*([w for w in own if w.name not in later] for own in first.values()), more_shapes, long]
+    for depth in range(1, max(map(len, of.values()))):
+        tiers += [own[depth] for own in of.values() if depth < len(own)]
+    return [workload for tier in tiers for workload in _cheapest_first(tier, known)]
+
+
+def _rounds(workloads: list[Workload]) -> list[list[Workload]]:
+    """As `rounds`, but a KernelBench problem comes first as it is written, since another dtype may not run."""
+    written = [w for w in workloads if w.motif == "kernelbench" and "/" not in w.variant]
+    return rounds(written) + rounds(w for w in workloads if "/" in w.variant) if written else rounds(workloads)
+
+
+def _kind(workload: Workload) -> str:
+    """What a tier that is cut short should still have all of: the classes, or the motifs of CUDA."""
+    return workload.motif if workload.motif in (*MOTIFS, "kernelbench") else workload.declared or ""
+
+
+def _turns(workloads: Sequence[Workload]) -> list[int]:
+    """For each, how many of its kind come before it."""
+    seen: Counter[str] = Counter()
+    turns = []
+    for kind in map(_kind, workloads):
+        turns.append(seen[kind])
+        seen[kind] += 1
+    return turns
+
+
+def _cheapest_first(tier: list[Workload], known: Mapping[str, int]) -> list[Workload]:
+    """The cheapest of each kind, then the second cheapest of each, and so on. An unknown cost counts as high."""
+    by_cost = sorted(tier, key=lambda workload: known.get(workload.name, math.inf))
+    return [workload for _, workload in sorted(zip(_turns(by_cost), by_cost, strict=True), key=lambda pair: pair[0])]

@@ -1,0 +1,102 @@
+"""Captures the starter within a budget: timelines for a share of it, and then counters, cheapest first."""
+
+import contextlib
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from tracegen.capture.backends import Backend, Launch
+from tracegen.capture.join import launches_to_profile
+from tracegen.capture.ncu import CacheControl, NoCounters
+from tracegen.capture.plan import source_of, starter_order
+from tracegen.capture.sweep import Tally, sweep
+from tracegen.corpus.layout import Location
+from tracegen.corpus.store import stored_provenance
+from tracegen.errors import InputError
+from tracegen.labels.taxonomy import L2
+from tracegen.traces.recording import TIMELINE_ONLY
+from tracegen.traces.recording_file import read_recording
+from tracegen.workloads.base import Workload
+from tracegen.workloads.cuda.motifs import MOTIFS
+
+
+@dataclass(frozen=True)
+class StarterSettings:
+    budget_s: float
+    timeout_s: float = 45
+    timeline_share: float = 0.25
+    cache_control: CacheControl = "all"
+
+
+class Stage(NamedTuple):
+    backend: type[Backend]
+    result: Tally | NoCounters
+
+
+def capture_starter(
+    workloads: Sequence[Workload],
+    root: Path,
+    backend: type[Backend],
+    settings: StarterSettings,
+    on_batch: Callable[[], object] | None = None,
+) -> Iterator[Stage]:
+    """Each stage as it ends. If counters are refused, the time that is left goes to timelines."""
+    deadline = time.monotonic() + settings.budget_s
+
+    def run(order: Sequence[Workload], using: type[Backend], share: float = 1) -> Tally:
+        budget_s = share * (deadline - time.monotonic())
+        return sweep(
+            order, root, using, budget_s=budget_s, timeout_s=settings.timeout_s, recordings_only=True,
+            cache_control=settings.cache_control, on_batch=on_batch,
+        )  # fmt: skip
+
+    if not backend.adds_counters:
+        yield Stage(backend, run(starter_order(workloads), backend))
+        return
+    timelines = run(starter_order(workloads), Launch, settings.timeline_share)
+    yield Stage(Launch, timelines)
+    failed = {problem.workload for problem in timelines.problems}
+    launches = _launches(workloads, root)
+    order = [workload for workload in starter_order(workloads, launches) if workload.name not in failed]
+    try:
+        yield Stage(backend, run(order, backend))
+    except NoCounters as refusal:
+        yield Stage(backend, refusal)
+        yield Stage(Launch, run(order, Launch))
+
+
+def _launches(workloads: Sequence[Workload], root: Path) -> dict[str, int]:
+    found = {}
+    for workload in workloads:
+        with contextlib.suppress(InputError, KeyError):  # no Recording, or not one of a capture
+            stored = read_recording(Location(root, workload.motif, workload.variant).recording)
+            found[workload.name] = launches_to_profile(stored)
+    return found
+
+
+class Coverage(NamedTuple):
+    """What a folder holds of some workloads."""
+
+    by_source: list[tuple[object, ...]]
+    """The source, its groups, its Recordings, those with counters, and the groups with counters."""
+    classes: int
+    """The declared L2 classes that have counters."""
+    motifs: int
+    """The CUDA motifs that have counters."""
+
+
+def coverage(workloads: Sequence[Workload], root: Path) -> Coverage:
+    stored = [(w, stored_provenance(Location(root, w.motif, w.variant))) for w in workloads]
+    recorded = [w for w, provenance in stored if provenance]
+    counted = [w for w, provenance in stored if provenance and provenance.backend != TIMELINE_ONLY]
+
+    def groups(own: Sequence[Workload]) -> Counter[str]:
+        return Counter(source for source, *_ in {(source_of(w), w.motif, w.group) for w in own})
+
+    columns = (groups(workloads), *(Counter(map(source_of, own)) for own in (recorded, counted)), groups(counted))
+    rows = [(source, *(column[source] for column in columns)) for source in dict.fromkeys(map(source_of, workloads))]
+    classes = {w.declared for w in counted} & set(L2)
+    return Coverage(rows, len(classes), len({w.motif for w in counted} & MOTIFS.keys()))

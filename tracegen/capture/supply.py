@@ -1,0 +1,59 @@
+"""Hands a sweep's workloads to its devices, while the CUDA libraries compile."""
+
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from tracegen.capture.backends import Backend, Outcome, OutOfTime
+from tracegen.capture.worker import Failed
+from tracegen.errors import InputError
+from tracegen.workloads.base import Skip, Workload
+from tracegen.workloads.cuda.build import architecture, compiling
+
+_POLL_S = 0.1
+
+
+class Supply:
+    """One queue for all devices. A workload that waits for its library keeps its place, and others pass it."""
+
+    def __init__(self, workloads: Iterable[Workload], keep: Callable[[Outcome], None]) -> None:
+        self._queue, self._keep, self._lock = list(workloads), keep, threading.Lock()
+        self._libraries = list(dict.fromkeys(name for workload in self._queue for name in workload.libraries))
+
+    def feed(self, backend: Backend) -> Iterator[Outcome]:
+        """What the backend makes of the workloads that it takes, until none is left or its deadline has come."""
+        with self._compiled_for(backend) as built:
+            while self._queue and time.monotonic() < backend.deadline:
+                yield from backend.capture(self._ready(backend, built))
+                if self._queue:
+                    time.sleep(_POLL_S)
+
+    def _ready(self, backend: Backend, built: Callable[[str], Path | str | None]) -> Iterator[Workload]:
+        """It ends where it would have to wait, so that the backend can finish its batch meanwhile."""
+        while time.monotonic() < backend.deadline:
+            with self._lock:
+                ready = (i for i, workload in enumerate(self._queue) if all(map(built, workload.libraries)))
+                if (first := next(ready, None)) is None:
+                    return
+                workload = self._queue.pop(first)
+            if reasons := [reason for reason in map(built, workload.libraries) if isinstance(reason, str)]:
+                self._keep(Outcome(workload, Skip(reasons[0])))
+            else:
+                yield workload
+
+    @contextmanager
+    def _compiled_for(self, backend: Backend) -> Iterator[Callable[[str], Path | str | None]]:
+        """A function that gives a library's path, or why it has none, or None while it is being compiled."""
+        try:
+            capability = backend.capability() if self._libraries else None
+        except Failed as error:
+            if time.monotonic() >= backend.deadline:
+                raise OutOfTime from None
+            raise InputError(f"the GPU does not answer ({error}); run `tracegen doctor`") from None
+        if not capability:
+            yield Path  # a backend without a GPU loads no library
+            return
+        with compiling(self._libraries, architecture(capability)) as builds:
+            yield lambda name: builds[name].result() if builds[name].done() else None
