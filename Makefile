@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-slow test-gpu capture-starter models lint lock
+.PHONY: install demo test test-slow test-gpu capture-starter gpu-bundle models lint lock
 
 install: .venv/installed
 
@@ -44,6 +44,10 @@ test-gpu:
 capture-starter:
 	$(RUN) -m tracegen starter "out=$(OUT)" "kernelbench=$(KERNELBENCH)" \
 		"backendbench=$(BACKENDBENCH)" "bench_cases=$(BENCH_CASES)" $(ARGS)
+
+gpu-bundle: install
+	$(BIN)/python bundle/make.py build/gpu-bundle "--kernelbench=$(KERNELBENCH)" \
+		"--backendbench=$(BACKENDBENCH)" "--bench_cases=$(BENCH_CASES)"
 
 # Works in a folder of its own, where the default corpus is the starter and what is imported there.
 # The profiles are downloaded, unless SHARED is a folder with copies of them.
