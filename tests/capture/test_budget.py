@@ -110,7 +110,7 @@ def test_the_order_is_source_by_source_and_every_class_gets_its_cheapest_first()
 @pytest.mark.slow
 def test_the_starters_plan_covers_every_class_motif_and_level_1_problem(tracegen, monkeypatch, shared, capsys):
     """With `KERNELBENCH=DIR` this prints the table of docs/starter.md."""
-    if not (checkout := os.environ.get("KERNELBENCH")):  # problems of two launches, a little over level 1's mean
+    if not (checkout := os.environ.get("KERNELBENCH")):  # problems of two launches; level 1's mean is 1.5
         checkout = Path("KernelBench")
         for level in (1, 2):
             (checkout / f"level{level}").mkdir(parents=True)
