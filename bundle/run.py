@@ -23,7 +23,7 @@ import threading
 import time
 import zipfile
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
@@ -31,6 +31,7 @@ BUNDLE = Path(__file__).resolve().parent
 PROJECT = BUNDLE / "project"
 CHECK_S = 170
 
+_SHARING_S = 45
 _BACKENDS = ("nsight", "launch", "estimate")
 _SAMPLE = ("kernel=ops", "only=activation_[gr]elu/*/dt-fp16")
 
@@ -151,6 +152,7 @@ def check(runner: Runner, out: Path, settings: Sequence[str]) -> int:
         if captured.status == 0:
             lanes.append(pool.submit(train_and_evaluate))
         if has_counters or "backend=launch: ready" not in doctor:
+            wait(lanes[:2], _SHARING_S)  # the tests of counter values should have the GPU to themselves
             tests("counters", "test_channels.py", "test_commands.py")
         for lane in lanes:
             lane.result()

@@ -13,8 +13,9 @@ from builders import recording
 from tracegen.capture import backends, keeper, ncu, nsight, passes, starter, supply, sweep
 from tracegen.capture.estimate import _steps
 from tracegen.capture.join import link_tag
-from tracegen.capture.worker import TimedOut
+from tracegen.capture.worker import Failed, LostKernels, TimedOut
 from tracegen.cli import starter as command
+from tracegen.errors import InputError
 from tracegen.traces.recording import Context
 from tracegen.workloads.base import Program, Skip
 from tracegen.workloads.cuda import build
@@ -34,8 +35,13 @@ class Machine:
     worker_start_s: float = 6
     ncu_start_s: float = 10
     ncu_end_s: float = 4
+    export_s: float = 0.02
     timeline_s: dict = field(default_factory=lambda: {"kernelbench": 0.5, "": 0.1})
     hangs: tuple = ()
+    loses: tuple = ()
+    """The variants whose timelines lose kernels. The probe's is empty."""
+    failing_starts: tuple = ()
+    starts: int = 0
     now: float = 0
     counted: list = field(default_factory=list)
     report: list = field(default_factory=list)
@@ -61,6 +67,8 @@ class Machine:
         return self.kernels[workload.name]
 
     def timeline(self, workload, raw):
+        if workload.variant in self.loses:
+            raise LostKernels("lost")
         links = self.links(workload)
         names = [f"{name}_{i}_{j}" for i, (own, n) in enumerate(links) for j, name in list(enumerate(own)) * n]
         if not names:
@@ -84,8 +92,10 @@ class Machine:
         return None, math.inf if workload.name in self.hangs else self.launch_s * len(rows)
 
     def read_report(self, path, timeout_s):
-        self.now += self.ncu_end_s
         rows, self.report = self.report, []
+        self.now += min(seconds := self.ncu_end_s + self.export_s * len(rows), max(timeout_s, 0))
+        if seconds > timeout_s:
+            raise InputError("ncu did not export its report")
         return _launches(*zip(*rows, strict=True), metrics={"lts__t_sector_hit_rate.pct": np.ones(len(rows))})
 
 
@@ -104,6 +114,9 @@ class _Worker:
         machine = self.machine
         if not self.running:
             self._spend(machine.ncu_start_s if self.wrapper else machine.worker_start_s, math.inf, end)
+            machine.starts += bool(self.wrapper)
+            if self.wrapper and machine.starts in machine.failing_starts:
+                raise Failed("crashed")
             self.running = True
         answers = {passes.capability: lambda: ((9, 0), 0), passes.setup: lambda: (("clocked", "2"), 0)}
         result, seconds = (answers.get(function) or getattr(machine, function.__name__))(*arguments)
@@ -121,7 +134,7 @@ class _Worker:
         self.running = False
         return 0
 
-    close = kill = finish
+    close = kill = stop = finish
 
     def log(self):
         return ""

@@ -7,6 +7,7 @@ LAUNCH_S  what a launch takes under ncu
 BUFFERED  ncu writes its report only when its program has ended
 STUBBORN  ncu does not end when its program has
 REFUSE    ncu prints this and collects nothing
+UNTAGGED  ncu reports no NVTX ranges
 """
 
 import contextlib
@@ -109,6 +110,7 @@ def _replayed(tag):
     """Appends a block to the report for each launch, in two halves. A kernel's counter is the length of its name."""
     import torch
 
+    tag = "" if os.environ.get("UNTAGGED") else tag
     with torch.profiler.profile() as real:
         yield
     with tempfile.NamedTemporaryFile() as file:

@@ -10,6 +10,8 @@ import pytest
 import torch
 from capture.clocked import Machine
 
+from tracegen.capture.backends import NoTimelines
+from tracegen.capture.ncu import NoCounters
 from tracegen.capture.nsight import Nsight
 from tracegen.capture.plan import SOURCES, source_of, starter_order
 from tracegen.capture.starter import StarterSettings, capture_starter
@@ -17,6 +19,7 @@ from tracegen.capture.sweep import sweep
 from tracegen.cli.sources import built_in_sources, gather
 from tracegen.corpus.index import read_index
 from tracegen.corpus.layout import find_recordings
+from tracegen.traces.recording_file import read_recording
 from tracegen.workloads.base import Program, Workload
 from tracegen.workloads.cuda.motifs import MOTIFS
 
@@ -39,7 +42,7 @@ def launching(count, name, motif="m", declared="activation_relu"):
 
 
 def with_counters(root):
-    return {entry.location.variant for entry in read_index(root) if entry.channel_set == "counters"}
+    return {place.variant for place in find_recordings(root) if read_recording(place.recording).metrics}
 
 
 def test_the_pace_is_printed_and_nothing_starts_that_cannot_finish(tmp_path, monkeypatch, capsys):
@@ -69,14 +72,49 @@ def test_no_budget_is_overrun_and_its_end_is_no_failure(tmp_path, monkeypatch, b
     assert tally.captured + tally.left == 50
 
 
+@pytest.mark.parametrize("export_s", [0.02, 0.1])
+def test_the_last_batch_leaves_time_to_read_its_report(tmp_path, monkeypatch, export_s):
+    machine = Machine(export_s=export_s).install(monkeypatch)
+    tally = sweep([launching(10, f"a{i}") for i in range(110)], tmp_path, Nsight, budget_s=450)
+    assert tally.left and tally.captured == sum(workload.motif == "m" for workload in machine.counted)
+
+
+def test_counters_that_were_not_read_in_time_get_a_notice(tmp_path, monkeypatch, capsys):
+    Machine(ncu_end_s=100).install(monkeypatch)
+    tally = sweep([launching(1, "a"), launching(1, "b")], tmp_path, Nsight, budget_s=60)
+    assert (tally.without_counters, tally.problems) == (2, [])
+    assert "ended before 2 workloads got their counters" in capsys.readouterr().err
+
+
+def test_an_ncu_that_has_worked_is_started_again_and_the_starter_keeps_its_count(tmp_path, monkeypatch):
+    workloads = [launching(12, f"a{i}") for i in range(4)]
+    Machine(failing_starts=(2, 3)).install(monkeypatch)
+    assert sweep(workloads, tmp_path / "passes", Nsight).captured == 4
+    Machine(failing_starts=(2, 3, 4)).install(monkeypatch)
+    _, counters, timelines = capture_starter(workloads, tmp_path / "stays", Nsight, StarterSettings(500))
+    assert (counters.tally.captured, type(counters.ended_by), timelines.tally.present) == (1, NoCounters, 4)
+
+
+@pytest.mark.parametrize("share", [0, 0.25])
+@pytest.mark.parametrize(("probe", "expected"), [((), {"a", "e"}), (("",), {"a"})])
+def test_lost_timelines_end_the_timelines_only_if_the_probe_is_lost_too(tmp_path, monkeypatch, share, probe, expected):
+    Machine(loses=("b", "c", "d", *probe)).install(monkeypatch)
+    workloads = [launching(1, name) for name in "abcde"]
+    monkeypatch.setattr("tracegen.capture.starter.starter_order", lambda workloads, *_: workloads)
+    stages = list(capture_starter(workloads, tmp_path, Nsight, StarterSettings(500, timeline_share=share)))
+    assert with_counters(tmp_path) == expected
+    assert sum(isinstance(stage.ended_by, NoTimelines) for stage in stages) == len(probe)
+    assert sum(len(stage.tally.problems) for stage in stages) == 3
+
+
 def test_timelines_get_their_share_first_and_are_not_timed_twice(tmp_path, monkeypatch):
     machine = Machine(timeline_s={"": 1}).install(monkeypatch)
     workloads = [launching(1 + i % 7, f"a{i}") for i in range(200)]
     batches = []
     stages = capture_starter(workloads, tmp_path, Nsight, StarterSettings(200), lambda: batches.append(machine.now))
-    assert next(stages).result.captured == 50 - machine.worker_start_s
+    assert next(stages).tally.captured == 50 - machine.worker_start_s
     machine.timeline_s[""] = 10**6  # a new timeline now hangs, and must not take the time of those that wait
-    counters = next(stages).result
+    counters = next(stages).tally
     assert counters.captured >= 43
     costs = [len(machine.links(workload)[0][0]) for workload in machine.counted if workload.motif == "m"]
     assert costs == sorted(costs)

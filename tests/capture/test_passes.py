@@ -3,6 +3,7 @@
 import os
 import signal
 import tarfile
+import threading
 import time
 from functools import partial
 from pathlib import Path
@@ -13,6 +14,7 @@ import torch
 from capture import stand_in
 
 from tracegen.capture.backends import Launch
+from tracegen.capture.ncu import NoCounters
 from tracegen.capture.nsight import Nsight
 from tracegen.capture.sweep import sweep
 from tracegen.capture.whole import RANGE
@@ -95,7 +97,8 @@ def test_a_profiler_that_records_nothing_ends_the_sweep_and_skips_nothing(gpu, t
     assert not stored(tmp_path / "c")
     assert [(f.status, f.reason) for f in read_failures(tmp_path / "c")] == [
         ("failed", "the profiler recorded no kernel at all")
-    ] * 2
+    ] * 3
+    assert (tmp_path / "c/failures/m/a/timeline.json.gz").exists()
 
 
 def test_a_workload_that_launches_nothing_is_skipped(gpu, tmp_path):
@@ -127,7 +130,7 @@ def test_a_kill_at_the_deadline_keeps_every_finished_workload(gpu, tmp_path, mon
         def capture(self, workloads):
             def timeout_s(launches, base_s):
                 if launches == 3:
-                    self.deadline = time.monotonic() + self.pace.closing_s + 2
+                    self.deadline = time.monotonic() + self.pace.closing_s(11) + 2
                 return base_s
 
             self.pace.timeout_s = timeout_s
@@ -180,6 +183,35 @@ def test_refused_counters_end_a_capture_with_the_remedy_and_its_timelines(gpu, t
     with pytest.raises(InputError, match=r"administrator.*backend=launch"):
         sweep([workload("a")], tmp_path / "c", Nsight)
     assert (set(stored(tmp_path / "c")), read_failures(tmp_path / "c")) == ({"a"}, [])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("fault", "said"), [("REFUSE", "==ERROR== Something new"), ("UNTAGGED", "and ncu saw 0 in one")]
+)
+def test_a_fault_that_no_workload_escapes_ends_the_first_batch_with_its_cause(gpu, tmp_path, monkeypatch, fault, said):
+    monkeypatch.setenv(fault, "Something new")
+    with pytest.raises(NoCounters, match=said):
+        sweep([workload(f"w{i}") for i in range(30)], tmp_path / "c", Nsight)
+    (failure,) = read_failures(tmp_path / "c")
+    assert (len(gpu("starts")), len(stored(tmp_path / "c")), failure.workload) == (1, 12, "m/w0")
+    assert (tmp_path / "c/failures/m/w0/batch.ncu-rep.gz").exists() == (fault == "UNTAGGED")
+
+
+@pytest.mark.slow
+def test_ctrl_c_lets_ncu_write_its_report(gpu, tmp_path, monkeypatch):
+    monkeypatch.setenv("BUFFERED", "1")
+
+    def interrupt():
+        while not gpu("hanging"):
+            time.sleep(0.1)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    hangs = workload("hangs", fault=lambda: stand_in.note("hanging", "now") or time.sleep(600))
+    threading.Thread(target=interrupt, daemon=True).start()
+    with pytest.raises(KeyboardInterrupt):
+        sweep([workload("a"), workload("b"), hangs], tmp_path / "c", Nsight)
+    assert (counted(tmp_path / "c"), read_failures(tmp_path / "c")) == ({"a", "b"}, [])
 
 
 def test_the_starter_goes_on_with_timelines_where_counters_are_refused(gpu, tracegen, monkeypatch):

@@ -1,5 +1,7 @@
 """Backends turn workloads into Recordings. One instance drives one device, through its own workers."""
 
+import contextlib
+import gzip
 import os
 import tempfile
 import time
@@ -18,12 +20,21 @@ from tracegen.capture.worker import Failed, LostKernels, TimedOut, Worker
 from tracegen.errors import InputError
 from tracegen.resources import usable_cores
 from tracegen.traces.recording import Recording
-from tracegen.workloads.base import Skip, Workload
+from tracegen.workloads.base import Program, Skip, Workload
 
 T = TypeVar("T")
 
 _MAX_CPU_WORKERS = 8
+_PROFILE = "timeline.json"
 _MOST_LOST_IN_A_ROW = 3
+
+
+def _one_kernel(device: torch.device) -> Program:
+    return Program(torch.ones(8, device=device).neg_)
+
+
+PROBE = Workload("probe", "", "", _one_kernel)
+"""Where even this fails, the machine is at fault and not a workload."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +47,10 @@ class Outcome:
 
 class OutOfTime(Exception):
     """The sweep's budget ended first, which is no fault of the workload."""
+
+
+class NoTimelines(InputError):
+    """The PyTorch profiler does not work on this machine. Stored timelines can still get their counters."""
 
 
 class Ledger:
@@ -82,7 +97,7 @@ class Backend:
 
     def capture(self, workloads: Iterable[Workload]) -> Iterator[Outcome]:
         for workload in workloads:
-            yield Outcome(workload, self.record(workload))
+            yield self.outcome(workload, self.record(workload), self.scratch / _PROFILE)
 
     def record(self, workload: Workload) -> Recording | Skip | Failed:
         raise NotImplementedError
@@ -92,24 +107,37 @@ class Backend:
     ) -> T | Skip | Failed:
         """Raises `OutOfTime` at `spare_s` before the deadline. Lost kernels earn a second try, in a new worker."""
         try:
-            try:
-                result = worker.call(self.timeout_s, function, *arguments, end=self.deadline - spare_s)
-            except LostKernels:
-                result = worker.call(self.timeout_s, function, *arguments, end=self.deadline - spare_s)
-        except LostKernels as problem:
-            self._lost_in_a_row += 1
-            if self._lost_in_a_row >= _MOST_LOST_IN_A_ROW:
-                raise InputError(
-                    f"the PyTorch profiler does not work here, even in new processes ({problem}); stop any other "
-                    "profiler around this command, and check that PyTorch's CUPTI suits the driver"
-                ) from None
-            return problem
+            with contextlib.suppress(LostKernels):
+                return worker.call(self.timeout_s, function, *arguments, end=self.deadline - spare_s)
+            return worker.call(self.timeout_s, function, *arguments, end=self.deadline - spare_s)
         except (Skip, Failed) as problem:
             if isinstance(problem, TimedOut) and time.monotonic() >= self.deadline - spare_s:
                 raise OutOfTime from None
             return problem
-        self._lost_in_a_row = 0
+
+    def timeline(self, workload: Workload, raw: Path, spare_s: float = 0) -> Recording | Skip | Failed:
+        """The timeline pass. Raises `NoTimelines` if several workloads have lost kernels, and the probe does too."""
+        if self._lost_in_a_row >= _MOST_LOST_IN_A_ROW:
+            if isinstance(lost := self.attempt(self.worker, passes.timeline, PROBE, raw, spare_s=spare_s), LostKernels):
+                raise NoTimelines(
+                    f"the PyTorch profiler does not work here, even in new processes ({lost}); stop any other "
+                    "profiler around this command, and check that PyTorch's CUPTI suits the driver"
+                )
+            self._lost_in_a_row = 0
+        result = self.attempt(self.worker, passes.timeline, workload, raw, spare_s=spare_s)
+        self._lost_in_a_row = self._lost_in_a_row + 1 if isinstance(result, LostKernels) else 0
         return result
+
+    def outcome(self, workload: Workload, result: Recording | Skip | Failed, raw: Path) -> Outcome:
+        """Of a timeline pass. A profile that lost kernels is kept as evidence."""
+        return Outcome(workload, result, self.packed({_PROFILE: raw} if isinstance(result, LostKernels) else {}))
+
+    def packed(self, raws: Mapping[str, Path]) -> tuple[Path, ...]:
+        """Gzipped copies of those files that exist, under the names given."""
+        files = {self.scratch / f"{name}.gz": raw for name, raw in raws.items() if raw.exists()}
+        for file, raw in files.items():
+            file.write_bytes(gzip.compress(raw.read_bytes(), 6))
+        return tuple(files)
 
     def kill(self) -> None:
         self.worker.kill()
@@ -123,7 +151,7 @@ class Launch(Backend):
     name = "launch"
 
     def record(self, workload: Workload) -> Recording | Skip | Failed:
-        return self.attempt(self.worker, passes.timeline, workload, self.scratch / "timeline.json")
+        return self.timeline(workload, self.scratch / _PROFILE)
 
 
 class Estimate(Backend):

@@ -74,7 +74,8 @@ class Keeper(Ledger):
                     other_control += stored.details.get("cache_control", "none") != cache_control
         if other_control and self.backend.adds_counters:
             notice(f"{other_control} traces were captured with another cache_control, and stay; use a new root=DIR.")
-        self.tally = Tally(present=len(workloads) - len(todo), left=len(todo), without_counters=len(self._timelines))
+        self.tally.present, self.tally.left = len(workloads) - len(todo), len(todo)
+        self.tally.without_counters = len(self._timelines)
         return sorted(todo, key=lambda workload: self.place(workload).failure.exists())
 
     def timeline(self, workload: Workload) -> Recording | None:

@@ -1,5 +1,6 @@
 """What to ask Nsight Compute for on each chip, and the command line that asks."""
 
+import re
 import subprocess
 from collections.abc import Iterable
 from pathlib import Path
@@ -16,12 +17,14 @@ from tracegen.traces.recording import Recording
 
 __all__ = [
     "CHIPS", "CacheControl", "NoCounters", "explain", "find_ncu", "metrics_for", "profile_command", "read_report",
+    "unexplained",
 ]  # fmt: skip
 
 CacheControl = Literal["all", "none"]
 """`all` flushes the GPU's caches before each replay pass, so that the passes of one launch agree."""
 
 _MAX_REPORT_BYTES = 8 << 30
+_MOST_COMPLAINTS = 5
 _NO_TMA = {"tma_pct": None, "tma_inst": None}
 _NO_DRAM = {"dram_read_pct": None, "dram_write_pct": None}
 _SUBPIPE = {"hmma_pct": METRICS["hmma_pct"].replace("_op_hmma", "_subpipe_hmma")}
@@ -108,3 +111,10 @@ def explain(output: str) -> str | None:
     """One line with the cause and the remedy, where `ncu` printed a known failure."""
     advice = diagnose(output)
     return f"{advice[0]}; {advice[1]}, or use backend=launch, which needs no counters" if advice else None
+
+
+def unexplained(problem: str, output: str) -> str:
+    """The line for a failure that `explain` does not know, with ncu's own complaints or else its last words."""
+    complaints = re.findall(r"^==(?:ERROR|WARNING)==.*", output, re.MULTILINE) or output.strip().splitlines()[-1:]
+    said = " ".join(list(dict.fromkeys(complaints))[:_MOST_COMPLAINTS]) or "nothing"
+    return f"{problem}. It printed: {said.rstrip('.')}; run `tracegen doctor`, or use backend=launch"

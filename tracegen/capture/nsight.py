@@ -3,7 +3,6 @@
 ncu takes seconds to start, and its report is read once it has ended, so the counter pass takes workloads in batches.
 """
 
-import gzip
 import itertools
 import time
 from collections.abc import Generator, Iterable, Iterator, Mapping
@@ -11,10 +10,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-import torch
-
 from tracegen.capture import ncu, passes
-from tracegen.capture.backends import Backend, Outcome, OutOfTime
+from tracegen.capture.backends import PROBE, Backend, NoTimelines, Outcome, OutOfTime
 from tracegen.capture.doctor import require_ncu
 from tracegen.capture.join import Mismatch, join, launches_to_profile, one_iteration
 from tracegen.capture.pace import Pace
@@ -24,7 +21,7 @@ from tracegen.progress import notice
 from tracegen.traces.channels import sets_of
 from tracegen.traces.recording import Recording
 from tracegen.traces.recording_file import write_recording
-from tracegen.workloads.base import Program, Skip, Workload
+from tracegen.workloads.base import Skip, Workload
 
 _FIRST_BATCH_LAUNCHES = 12
 """A short first batch measures the pace."""
@@ -32,14 +29,9 @@ _BATCH_LAUNCHES, _BATCH_S = 1500, 180
 _NCU_S = 300
 """The longest that ncu may take to start, to end or to export a report."""
 _REPORTS_WITH_FAILURES = 2
-
-
-def _one_kernel(device: torch.device) -> Program:
-    return Program(torch.ones(8, device=device).neg_)
-
-
-_PROBE = Workload("probe", "", "", _one_kernel)
-"""Opens each batch. It shows whether counters are allowed, and keeps ncu's start out of the time per launch."""
+_MOST_REFUSALS_IN_A_ROW = 3
+"""Where counters have worked, a refusal may pass, as when another tool held them for a moment."""
+_PROBE_TAG = "tracegen_probe"
 
 
 @dataclass(frozen=True)
@@ -62,6 +54,7 @@ class _Run:
     clean: bool = True
     """Whether it ended by itself, so that its report is complete."""
     log: str = ""
+    launches: int = 0
     closing_since: float = 0
 
 
@@ -74,7 +67,7 @@ class Nsight(Backend):
         self.pace = Pace()
         self._profiled: Worker | None = None
         self._numbers = itertools.count()
-        self._reports_kept = 0
+        self._reports_kept = self._refusals = 0
         self._has_counted = self._told_of_other_setup = False
 
     @classmethod
@@ -88,17 +81,19 @@ class Nsight(Backend):
         supply, more = iter(workloads), True
         while more:
             batch: list[_Timed] = []
-            more = yield from self._fill(batch, supply)
-            while batch := [timed for timed in batch if self.pace.needs_s(timed.launches) <= self._left()]:
-                batch = yield from self._count(batch)
-                self.ledger.end_batch()
+            try:
+                more = yield from self._fill(batch, supply)
+            except NoTimelines:
+                yield from self._count_all(batch)
+                raise
+            yield from self._count_all(batch)
             for raw in self.scratch.glob("timeline_*.json"):
                 raw.unlink()
 
     def kill(self) -> None:
         super().kill()
         if self._profiled:
-            self._profiled.kill()
+            self._profiled.stop()
 
     def _left(self) -> float:
         return self.deadline - time.monotonic()
@@ -113,11 +108,11 @@ class Nsight(Backend):
             number = next(self._numbers)
             raw = self.scratch / f"timeline_{number}.json"
             try:
-                result = self._timeline(workload, raw, pace.needs_s(launches) if batch else 0)
+                result = self._stored_or_new(workload, raw, pace.needs_s(launches) if batch else 0)
             except OutOfTime:  # the rest of the time is the batch's
                 return bool(batch)
             if not isinstance(result, Recording):
-                yield Outcome(workload, result)
+                yield self.outcome(workload, result, raw)
             elif pace.needs_s(launches + (own := launches_to_profile(result))) <= self._left():
                 batch.append(_Timed(workload, result, raw, f"tracegen_{number}", own))
                 launches += own
@@ -125,7 +120,7 @@ class Nsight(Backend):
             raw.unlink(missing_ok=True)
         return True
 
-    def _timeline(self, workload: Workload, raw: Path, spare_s: float) -> Recording | Skip | Failed:
+    def _stored_or_new(self, workload: Workload, raw: Path, spare_s: float) -> Recording | Skip | Failed:
         if (stored := self.ledger.timeline(workload)) is not None:
             if (stored.provenance.device.get("name"), stored.provenance.details.get("torch")) == self._setup:
                 return stored
@@ -135,7 +130,7 @@ class Nsight(Backend):
                     f"Timelines such as {workload.name} come from another GPU or PyTorch. Each is timed again, "
                     "and is replaced once it has counters."
                 )
-        result = self.attempt(self.worker, passes.timeline, workload, raw, spare_s=spare_s)
+        result = self.timeline(workload, raw, spare_s)
         if isinstance(result, Recording):
             self.ledger.keep_timeline(workload, result)
         return result
@@ -144,43 +139,70 @@ class Nsight(Backend):
     def _setup(self) -> object:
         return self.attempt(self.worker, passes.setup)
 
+    def _count_all(self, batch: list[_Timed]) -> Iterator[Outcome]:
+        while batch := [timed for timed in batch if self.pace.needs_s(timed.launches) <= self._left()]:
+            try:
+                batch = yield from self._count(batch)
+                self._refusals = 0
+            except ncu.NoCounters as refusal:
+                self._refusals += 1
+                if not self._has_counted or self._refusals >= _MOST_REFUSALS_IN_A_ROW:
+                    raise
+                notice(f"Starting ncu again, since {refusal}.")
+            self.ledger.end_batch()
+
     def _count(self, batch: list[_Timed]) -> Generator[Outcome, None, list[_Timed]]:
         """Run one ncu process. Returns the workloads that need another."""
         report = self.scratch / "counters.ncu-rep"
         report.unlink(missing_ok=True)
         run = self._profile(batch, report)
-        refusal, again = ncu.explain(run.log), []
         counters: Recording | InputError = InputError("no workload ran")
         try:
             if run.counted:  # by the worker's deadline, which Ctrl-C leaves as it is
                 counters = ncu.read_report(report, min(self.worker.deadline - time.monotonic(), _NCU_S))
         except InputError as error:
             counters = error
-        if run.counted and run.clean and not self._has_counted and isinstance(counters, InputError):
-            refusal = refusal or f"ncu gave no counters ({counters}); run `tracegen doctor`, or use backend=launch"
-        joined = 0
+        unjoined = []
         for timed in run.counted:
-            result = self._join(timed, counters)
-            if isinstance(result, Recording):
-                joined += 1
+            if isinstance(result := self._join(timed, counters), Recording):
+                self._has_counted = True
                 yield Outcome(timed.workload, result)
-            elif refusal or self._left() <= 0:
-                continue
-            elif not run.clean and (run.problems or not timed.retried):  # its launches may have died with ncu
+            else:
+                unjoined.append((timed, Failed(result, run.log)))
+
+        joined = len(run.counted) - len(unjoined)
+        if self._left() <= 0:
+            if unjoined:
+                notice(f"The time ended before {len(unjoined)} workloads got their counters: {unjoined[0][1]}.")
+            unjoined = []
+        elif refusal := ncu.explain(run.log):
+            raise ncu.NoCounters(refusal)
+        elif unjoined and run.clean and not self._has_counted and (fault := self._fault_of_probe(counters)):
+            timed, failure = unjoined[0]  # one failure keeps the evidence, and the others keep their turn
+            yield Outcome(timed.workload, failure, self._evidence(timed, counters, report))
+            raise ncu.NoCounters(ncu.unexplained(f"ncu ran, but not even one kernel got counters ({fault})", run.log))
+        again = []
+        for timed, failure in unjoined:
+            if not run.clean and (run.problems or not timed.retried):  # its launches may have died with ncu
                 again.append(replace(timed, retried=True))
             else:
-                yield Outcome(timed.workload, Failed(result, run.log), self._evidence(timed, counters, report))
-        self._has_counted |= bool(joined)
-        if refusal and self._left() > 0:
-            raise ncu.NoCounters(refusal)
+                yield Outcome(timed.workload, failure, self._evidence(timed, counters, report))
         yield from run.problems
         if run.counted:
-            self.pace.longest_closing_s = max(self.pace.longest_closing_s, time.monotonic() - run.closing_since)
+            self.pace.closings.append((run.launches, time.monotonic() - run.closing_since))
             notice(
                 f"Counters for {joined} workloads. They take {self.pace.launch_s:.2f} s per launch, "
                 f"and ncu {self.pace.start_s:.0f} s to start."
             )
         return again + batch
+
+    def _fault_of_probe(self, counters: Recording | InputError) -> str | None:
+        """Why the probe's two passes do not join, in which case no workload's will."""
+        raw = self.scratch / "timeline_probe.json"
+        if not isinstance(timeline := self.attempt(self.worker, passes.timeline, PROBE, raw), Recording):
+            return None
+        joined = self._join(_Timed(PROBE, timeline, raw, _PROBE_TAG, 1), counters)
+        return joined if isinstance(joined, str) else None
 
     def _profile(self, batch: list[_Timed], report: Path) -> _Run:
         """Take workloads from the front of `batch` and show them to ncu, for as long as it lives."""
@@ -193,16 +215,18 @@ class Nsight(Backend):
                 batch.clear()
             while batch and worker.running:
                 timed, started = batch.pop(0), time.monotonic()
-                if pace.needs_s(timed.launches, started=True) > self._left():
+                limit = pace.timeout_s(timed.launches, self.timeout_s)
+                end = self.deadline - pace.closing_s(run.launches + timed.launches)
+                if started + timed.launches * pace.launch_s > end:
                     continue
                 try:
-                    limit, end = pace.timeout_s(timed.launches, self.timeout_s), self.deadline - pace.closing_s
                     worker.call(limit, passes.counters, timed.workload, timed.tag, end=end)
                 except (Skip, Failed) as problem:
                     if not (isinstance(problem, TimedOut) and time.monotonic() >= end):
                         run.problems.append(Outcome(timed.workload, problem))
                 else:
                     run.counted.append(timed)
+                    run.launches += timed.launches
                     pace.launches += timed.launches
                     pace.seconds += time.monotonic() - started
             run.closing_since = time.monotonic()
@@ -213,16 +237,19 @@ class Nsight(Backend):
         return run
 
     def _start(self, worker: Worker) -> bool:
-        """False if the time ends first. Raises `NoCounters` if ncu cannot profile a first kernel."""
-        started, end = time.monotonic(), self.deadline - self.pace.closing_s
+        """Profile the probe, which keeps ncu's start out of the time per launch.
+
+        False if the time ends first. Raises `NoCounters` if it fails.
+        """
+        started, end = time.monotonic(), self.deadline - self.pace.closing_s(0)
         try:
-            worker.call(_NCU_S, passes.counters, _PROBE, "tracegen_probe", end=end)
+            worker.call(_NCU_S, passes.counters, PROBE, _PROBE_TAG, end=end)
             refusal = ncu.explain(worker.log())
         except (Skip, Failed, InputError) as problem:
             if time.monotonic() >= end:
                 return False
-            unknown = f"ncu cannot profile a first kernel ({problem}); run `tracegen doctor`, or use backend=launch"
-            refusal = ncu.explain(worker.log()) or unknown
+            log = worker.log()
+            refusal = ncu.explain(log) or ncu.unexplained(f"ncu cannot profile a first kernel ({problem})", log)
         if refusal:
             raise ncu.NoCounters(refusal)
         self.pace.start_s = time.monotonic() - started
@@ -241,13 +268,11 @@ class Nsight(Backend):
         return joined.with_provenance(details={**joined.provenance.details, "cache_control": self.cache_control})
 
     def _evidence(self, timed: _Timed, counters: Recording | InputError, report: Path) -> tuple[Path, ...]:
-        raws = {"timeline.json.gz": timed.raw}
+        raws = {"timeline.json": timed.raw}
         if self._reports_kept < _REPORTS_WITH_FAILURES:  # a report holds a whole batch, and is large
             self._reports_kept += 1
-            raws["batch.ncu-rep.gz"] = report
-        files = [self.scratch / name for name, raw in raws.items() if raw.exists()]
-        for file in files:
-            file.write_bytes(gzip.compress(raws[file.name].read_bytes(), 6))
+            raws["batch.ncu-rep"] = report
+        files = list(self.packed(raws))
         if isinstance(counters, Recording) and len(own := one_iteration(counters, timed.tag, timed.recording)):
             files.append(self.scratch / "counters.npz")
             write_recording(files[-1], own)

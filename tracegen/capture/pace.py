@@ -1,10 +1,14 @@
 """What counters cost on this device, learnt as the batches run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 _GUESS_S = 0.6
 """Per launch, until one is measured: the slow end of what public Hopper reports suggest for our replay passes."""
 _LEAST_CLOSING_S = 8
+_EXPORT_S = 0.02
+"""Per launch, until a longer time is measured: what exporting and reading a report of NVIDIA's samples takes."""
+_LARGE_BATCH = 100
+"""In a batch of fewer launches, a slow closing says little about the time per launch."""
 _PATIENCE = 4
 """A workload may take this many times the mean per launch before its own timeout begins to count."""
 
@@ -17,20 +21,22 @@ class Pace:
     """What they took, with the making of their inputs."""
     start_s: float = 0
     """What ncu last took to start and to profile a first kernel."""
-    longest_closing_s: float = 0
+    closings: list[tuple[int, float]] = field(default_factory=list)
+    """For each batch, its launches and the seconds from its last launch until it was stored."""
 
     @property
     def launch_s(self) -> float:
         return self.seconds / self.launches if self.launches else _GUESS_S
 
-    @property
-    def closing_s(self) -> float:
-        """Kept back from the budget for ncu to end, and for reading and storing its report."""
-        return max(_LEAST_CLOSING_S, 2 * self.longest_closing_s)
+    def closing_s(self, launches: int) -> float:
+        """Kept back from the budget for ncu to end, and for reading and storing a report of so many launches."""
+        fixed = min((seconds for _, seconds in self.closings), default=0)
+        each = max([_EXPORT_S, *((seconds - fixed) / max(count, _LARGE_BATCH) for count, seconds in self.closings)])
+        return max(_LEAST_CLOSING_S, 2 * fixed) + 1.5 * each * launches
 
-    def needs_s(self, launches: int, *, started: bool = False) -> float:
-        """The time to profile and store so many launches, with an ncu that has `started` or not."""
-        return launches * self.launch_s + self.closing_s + (0 if started else self.start_s)
+    def needs_s(self, launches: int) -> float:
+        """The time to start ncu, and to profile and store so many launches."""
+        return self.start_s + launches * self.launch_s + self.closing_s(launches)
 
     def timeout_s(self, launches: int, base_s: float) -> float:
         return base_s + _PATIENCE * launches * self.launch_s

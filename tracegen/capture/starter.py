@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from tracegen.capture.backends import Backend, Launch
+from tracegen.capture.backends import Backend, Launch, NoTimelines
 from tracegen.capture.join import launches_to_profile
 from tracegen.capture.ncu import CacheControl, NoCounters
 from tracegen.capture.plan import source_of, starter_order
@@ -33,7 +33,8 @@ class StarterSettings:
 
 class Stage(NamedTuple):
     backend: type[Backend]
-    result: Tally | NoCounters
+    tally: Tally
+    ended_by: NoCounters | NoTimelines | None = None
 
 
 def capture_starter(
@@ -43,29 +44,33 @@ def capture_starter(
     settings: StarterSettings,
     on_batch: Callable[[], object] | None = None,
 ) -> Iterator[Stage]:
-    """Each stage as it ends. If counters are refused, the time that is left goes to timelines."""
+    """Each stage as it ends. If one of the two passes does not work here, the time that is left goes to the other."""
     deadline = time.monotonic() + settings.budget_s
 
-    def run(order: Sequence[Workload], using: type[Backend], share: float = 1) -> Tally:
-        budget_s = share * (deadline - time.monotonic())
-        return sweep(
-            order, root, using, budget_s=budget_s, timeout_s=settings.timeout_s, recordings_only=True,
-            cache_control=settings.cache_control, on_batch=on_batch,
-        )  # fmt: skip
+    def run(order: Sequence[Workload], using: type[Backend], share: float = 1) -> Stage:
+        budget_s, tally = share * (deadline - time.monotonic()), Tally()
+        try:
+            sweep(
+                order, root, using, budget_s=budget_s, timeout_s=settings.timeout_s, recordings_only=True,
+                cache_control=settings.cache_control, on_batch=on_batch, tally=tally,
+            )  # fmt: skip
+        except (NoCounters, NoTimelines) as error:
+            return Stage(using, tally, error)
+        return Stage(using, tally)
 
     if not backend.adds_counters:
-        yield Stage(backend, run(starter_order(workloads), backend))
+        yield run(starter_order(workloads), backend)
         return
-    timelines = run(starter_order(workloads), Launch, settings.timeline_share)
-    yield Stage(Launch, timelines)
-    failed = {problem.workload for problem in timelines.problems}
-    launches = _launches(workloads, root)
-    order = [workload for workload in starter_order(workloads, launches) if workload.name not in failed]
-    try:
-        yield Stage(backend, run(order, backend))
-    except NoCounters as refusal:
-        yield Stage(backend, refusal)
-        yield Stage(Launch, run(order, Launch))
+    yield (stage := run(starter_order(workloads), Launch, settings.timeline_share))
+    failed = {problem.workload for problem in stage.tally.problems}
+    order = [w for w in starter_order(workloads, _launches(workloads, root)) if w.name not in failed]
+    if not stage.ended_by:
+        yield (stage := run(order, backend))
+    if isinstance(stage.ended_by, NoCounters):
+        yield run(order, Launch)
+    elif stage.ended_by:
+        timed = _launches(order, root)
+        yield run([workload for workload in order if workload.name in timed], backend)
 
 
 def _launches(workloads: Sequence[Workload], root: Path) -> dict[str, int]:

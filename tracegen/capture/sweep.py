@@ -34,17 +34,19 @@ def sweep(
     on_recording: Callable[[Workload, Recording], None] | None = None,
     cache_control: CacheControl = "all",
     on_batch: Callable[[], object] | None = None,
+    tally: Tally | None = None,
 ) -> Tally:
     """Capture what the corpus lacks, in the order given; workloads that failed before come last.
 
     `timeout_s` bounds each pass of one workload, and the counter pass gets more for each launch. With
     `recordings_only`, no traces are made. `on_batch` is called after each batch of counters, and every 30 s
-    among timelines; nothing is stored while it runs.
+    among timelines; nothing is stored while it runs. An empty `tally` is filled as the sweep goes, so that the caller
+    still has it after an error.
     """
     deadline = math.inf if budget_s is None else time.monotonic() + budget_s
     devices = backend.devices()
     require_source(root, backend.source)
-    keeper = Keeper(root, backend, recordings_only, on_recording, on_batch)
+    keeper = Keeper(root, backend, recordings_only, on_recording, on_batch, tally or Tally())
     todo = keeper.missing(workloads, cache_control)
     if not todo:
         return keeper.tally

@@ -67,7 +67,7 @@ class Worker:
         try:
             connection.send_bytes(cloudpickle.dumps((function, arguments)))
             if not connection.poll(max(min(timeout_s, end - time.monotonic()), 0)):
-                self._stop()
+                self.stop()
                 raise TimedOut(f"hung: no answer in {timeout_s:.0f} s", self.log())
             kind, value, healthy = connection.recv()
         except (EOFError, OSError):
@@ -116,20 +116,21 @@ class Worker:
                 os.killpg(process.pid, signal.SIGKILL)
         self._connection = None
 
+    def stop(self) -> None:
+        """Kill the program first and its wrapper a moment later, which lets ncu write what it has."""
+        if self._wrapper and (process := self._process) and self._pid:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self._pid, signal.SIGKILL)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(self._within(_WRAPPER_S))
+        self.kill()
+
     def close(self) -> None:
         self.finish(0)
         self._folder.cleanup()
 
     def _within(self, timeout_s: float) -> float:
         return max(min(timeout_s, self.deadline - time.monotonic()), 0)
-
-    def _stop(self) -> None:
-        """Kill the program first and its wrapper a moment later, which lets ncu write what it has."""
-        if self._wrapper and self._process and self._pid:
-            with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
-                os.kill(self._pid, signal.SIGKILL)
-                self._process.wait(self._within(_WRAPPER_S))
-        self.kill()
 
     def _start(self, end: float) -> Connection:
         self.finish(0)

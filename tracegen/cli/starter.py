@@ -57,12 +57,14 @@ def run(call: Invocation) -> int:
     settings = StarterSettings(deadline - time.monotonic(), timeout_s, share, cache_control)
     statuses = []
     try:
-        for using, result in capture_starter(workloads, root, backend, settings, pack):
-            if isinstance(result, NoCounters):
-                _tell_of(refusal := result)
-                continue
+        for using, tally, ended_by in capture_starter(workloads, root, backend, settings, pack):
             print(f"\nWith backend={using.name}:")
-            statuses.append(report(result, using.source, root))
+            statuses.append(report(tally, using.source, root))
+            if isinstance(ended_by, NoCounters):
+                _tell_of(refusal := ended_by)
+            elif ended_by:
+                notice(f"No further timelines are taken, since {ended_by}.")
+                statuses.append(1)
     finally:
         archives, left_out = pack()
         for archive, count in archives.items():
