@@ -10,7 +10,8 @@ import pytest
 import torch
 from capture.clocked import Machine
 
-from tracegen.capture.backends import NoTimelines
+from tracegen.capture import ncu
+from tracegen.capture.backends import Launch, NoTimelines
 from tracegen.capture.ncu import NoCounters
 from tracegen.capture.nsight import Nsight
 from tracegen.capture.plan import SOURCES, source_of, starter_order
@@ -72,10 +73,10 @@ def test_no_budget_is_overrun_and_its_end_is_no_failure(tmp_path, monkeypatch, b
     assert tally.captured + tally.left == 50
 
 
-@pytest.mark.parametrize("export_s", [0.02, 0.1])
-def test_the_last_batch_leaves_time_to_read_its_report(tmp_path, monkeypatch, export_s):
+@pytest.mark.parametrize(("export_s", "budget_s"), [(0.02, 450), (0.1, 450), (0.06, 230)])
+def test_the_last_batch_leaves_time_to_read_its_report(tmp_path, monkeypatch, export_s, budget_s):
     machine = Machine(export_s=export_s).install(monkeypatch)
-    tally = sweep([launching(10, f"a{i}") for i in range(110)], tmp_path, Nsight, budget_s=450)
+    tally = sweep([launching(10, f"a{i}") for i in range(110)], tmp_path, Nsight, budget_s=budget_s)
     assert tally.left and tally.captured == sum(workload.motif == "m" for workload in machine.counted)
 
 
@@ -93,6 +94,30 @@ def test_an_ncu_that_has_worked_is_started_again_and_the_starter_keeps_its_count
     Machine(failing_starts=(2, 3, 4)).install(monkeypatch)
     _, counters, timelines = capture_starter(workloads, tmp_path / "stays", Nsight, StarterSettings(500))
     assert (counters.tally.captured, type(counters.ended_by), timelines.tally.present) == (1, NoCounters, 4)
+
+
+def test_a_refusal_within_a_batch_loses_neither_its_workloads_nor_its_failures(tmp_path, monkeypatch):
+    machine = Machine(hangs=("m/hangs",)).install(monkeypatch)
+
+    def held():
+        return machine.starts == 2 and machine.counted[-1].variant == "hangs"
+
+    def read_report(*arguments):
+        report = machine.read_report(*arguments)
+        return report.take([0]) if held() else report
+
+    monkeypatch.setattr(ncu, "explain", lambda _: held() and "another tool holds the counters")
+    monkeypatch.setattr(ncu, "read_report", read_report)
+    tally = sweep([launching(12, "first"), *(launching(1, name) for name in ("a", "hangs", "b"))], tmp_path, Nsight)
+    assert (tally.captured, tally.left, [problem.workload for problem in tally.problems]) == (3, 0, ["m/hangs"])
+
+
+def test_stored_timelines_get_their_counters_though_no_new_one_can_be_taken(tmp_path, monkeypatch):
+    Machine(loses=(*"abcd", "")).install(monkeypatch)
+    sweep([launching(1, "stored")], tmp_path, Launch)
+    with pytest.raises(NoTimelines):
+        sweep([launching(1, name) for name in (*"abcd", "stored")], tmp_path, Nsight)
+    assert with_counters(tmp_path) == {"stored"}
 
 
 @pytest.mark.parametrize("share", [0, 0.25])

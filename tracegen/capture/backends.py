@@ -79,6 +79,7 @@ class Backend:
         self.environment, self.timeout_s, self.deadline = environment, timeout_s, deadline
         self.worker = Worker(environment, deadline=deadline)
         self._lost_in_a_row = 0
+        self.no_timelines: NoTimelines | None = None
         self._scratch = tempfile.TemporaryDirectory(prefix="tracegen-")
         self.scratch = Path(self._scratch.name)
 
@@ -117,13 +118,15 @@ class Backend:
 
     def timeline(self, workload: Workload, raw: Path, spare_s: float = 0) -> Recording | Skip | Failed:
         """The timeline pass. Raises `NoTimelines` if several workloads have lost kernels, and the probe does too."""
-        if self._lost_in_a_row >= _MOST_LOST_IN_A_ROW:
+        if self._lost_in_a_row >= _MOST_LOST_IN_A_ROW and not self.no_timelines:
             if isinstance(lost := self.attempt(self.worker, passes.timeline, PROBE, raw, spare_s=spare_s), LostKernels):
-                raise NoTimelines(
+                self.no_timelines = NoTimelines(
                     f"the PyTorch profiler does not work here, even in new processes ({lost}); stop any other "
                     "profiler around this command, and check that PyTorch's CUPTI suits the driver"
                 )
             self._lost_in_a_row = 0
+        if self.no_timelines:
+            raise self.no_timelines.with_traceback(None)
         result = self.attempt(self.worker, passes.timeline, workload, raw, spare_s=spare_s)
         self._lost_in_a_row = self._lost_in_a_row + 1 if isinstance(result, LostKernels) else 0
         return result

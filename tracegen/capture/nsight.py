@@ -23,9 +23,6 @@ from tracegen.traces.recording import Recording
 from tracegen.traces.recording_file import write_recording
 from tracegen.workloads.base import Skip, Workload
 
-_FIRST_BATCH_LAUNCHES = 12
-"""A short first batch measures the pace."""
-_BATCH_LAUNCHES, _BATCH_S = 1500, 180
 _NCU_S = 300
 """The longest that ncu may take to start, to end or to export a report."""
 _REPORTS_WITH_FAILURES = 2
@@ -57,6 +54,10 @@ class _Run:
     launches: int = 0
     closing_since: float = 0
 
+    def may_have_lost(self, timed: _Timed) -> bool:
+        """Whether the workload's launches may have died with ncu, so that it is worth another try."""
+        return not self.clean and (bool(self.problems) or not timed.retried)
+
 
 class Nsight(Backend):
     name = "nsight"
@@ -81,14 +82,12 @@ class Nsight(Backend):
         supply, more = iter(workloads), True
         while more:
             batch: list[_Timed] = []
-            try:
-                more = yield from self._fill(batch, supply)
-            except NoTimelines:
-                yield from self._count_all(batch)
-                raise
+            more = yield from self._fill(batch, supply)
             yield from self._count_all(batch)
             for raw in self.scratch.glob("timeline_*.json"):
                 raw.unlink()
+        if self.no_timelines:
+            raise self.no_timelines
 
     def kill(self) -> None:
         super().kill()
@@ -101,7 +100,7 @@ class Nsight(Backend):
     def _fill(self, batch: list[_Timed], supply: Iterator[Workload]) -> Generator[Outcome, None, bool]:
         """Time workloads until the batch is full. Returns whether more may follow."""
         pace, launches = self.pace, 0
-        most = min(_BATCH_LAUNCHES, _BATCH_S / max(pace.launch_s, 1e-9)) if pace.launches else _FIRST_BATCH_LAUNCHES
+        most = pace.batch_launches(self._left())
         while not batch or (launches < most and pace.needs_s(launches + 1) <= self._left()):
             if self._left() <= 0 or (workload := next(supply, None)) is None:
                 return False
@@ -111,6 +110,8 @@ class Nsight(Backend):
                 result = self._stored_or_new(workload, raw, pace.needs_s(launches) if batch else 0)
             except OutOfTime:  # the rest of the time is the batch's
                 return bool(batch)
+            except NoTimelines:  # those with a stored timeline still get their counters
+                continue
             if not isinstance(result, Recording):
                 yield self.outcome(workload, result, raw)
             elif pace.needs_s(launches + (own := launches_to_profile(result))) <= self._left():
@@ -171,30 +172,28 @@ class Nsight(Backend):
                 unjoined.append((timed, Failed(result, run.log)))
 
         joined = len(run.counted) - len(unjoined)
+        yield from run.problems
         if self._left() <= 0:
             if unjoined:
                 notice(f"The time ended before {len(unjoined)} workloads got their counters: {unjoined[0][1]}.")
             unjoined = []
         elif refusal := ncu.explain(run.log):
+            batch[:0] = [timed for timed, _ in unjoined]
             raise ncu.NoCounters(refusal)
-        elif unjoined and run.clean and not self._has_counted and (fault := self._fault_of_probe(counters)):
-            timed, failure = unjoined[0]  # one failure keeps the evidence, and the others keep their turn
+        failed = [(timed, failure) for timed, failure in unjoined if not run.may_have_lost(timed)]
+        if failed and not self._has_counted and (fault := self._fault_of_probe(counters)):
+            timed, failure = failed[0]  # one failure keeps the evidence, and the others keep their turn
             yield Outcome(timed.workload, failure, self._evidence(timed, counters, report))
             raise ncu.NoCounters(ncu.unexplained(f"ncu ran, but not even one kernel got counters ({fault})", run.log))
-        again = []
-        for timed, failure in unjoined:
-            if not run.clean and (run.problems or not timed.retried):  # its launches may have died with ncu
-                again.append(replace(timed, retried=True))
-            else:
-                yield Outcome(timed.workload, failure, self._evidence(timed, counters, report))
-        yield from run.problems
+        for timed, failure in failed:
+            yield Outcome(timed.workload, failure, self._evidence(timed, counters, report))
         if run.counted:
             self.pace.closings.append((run.launches, time.monotonic() - run.closing_since))
             notice(
                 f"Counters for {joined} workloads. They take {self.pace.launch_s:.2f} s per launch, "
                 f"and ncu {self.pace.start_s:.0f} s to start."
             )
-        return again + batch
+        return [replace(timed, retried=True) for timed, _ in unjoined if run.may_have_lost(timed)] + batch
 
     def _fault_of_probe(self, counters: Recording | InputError) -> str | None:
         """Why the probe's two passes do not join, in which case no workload's will."""
@@ -246,7 +245,7 @@ class Nsight(Backend):
             worker.call(_NCU_S, passes.counters, PROBE, _PROBE_TAG, end=end)
             refusal = ncu.explain(worker.log())
         except (Skip, Failed, InputError) as problem:
-            if time.monotonic() >= end:
+            if time.monotonic() >= min(end, self.deadline):  # Ctrl-C moves the deadline
                 return False
             log = worker.log()
             refusal = ncu.explain(log) or ncu.unexplained(f"ncu cannot profile a first kernel ({problem})", log)

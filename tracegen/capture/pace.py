@@ -4,6 +4,9 @@ from dataclasses import dataclass, field
 
 _GUESS_S = 0.6
 """Per launch, until one is measured: the slow end of what public Hopper reports suggest for our replay passes."""
+_FIRST_BATCH = 12
+"""Launches. A short first batch measures the pace."""
+_LARGEST_BATCH, _LONGEST_BATCH_S = 1500, 180
 _LEAST_CLOSING_S = 8
 _EXPORT_S = 0.02
 """Per launch, until a longer time is measured: what exporting and reading a report of NVIDIA's samples takes."""
@@ -27,6 +30,15 @@ class Pace:
     @property
     def launch_s(self) -> float:
         return self.seconds / self.launches if self.launches else _GUESS_S
+
+    def batch_launches(self, left_s: float) -> float:
+        """How many the next batch should have. The first large one leaves time for a slow export of its report."""
+        if not self.launches:
+            return _FIRST_BATCH
+        each = max(self.launch_s, 1e-9)
+        most = min(_LARGEST_BATCH, _LONGEST_BATCH_S / each)
+        export_is_measured = any(count >= _LARGE_BATCH for count, _ in self.closings)
+        return most if export_is_measured else min(most, max(_LARGE_BATCH, left_s / 2 / each))
 
     def closing_s(self, launches: int) -> float:
         """Kept back from the budget for ncu to end, and for reading and storing a report of so many launches."""

@@ -62,15 +62,13 @@ def capture_starter(
         yield run(starter_order(workloads), backend)
         return
     yield (stage := run(starter_order(workloads), Launch, settings.timeline_share))
-    failed = {problem.workload for problem in stage.tally.problems}
-    order = [w for w in starter_order(workloads, _launches(workloads, root)) if w.name not in failed]
-    if not stage.ended_by:
-        yield (stage := run(order, backend))
+    failed, launches = {problem.workload for problem in stage.tally.problems}, _launches(workloads, root)
+    order = [workload for workload in starter_order(workloads, launches) if workload.name not in failed]
+    if stage.ended_by:
+        order = [workload for workload in order if workload.name in launches]
+    yield (stage := run(order, backend))
     if isinstance(stage.ended_by, NoCounters):
         yield run(order, Launch)
-    elif stage.ended_by:
-        timed = _launches(order, root)
-        yield run([workload for workload in order if workload.name in timed], backend)
 
 
 def _launches(workloads: Sequence[Workload], root: Path) -> dict[str, int]:

@@ -84,6 +84,7 @@ def _run(backends: Sequence[Backend], supply: Supply, keep: Callable[[Outcome], 
                 future.result()
         finally:
             stopped.set()
-            for backend in backends:
-                backend.deadline = -math.inf
-                backend.kill()
+            with contextlib.ExitStack() as kills:  # a second Ctrl-C skips none of them
+                for backend in backends:
+                    backend.deadline = -math.inf
+                    kills.callback(backend.kill)

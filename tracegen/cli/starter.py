@@ -5,6 +5,7 @@ unpacked where you stand, it captures what is still missing.
 """
 
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -59,12 +60,14 @@ def run(call: Invocation) -> int:
     try:
         for using, tally, ended_by in capture_starter(workloads, root, backend, settings, pack):
             print(f"\nWith backend={using.name}:")
-            statuses.append(report(tally, using.source, root))
+            failed = report(replace(tally, left=0) if ended_by else tally, using.source, root)
             if isinstance(ended_by, NoCounters):
                 _tell_of(refusal := ended_by)
             elif ended_by:
                 notice(f"No further timelines are taken, since {ended_by}.")
                 statuses.append(1)
+            else:
+                statuses.append(failed)
     finally:
         archives, left_out = pack()
         for archive, count in archives.items():
