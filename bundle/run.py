@@ -4,7 +4,7 @@
         The doctor, the GPU tests, and a small capture, training and evaluation, within three minutes.
         Leaves check.log and check.tar.gz in OUT.
 
-    python run.py capture OUT [budget_s=510] [backend=NAME] [any other setting of `tracegen starter`]
+    python run.py capture OUT [budget_s=510] [backend=NAME] [any other setting in project/configs/starter.yaml]
         Captures what the bundle and OUT do not hold yet. Leaves starter.tar.gz and capture.log in OUT.
 
 backend=estimate rehearses either without a GPU. project/docs/starter.md says more.
@@ -164,9 +164,13 @@ def check(runner: Runner, out: Path, settings: Sequence[str]) -> int:
     for result in results:
         verdict = {0: "ok", None: "NOT FINISHED"}.get(result.status, "FAILED")
         counts = re.findall(r"^=+ (\d+ \w+.*) in [\d.]+s", result.output, re.MULTILINE)
+        if counts and re.fullmatch(r"\d+ skipped", counts[-1]):
+            verdict = "not tested"
         runner.say(f"{result.name:10} {verdict:12} {result.seconds:4.0f} s  {''.join(counts[-1:])}".rstrip())
     if backend == "estimate":
         runner.say("This was a rehearsal on simulated traces.")
+    elif "backend=launch: ready" not in doctor:
+        runner.say("This machine cannot capture: the doctor's lines above say why. backend=estimate rehearses.")
     elif not has_counters:
         runner.say("Counters were not tested: the doctor's lines above say why. `capture` would take timelines alone.")
     return int(any(result.status != 0 for result in results))
@@ -221,7 +225,9 @@ def main(argv: Sequence[str]) -> int:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, runner.interrupt)
         runner.say(f"{command} on {time.strftime('%Y-%m-%d %H:%M:%S')}, Python {platform.python_version()}")
-        return commands[command](runner, out, settings)
+        status = commands[command](runner, out, settings)
+        runner.say(f"All that is kept is in {out}. Removing the temporary folder, which can take some seconds.")
+        return status
 
 
 if __name__ == "__main__":

@@ -173,12 +173,13 @@ def test_the_order_is_source_by_source_and_every_class_gets_its_cheapest_first()
 @pytest.mark.slow
 def test_the_starters_plan_covers_every_class_motif_and_level_1_problem(tracegen, monkeypatch, shared, capsys):
     """With `KERNELBENCH=DIR` this prints the table of docs/starter.md."""
-    if not (checkout := os.environ.get("KERNELBENCH")):  # problems of two launches; level 1's mean is 1.5
+    if not (checkout := os.environ.get("KERNELBENCH")):  # level 1's real problems average 1.5 launches, as these do
         checkout = Path("KernelBench")
         for level in (1, 2):
             (checkout / f"level{level}").mkdir(parents=True)
             for number in range(1, 101):
-                (checkout / f"level{level}/{number}_P.py").write_text(PROBLEM.format(".relu()" * 2 * level))
+                launches = 1 + number % 2 if level == 1 else 4
+                (checkout / f"level{level}/{number}_P.py").write_text(PROBLEM.format(".relu()" * launches))
     machine = Machine(launch_s=0.35).install(monkeypatch)
     sources = [f"backendbench={shared}/workloads/operator_logs", f"bench_cases={shared}/workloads/bench_cases"]
     printed = tracegen("starter", f"kernelbench={checkout}", *sources)

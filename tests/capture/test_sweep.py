@@ -147,6 +147,16 @@ def test_what_does_not_fit_goes_into_further_archives(tmp_path):
     assert [path.name for path in tmp_path.glob("*.gz")] == ["a.tar.gz"]
 
 
+def test_a_recording_that_is_larger_than_an_archive_is_still_packed(tmp_path, tracegen):
+    places = [Location(tmp_path / "r", "m", f"v{i}") for i in range(2)]
+    for place in places:
+        write_recording(place.recording, recording([(0, 9)]))
+    archives, left_out = pack_all(tmp_path / "r", places, tmp_path / "a.tar.gz", "s", 100)
+    assert (sum(archives.values()), left_out) == (2, 0)
+    assert "in bytes" in tracegen("starter", "backend=estimate", "max_archive_bytes=16", status=2).err
+    assert "choose from all, none" in tracegen("starter", "backend=estimate", "cache_control=foo", status=2).err
+
+
 def test_a_captured_timeline_does_not_hide_the_starters_counters(tmp_path):
     for variant, backend in (("a", "nsight"), ("b", "launch")):
         shipped = recording([(0, 9)], group="old").with_provenance(backend=backend)

@@ -72,7 +72,8 @@ def _curve(confidence: Floats, right: NDArray[np.bool_], weight: Floats, accurac
     share = _PRIOR_GROUPS / len(anchors)
     x = np.tile(np.concatenate([logits, _logit(anchors)]), 2)[:, None]
     weights = np.concatenate([hits, share * anchors, misses, share * (1 - anchors)])
-    line = LogisticRegression(C=1e4).fit(x, np.arange(len(x)) < len(x) // 2, weights)
+    # Large weights make the penalty negligible, without a parameter that scikit-learn renames in 1.10.
+    line = LogisticRegression().fit(x, np.arange(len(x)) < len(x) // 2, 1e4 * weights)
     curve = Curve(max(float(line.coef_[0, 0]), 1e-3), float(line.intercept_[0]))
     enough = hits[::-1].cumsum()[::-1] >= accuracy * (hits + misses)[::-1].cumsum()[::-1]
     excluded = logits[~np.logical_or.accumulate(enough)] + 0.01

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar, get_args, get_origin
 from unittest import mock
 
 import hydra
@@ -63,6 +63,8 @@ def typed(value: Any, kind: type[T] | Any, key: str) -> T:
             raise error.__cause__ from None
         problem = str(error).replace("`$.", f"`{key}." if key else "`")
         remedy = "write a list as [a] or [a,b]" if "Expected `array" in problem else "see --help for the defaults"
+        if get_origin(kind) is Literal:
+            remedy = f"choose from {', '.join(get_args(kind))}"
         raise InputError(f"{f'bad setting {key}'.strip()}: {problem}; {remedy}") from None
 
 

@@ -17,11 +17,13 @@ from tracegen.cli.sources import built_in_sources, gather, read_source
 from tracegen.cli.tables import print_table
 from tracegen.corpus.layout import Location
 from tracegen.corpus.starter import pack_all
+from tracegen.errors import InputError
 from tracegen.labels.taxonomy import L2
 from tracegen.progress import notice
 from tracegen.workloads.base import Workload
 
 _PACKING_S = 10
+_LEAST_ARCHIVE_BYTES = 1024
 _FROM_PATHS: dict[str, dict[str, Any]] = {
     "kernelbench": {},
     "backendbench": {"max_per_class": 10},
@@ -41,6 +43,8 @@ def run(call: Invocation) -> int:
     share: float = call.get("timeline_share", Annotated[float, Meta(ge=0, le=1)])
     cache_control: CacheControl = call.get("cache_control", CacheControl)
     max_bytes: int = call.get("max_archive_bytes", int)
+    if max_bytes < _LEAST_ARCHIVE_BYTES:
+        raise InputError(f"max_archive_bytes={max_bytes} leaves room for no Recording; give the size in bytes")
     refusal = None
     try:
         backend = chosen_backend(call)
@@ -73,7 +77,7 @@ def run(call: Invocation) -> int:
         for archive, count in archives.items():
             print(f"{archive}: {count} {backend.source} recordings, {archive.stat().st_size} bytes.")
         if left_out:
-            print(f"{left_out} files did not fit in max_archive_bytes, and are only in {root}.")
+            print(f"{left_out} files of failures did not fit in max_archive_bytes, and are only in {root}.")
     _print_coverage(workloads, root, backend.source)
     if refusal:
         print(f"This run went on with timelines alone, since {refusal}.")

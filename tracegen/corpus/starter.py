@@ -63,14 +63,15 @@ def pack_all(
 ) -> tuple[dict[Path, int], int]:
     """As `pack`, and Recordings that do not fit go into `NAME.2.tar.gz` and so on.
 
-    Returns each archive with its number of Recordings, and how many files are in none.
+    A Recording that is larger than `max_bytes` gets an archive of its own. Returns each archive with its number of
+    Recordings, and how many files of failures are in none.
     """
     recordings, failures = _contents(root, first)
     parts = [_fitting(recordings, failures, max_bytes)]
     packed = set(parts[0])
-    while part := _fitting({path: cost for path, cost in recordings.items() if path not in packed}, {}, max_bytes):
-        parts.append(part)
-        packed.update(part)
+    while rest := {path: cost for path, cost in recordings.items() if path not in packed}:
+        parts.append(_fitting(rest, {}, max_bytes) or [next(iter(rest))])
+        packed.update(parts[-1])
     stem = archive.name.removesuffix(".tar.gz")
     further = (archive.with_name(f"{stem}.{number}.tar.gz") for number in itertools.count(2))
     archives = [archive, *itertools.islice(further, len(parts) - 1)]
