@@ -80,6 +80,6 @@ def report(tally: Tally, source: str, root: Path) -> int:
     if tally.without_counters:
         print(f"{tally.without_counters} have a timeline but no counters. They are kept, and a later run adds those.")
     if tally.left:
-        remedy = "run it again to go on" if tally.captured else "starting up counts too, so give a larger one"
+        remedy = "run it again to go on" if tally.captured else "raise it, since it includes the time to start"
         print(f"{tally.left} were not finished within budget_s; {remedy}.")
     return int(any(p.status == "failed" for p in tally.problems) and not tally.captured + tally.present)
