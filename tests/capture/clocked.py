@@ -11,11 +11,11 @@ import torch
 from builders import recording
 
 from tracegen.capture import backends, keeper, ncu, nsight, passes, starter, supply, sweep
-from tracegen.capture.estimate import _steps
 from tracegen.capture.join import link_tag
 from tracegen.capture.worker import Failed, LostKernels, TimedOut
 from tracegen.cli import starter as command
 from tracegen.errors import InputError
+from tracegen.simulation.estimate import _steps
 from tracegen.traces.recording import Context
 from tracegen.workloads.base import Program, Skip
 from tracegen.workloads.cuda import build

@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from tracegen.capture.describe import describe
-from tracegen.capture.estimate import estimate
 from tracegen.cli.sources import read_source
+from tracegen.simulation.describe import describe
+from tracegen.simulation.estimate import estimate
 from tracegen.workloads.composed import chains
 from tracegen.workloads.ops import FAMILIES
 

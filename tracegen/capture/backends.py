@@ -14,11 +14,11 @@ import torch
 
 from tracegen.capture import passes
 from tracegen.capture.doctor import require_gpu
-from tracegen.capture.estimate import estimate
 from tracegen.capture.ncu import CacheControl
 from tracegen.capture.worker import Failed, LostKernels, TimedOut, Worker
 from tracegen.errors import InputError
 from tracegen.resources import usable_cores
+from tracegen.simulation.estimate import estimate
 from tracegen.traces.recording import Recording
 from tracegen.workloads.base import Program, Skip, Workload
 

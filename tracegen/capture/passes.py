@@ -9,7 +9,6 @@ import torch
 from torch.profiler import ProfilerActivity, profile, record_function
 
 from tracegen.capture import device as nvml
-from tracegen.capture.iterations import iterations_for
 from tracegen.capture.join import link_tag
 from tracegen.capture.whole import RANGE, whole_iterations
 from tracegen.capture.worker import LostKernels
@@ -17,6 +16,7 @@ from tracegen.readers.profile import read_profile
 from tracegen.readers.source import NoKernels
 from tracegen.traces.recording import TIMELINE_ONLY, Recording
 from tracegen.workloads.base import LAUNCHES_NOTHING, Program, Skip, Workload
+from tracegen.workloads.iterations import iterations_for
 
 GPU = torch.device("cuda")
 _WARM_UP = 2

@@ -14,7 +14,7 @@ ALIASES = SOURCE_ALIASES
 
 
 def run(call: Invocation) -> int:
-    from tracegen.capture.describe import describe
+    from tracegen.simulation.describe import describe
 
     as_json: bool = call.get("format", Literal["table", "jsonl"]) == "jsonl"
     workloads, status = chosen_workloads(call)

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tracegen.capture import kernels as k
-from tracegen.capture.dispatch import Dispatched
-from tracegen.capture.h100 import WARP, Kernel
-from tracegen.capture.kernels import Arithmetic
+from tracegen.simulation import kernels as k
+from tracegen.simulation.dispatch import Dispatched
+from tracegen.simulation.h100 import WARP, Kernel
+from tracegen.simulation.kernels import Arithmetic
 from tracegen.workloads.tensors import tensors_in
 
 

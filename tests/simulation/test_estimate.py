@@ -10,11 +10,11 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from tracegen.capture.estimate import estimate
-from tracegen.capture.iterations import iterations_for
+from tracegen.simulation.estimate import estimate
 from tracegen.traces.channels import CHANNELS, channel_values
 from tracegen.workloads import ops
 from tracegen.workloads.base import LAUNCHES_NOTHING, Program, Skip, Workload
+from tracegen.workloads.iterations import iterations_for
 from tracegen.workloads.streams import together
 
 OPS = {w.variant: w for w in ops.workloads()}
@@ -207,5 +207,5 @@ def test_two_streams_overlap_and_join():
 
 def test_the_profiler_is_silent(monkeypatch):
     monkeypatch.delenv("KINETO_LOG_LEVEL", raising=False)
-    code = "from tracegen.capture.dispatch import observe; observe(lambda: None)"
+    code = "from tracegen.simulation.dispatch import observe; observe(lambda: None)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stderr == b""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from tracegen.capture.h100 import SMS, WARP, Kernel
+from tracegen.simulation.h100 import SMS, WARP, Kernel
 
 _TENSOR_TIME = {1: 0.5, 2: 1, 4: 2}
 """Time per FLOP on tensor cores by element size, against fp16."""

@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
-from tracegen.capture.fused import COMPOSITE, cuda_choices
 from tracegen.labels.call import Call
+from tracegen.simulation.fused import COMPOSITE, cuda_choices
 from tracegen.traces.recording import Context
 from tracegen.workloads.base import Skip
 from tracegen.workloads.streams import Branch, current_branch

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from tracegen.capture.estimate import estimate
 from tracegen.corpus.layout import Location
 from tracegen.labels.taxonomy import L1, L2, UNLABELLED, label_named
+from tracegen.simulation.estimate import estimate
 from tracegen.traces.labelling import CODE_L2, dominant, launch_codes
 from tracegen.workloads.base import Skip, Workload
 

@@ -7,13 +7,13 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import torch
 
-from tracegen.capture.costs import work_of
-from tracegen.capture.dispatch import observe
-from tracegen.capture.h100 import WARP, Kernel, copy_ns, simulate
-from tracegen.capture.iterations import iterations_for
+from tracegen.simulation.costs import work_of
+from tracegen.simulation.dispatch import observe
+from tracegen.simulation.h100 import WARP, Kernel, copy_ns, simulate
 from tracegen.traces.metrics import DURATION, METRICS
 from tracegen.traces.recording import Context, Floats, Ints, Provenance, Recording, Transfers
 from tracegen.workloads.base import LAUNCHES_NOTHING, Skip, Workload
+from tracegen.workloads.iterations import iterations_for
 from tracegen.workloads.streams import Branch, concurrent
 
 _META = torch.device("meta")
