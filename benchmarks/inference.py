@@ -12,11 +12,11 @@ from pathlib import Path
 
 import numpy as np
 
-from tracegen.classify.benchmark.baselines import minirocket
-from tracegen.classify.examples import load_examples
-from tracegen.classify.settings import TrainSettings
-from tracegen.classify.training import fit_in_memory
+from tracegen.benchmark.baselines import minirocket
 from tracegen.corpus.index import read_index
+from tracegen.training.examples import load_examples
+from tracegen.training.fitting import fit_in_memory
+from tracegen.training.settings import TrainSettings
 
 
 def main(root: Path) -> None:

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tracegen.classify.predict import predict
-from tracegen.classify.scores import Confusion
+from tracegen.analysis import predict
+from tracegen.evaluation.confusion import Confusion
 from tracegen.labels.names import class_of_name
 from tracegen.labels.taxonomy import L1, label_named
 from tracegen.traces.launches import SOURCES

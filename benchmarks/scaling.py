@@ -12,11 +12,11 @@ import sys
 import time
 from pathlib import Path
 
-from tracegen.classify.examples import Examples, load_examples
-from tracegen.classify.settings import FitSettings, TrainSettings
-from tracegen.classify.training import fit_in_memory
 from tracegen.corpus.index import read_index
 from tracegen.corpus.splits import current_split
+from tracegen.training.examples import Examples, load_examples
+from tracegen.training.fitting import fit_in_memory
+from tracegen.training.settings import FitSettings, TrainSettings
 
 EPOCHS = 3
 

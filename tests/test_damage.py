@@ -11,20 +11,20 @@ from builders import kineto_events, planted_corpus, recording, write_nsys, write
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tracegen.classify.benchmark.outside import read_predictions
-from tracegen.classify.examples import load_examples
-from tracegen.classify.model import Model
-from tracegen.classify.predict import predict
-from tracegen.classify.settings import TrainSettings
+from tracegen.analysis import predict
+from tracegen.benchmark.outside import read_predictions
 from tracegen.corpus.index import read_index
 from tracegen.corpus.splits import read_listing
 from tracegen.errors import InputError
 from tracegen.labels.user_rules import read_rules
+from tracegen.networks.model import Model
 from tracegen.readers.profile import read_profile
 from tracegen.report.prediction import write_prediction
 from tracegen.resources import bundled
 from tracegen.traces.recording_file import write_recording
 from tracegen.traces.trace import make_trace
+from tracegen.training.examples import load_examples
+from tracegen.training.settings import TrainSettings
 from tracegen.workloads.base import Source
 
 JUNK = st.binary(max_size=6) | st.sampled_from([b"-", b"9" * 25, b'"', b"[" * 3000, b"\n", b",", b"nan", b"\0", b"*"])

@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 from builders import listed, recording
 
-from tracegen.classify.model import Model
 from tracegen.corpus.index import load_steps, read_index
 from tracegen.corpus.layout import Location
 from tracegen.corpus.splits import current_split
 from tracegen.corpus.store import store
 from tracegen.errors import InputError
+from tracegen.networks.model import Model
 from tracegen.traces.versions import StoredFormat
 
 STORED = Path(__file__).parent / "stored"

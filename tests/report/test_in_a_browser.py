@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from builders import kineto_events, write_profile
 
-from tracegen.classify.predict import predict
+from tracegen.analysis import predict
 from tracegen.report.page import COLOURS
 from tracegen.report.prediction import write_prediction
 

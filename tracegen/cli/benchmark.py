@@ -17,7 +17,7 @@ _MAIN = [f"{unit}.{level}.macro_f1" for unit in ("trace", "step") for level in (
 
 
 def run(call: Invocation) -> None:
-    from tracegen.classify.benchmark.run import BenchmarkSettings, benchmark
+    from tracegen.benchmark.run import BenchmarkSettings, benchmark
     from tracegen.report.benchmark import headline_slice, write_benchmark
 
     settings: BenchmarkSettings = typed(call.settings, BenchmarkSettings, "")

@@ -25,7 +25,7 @@ from tracegen.resources import bundled
 from tracegen.traces.channels import sets_in
 
 if TYPE_CHECKING:
-    from tracegen.classify.settings import TrainSettings
+    from tracegen.training.settings import TrainSettings
 
 T = TypeVar("T")
 
@@ -34,7 +34,7 @@ _CHANNELS_OF = {"public_counters": "counters+throughput"}
 
 
 def training_settings(call: Invocation) -> "TrainSettings":
-    from tracegen.classify.settings import TrainSettings
+    from tracegen.training.settings import TrainSettings
 
     settings: TrainSettings = typed(call.settings, TrainSettings, "")
     name: str = call.get("data", dict)["name"]

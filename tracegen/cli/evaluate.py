@@ -21,9 +21,9 @@ def _scores(own: dict[str, Any]) -> list[float | None]:
 
 
 def run(call: Invocation) -> None:
-    from tracegen.classify.checkpoint import BEST, checkpoint_at
-    from tracegen.classify.evaluation import UNIT, evaluate
-    from tracegen.classify.model import Model
+    from tracegen.evaluation.scoring import UNIT, evaluate
+    from tracegen.networks.checkpoint import BEST, checkpoint_at
+    from tracegen.networks.model import Model
     from tracegen.report.evaluation import write_evaluation
 
     part: str = call.get("part", Literal["test", "val", "train", "all"])

@@ -36,8 +36,8 @@ def run(call: Invocation) -> int:
 
 def options_of(call: Invocation) -> dict[str, Any]:
     """The arguments of `predict`, checked once for all files."""
-    from tracegen.classify.checkpoint import checkpoint_at
-    from tracegen.classify.model import Model
+    from tracegen.networks.checkpoint import checkpoint_at
+    from tracegen.networks.model import Model
 
     checkpoint, rules = call.path("ckpt"), call.path("rules")
     return {
@@ -50,7 +50,7 @@ def options_of(call: Invocation) -> dict[str, Any]:
 
 
 def label_files(files: Sequence[Path], out: Path, options: Mapping[str, Any]) -> int:
-    from tracegen.classify.predict import predict
+    from tracegen.analysis import predict
     from tracegen.report.comparison import comparison, write_comparison
     from tracegen.report.prediction import write_prediction
 

@@ -21,9 +21,9 @@ SWEEPS = True
 def run(call: Invocation) -> None:
     from lightning.pytorch.utilities import rank_zero_only
 
-    from tracegen.classify.checkpoint import LAST, read_checkpoint
-    from tracegen.classify.refit import train_on_all
-    from tracegen.classify.training import train
+    from tracegen.networks.checkpoint import LAST, read_checkpoint
+    from tracegen.training.fitting import train
+    from tracegen.training.refit import train_on_all
 
     settings = training_settings(call)
     resume: bool = call.get("resume", bool)

@@ -1,0 +1,75 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from builders import planted_corpus
+
+from tracegen.corpus.index import read_index
+from tracegen.networks.batches import condense
+from tracegen.networks.calibration import _curve, assess
+from tracegen.networks.network import Architecture
+from tracegen.traces.labelling import CODE_L1
+from tracegen.traces.steps import Steps
+from tracegen.training.crops import Crops
+from tracegen.training.examples import load_examples
+from tracegen.training.fitting import fit_in_memory
+from tracegen.training.settings import FitSettings, TrainSettings
+
+SETTINGS = TrainSettings(model=Architecture(16, (1, 3), 2), trainer={"max_epochs": 1, "accelerator": "cpu"})
+
+
+@pytest.fixture(scope="module")
+def corpus(tmp_path_factory):
+    root = tmp_path_factory.mktemp("planted")
+    planted_corpus(root)
+    return load_examples(read_index(root), SETTINGS)
+
+
+@pytest.fixture(scope="module")
+def model(corpus):
+    return fit_in_memory(corpus, None, SETTINGS)
+
+
+def test_idle_and_repeated_steps_are_condensed():
+    values = np.array([[np.nan, 1, 1, np.nan, 1, 2, 1]], np.float32)
+    rows, row = condense(Steps(values, np.isfinite(values[0]).astype(np.float32), np.zeros(7, int)))
+    assert (rows.ravel().tolist(), row.tolist()) == ([1, 2, 1], [0, 0, 0, 0, 0, 1, 2])
+
+
+def test_an_answer_depends_on_neither_other_traces_nor_labels_nor_pace(corpus, model):
+    trace = corpus.traces[7]
+    slow = replace(trace[np.repeat(np.arange(len(trace)), 3)], codes=np.zeros(3 * len(trace), int))
+    alone, among, slowed = model.predict([trace])[0], model.predict(corpus.traces)[7], model.predict([slow])[0]
+    assert among.steps.l2_confidence == pytest.approx(alone.steps.l2_confidence, abs=1e-4)
+    assert slowed.steps.l2_confidence[::3] == pytest.approx(alone.steps.l2_confidence, abs=1e-4)
+
+
+def test_half_of_the_channels_are_enough(corpus, model):
+    lost = np.arange(24)[:, None] % 2 == 0
+    halved = [replace(trace, values=np.where(lost, np.float32("nan"), trace.values)) for trace in corpus.traces]
+    assert [p.trace.l2 for p in model.predict(halved)] == [trace.label.l2 for trace in corpus.traces]
+
+
+def test_an_idle_or_empty_input_has_an_answer(corpus, model):
+    idle = replace(corpus.traces[0], values=np.full((24, 64), np.nan, np.float32), weight=np.zeros(64, np.float32))
+    assert np.isfinite(model.predict([idle])[0].steps.l1_confidence).all()
+    assert model.predict([]) == []
+
+
+def test_full_balance_draws_a_rare_class_as_often_as_a_common_one(corpus):
+    skewed = corpus.only(corpus.entries[:2] + [e for e in corpus.entries if e.label == corpus.entries[-1].label])
+    crops = Crops(skewed, TrainSettings(fit=FitSettings(balance=1, swap=0.5)))
+    batches = list(crops.batches(30, np.random.default_rng(0)))
+    weight = np.bincount(CODE_L1[torch.cat([b.codes for b in batches])], torch.cat([b.weight for b in batches]))
+    assert weight[weight > 0] / weight.sum() == pytest.approx(1 / np.count_nonzero(weight), abs=0.04)
+
+
+def test_overconfidence_is_corrected_and_the_threshold_reaches_its_accuracy():
+    rng = np.random.default_rng(0)
+    chance = rng.uniform(0.2, 0.99, 20_000)
+    claimed, right, weight = chance**3 / (chance**3 + (1 - chance) ** 3), rng.random(20_000) < chance, np.ones(20_000)
+    curve = _curve(claimed, right, weight, 0.85)
+    before, after = (assess(x, right, weight, curve.threshold) for x in (claimed, curve(claimed)))
+    assert before["calibration_error"] > 0.1 > 0.02 > after["calibration_error"]
+    assert after["sure_accuracy"] == pytest.approx(0.85, abs=0.01)

@@ -1,0 +1,71 @@
+"""Labels the launches that no rule explains."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tracegen.analysis.inputs import Profile
+from tracegen.errors import InputError
+from tracegen.networks.model import Model
+from tracegen.resources import bundled
+from tracegen.traces.channels import CHANNELS, sets_in
+from tracegen.traces.labelling import N_CODES
+from tracegen.traces.launches import SOURCES, Launches
+from tracegen.traces.recording import WINDOW
+from tracegen.traces.steps import Steps
+
+_WINDOWS_AT_ONCE = 64
+
+
+@cache
+def shipped_models() -> dict[str, Model]:
+    """By channel set."""
+    models = [Model.load(path) for path in sorted(bundled("models").glob("*.ckpt"))]
+    return {model.meta.channel_set: model for model in models}
+
+
+def choose(profile: Profile, given: Model | None, path: Path) -> Model:
+    """The shipped model of counters is taken where the profile has at least half of them."""
+    if given is None:
+        shipped = shipped_models()
+        enough = 2 * len(profile.missing("counters")) <= len(CHANNELS["counters"])
+        if not (given := (enough and shipped.get("counters")) or shipped.get("launch")):
+            raise InputError(f"{bundled('models')} holds no model; install tracegen again, or give ckpt=FILE")
+    if profile.values.keys().isdisjoint(sets_in(given.meta.channel_set)):
+        raise InputError(
+            f"{path}: has none of the `{given.meta.channel_set}` channels that the model reads; leave out ckpt=, "
+            "or profile the program with Nsight Compute, as docs/importing.md shows"
+        )
+    return given
+
+
+def label(launches: Launches, profile: Profile, model: Model) -> None:
+    """Each device's launches go in windows, as in a corpus. A model of bins reads a launch as it reads a bin."""
+    r, values = profile.recording, profile.read_as(model.meta.channel_set).astype(np.float32)
+    everything = Steps(values, np.maximum(r.duration_ns, 1).astype(np.float32), np.full(len(r), N_CODES - 1))
+    by_device = np.argsort(r.device, kind="stable")
+    devices = np.split(by_device, np.flatnonzero(np.diff(r.device[by_device])) + 1)
+    windows = [rows[first : first + WINDOW] for rows in devices for first in range(0, len(rows), WINDOW)]
+    windows = [rows for rows in windows if (launches.source[rows] < 0).any()]
+    for first in range(0, len(windows), _WINDOWS_AT_ONCE):
+        some = windows[first : first + _WINDOWS_AT_ONCE]
+        for rows, prediction in zip(some, model.predict([everything[rows] for rows in some]), strict=True):
+            open_ = np.flatnonzero(launches.source[rows] < 0)
+            at, answers = rows[open_], prediction.steps[open_]
+            launches.l1[at], launches.l2[at], launches.sure_of[at] = answers.l1, answers.l2, answers.sure_of
+            launches.confidence[at], launches.l2_confidence[at] = answers.l1_confidence, answers.l2_confidence
+            launches.source[at] = SOURCES.index("model")
+
+
+def describe(profile: Profile, model: Model) -> dict[str, Any]:
+    meta = model.meta
+    return {
+        "model": {
+            "source": meta.source,
+            "channels": meta.channel_set,
+            "threshold": meta.calibration["step.l1"].threshold,
+        },
+        "missing_channels": {name: profile.missing(name) for name in (*profile.values, *sets_in(meta.channel_set))},
+    }

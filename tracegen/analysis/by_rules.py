@@ -1,0 +1,83 @@
+"""Labels launches from their operators, their twins and their names."""
+
+from collections import defaultdict
+from functools import cache
+
+import numpy as np
+
+from tracegen.labels.call import Call
+from tracegen.labels.name_rules import COMMUNICATION
+from tracegen.labels.operators import collective, label_calls
+from tracegen.labels.taxonomy import Label
+from tracegen.labels.user_rules import UserRules
+from tracegen.networks.batches import distinct
+from tracegen.progress import notice
+from tracegen.traces.by_name import label_of, labels_by_name
+from tracegen.traces.launches import CLASSES, SOURCES, Launches
+from tracegen.traces.recording import Context, Ints, Recording
+
+_GRID_AND_BLOCK = slice(6)
+_COMMUNICATION = CLASSES.index(COMMUNICATION)
+
+
+def operator_names(recording: Recording) -> list[str]:
+    return [
+        collective(c.operators) or label_calls(c.operators)[1] or (c.operators[-1].name if c.operators else "")
+        for c in recording.contexts
+    ]
+
+
+def label(launches: Launches, rules: UserRules) -> dict[str, int]:
+    """Returns how many launches have a class from both an operator and a name, and for how many those agree."""
+    r = launches.recording
+    by_context = _by_operators(launches, rules)
+    own = [rules.for_kernel(name) for name in r.names]
+    by_operator, by_name = np.array(by_context)[r.context_id].T, labels_by_name(r, own)
+    # An optimiser's step may hold any work, and a collective's kernel is one under any operator.
+    in_optimiser = np.array([name.startswith("Optimizer.") for name in launches.operators])[r.context_id]
+    overruled = (by_name[0] != by_operator[0]) & ((in_optimiser & (by_name[0] >= 0)) | (by_name[0] == _COMMUNICATION))
+    launches.settle(np.where(overruled, -1, by_operator[0]), by_operator[1], "operator")
+    launches.settle(*_by_twins(launches, by_context), "twin")
+    launches.settle(*by_name, "name")
+    if rules.kernels:
+        matched = np.array(list(map(bool, own)))[r.name_id]
+        by_others = np.count_nonzero(launches.source[matched] != SOURCES.index("name"))
+        notice(
+            f"Your kernel rules match {matched.sum():,} launches; an operator or twin comes first for {by_others:,}."
+        )
+    both = (by_operator[0] >= 0) & (by_name[0] >= 0)
+    return {"compared": int(both.sum()), "agreeing": int((by_operator[0] == by_name[0])[both].sum())}
+
+
+def _by_operators(launches: Launches, rules: UserRules) -> list[Label]:
+    """For each context. Ranges count too, since that is how a profile shows an optimiser's step."""
+    own = cache(rules.for_operator)
+
+    def decide(context: Context) -> tuple[Label, str]:
+        for name in (*(call.name for call in context.operators), *reversed(context.ranges)):
+            if own(name):
+                return label_of(own(name)), name
+        ranges = [Call(name) for name in context.ranges if name.startswith(("Optimizer.", "nccl:"))]
+        if name := collective(context.operators) or collective(ranges):
+            return label_of(COMMUNICATION), name
+        return label_calls([*ranges, *context.operators])
+
+    decided = [decide(context) for context in launches.recording.contexts]
+    launches.operators[:] = [name or inner for (_, name), inner in zip(decided, launches.operators, strict=True)]
+    return [label for label, _ in decided]
+
+
+def _by_twins(launches: Launches, by_context: list[Label]) -> tuple[Ints, Ints]:
+    """Launches of one name, grid and block agree if they have one class, or one operator and one L1 class."""
+    r = launches.recording
+    twin = distinct(np.column_stack([r.name_id, r.shape[:, _GRID_AND_BLOCK]]))
+    seen = defaultdict(set)
+    for pair in np.unique((twin * len(r.contexts) + r.context_id)[launches.source >= 0]).tolist():
+        key, context = divmod(pair, len(r.contexts))
+        seen[key].add((*by_context[context], launches.operators[context]))
+    labels = np.full((twin.max() + 1, 2), -1)
+    for key, found in seen.items():
+        l1, l2, operators = map(set, zip(*found, strict=True))
+        if len(l1) == 1 and 1 in (len(l2), len(operators)):
+            labels[key] = l1.pop(), l2.pop() if len(l2) == 1 else -1
+    return labels[twin, 0], labels[twin, 1]

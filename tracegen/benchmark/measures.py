@@ -1,0 +1,96 @@
+"""What the benchmark measures. Each measure counts something per trace and scores the sum of the counts.
+
+So a slice, a fold and a resample of the groups are all weighted sums of the same counts.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tracegen.benchmark.contender import Guess
+from tracegen.labels.taxonomy import L1, L2
+from tracegen.traces.recording import Floats, Ints
+from tracegen.traces.steps import Steps
+from tracegen.training.examples import Examples
+
+FOUND_SHARE = 0.01
+"""A class is found in a trace if it is the answer for this share of the busy time."""
+SEGMENT_OVERLAP = 0.5
+
+
+class Tally(NamedTuple):
+    counts: Floats
+    """[traces, 3, classes]: hits, answers and truths."""
+    score: Callable[[Floats], Floats]
+    """From summed counts [..., 3, classes]. NaN where nothing was counted."""
+
+
+def _ratio(above: Floats, below: Floats) -> Floats:
+    return above / np.where(below > 0, below, np.nan)
+
+
+def accuracy(counts: Floats) -> Floats:
+    return _ratio(counts[..., 0, :].sum(-1), counts[..., 2, :].sum(-1))
+
+
+def macro_f1(counts: Floats) -> Floats:
+    """Over the classes that occur in the truth."""
+    hits, answers, truths = np.moveaxis(counts, -2, 0)
+    return _ratio(np.nansum(_ratio(2 * hits, answers + truths), -1), (truths > 0).sum(-1))
+
+
+def class_counts(truth: Ints, answer: Ints, classes: int) -> Floats:
+    """Items without a truth are left out. An answer of -1 is wrong."""
+    truth, answer = truth[truth >= 0], answer[truth >= 0]
+    return np.array([np.bincount(x, minlength=classes) for x in (truth[truth == answer], answer[answer >= 0], truth)])
+
+
+def _segments(labels: Ints) -> tuple[Ints, Ints]:
+    """The class of each run of equal labels, and the run of each step."""
+    first = np.diff(labels, prepend=-2) != 0
+    return labels[first], first.cumsum() - 1
+
+
+def segment_counts(truth: Ints, answer: Ints) -> Floats:
+    """A hit is a pair of segments of one class whose intersection is at least half of their union."""
+    (true_classes, true_run), (classes, run) = _segments(truth), _segments(answer)
+    pairs, overlap = np.unique((true_run * len(run) + run)[truth == answer], return_counts=True)
+    union = np.bincount(true_run)[pairs // max(len(run), 1)] + np.bincount(run)[pairs % max(len(run), 1)] - overlap
+    return np.array([[np.sum(overlap >= SEGMENT_OVERLAP * union)], [len(classes)], [len(true_classes)]], float)
+
+
+def edit_counts(truth: Ints, answer: Ints) -> Floats:
+    """One less the Levenshtein distance between the two orders of segments, over the longer one's length."""
+    wanted, given = _segments(truth)[0], _segments(answer)[0]
+    if not len(wanted):
+        return np.zeros((3, 1))
+    row = places = np.arange(len(given) + 1)
+    for done, label in enumerate(wanted, 1):
+        row = np.concatenate([[done], np.minimum(row[1:] + 1, row[:-1] + (given != label))])
+        row = np.minimum.accumulate(row - places) + places
+    return np.array([[1 - row[-1] / max(len(wanted), len(given))], [1], [1]])
+
+
+def set_counts(listed: Sequence[str], trace: Steps, guess: Guess) -> Floats:
+    time = np.bincount(guess.step_l2 + 1, trace.weight, len(L2) + 1)[1:]
+    found, truth = time > FOUND_SHARE * trace.weight.sum(), np.isin(L2, listed)
+    return np.array([[(found & truth).sum()], [found.sum()], [truth.sum()]], float) * truth.any()
+
+
+def tallies(test: Examples, guesses: Sequence[Guess]) -> Iterator[tuple[str, Tally]]:
+    """Every measure by name. Unlabelled steps are left out, also when segments are formed."""
+    for level, classes in (("l1", len(L1)), ("l2", len(L2))):
+        wholes, steps = [], []
+        for trace, guess in zip(test.traces, guesses, strict=True):
+            wholes.append((np.array([getattr(trace.label, level)]), np.array([getattr(guess, level)])))
+            truth = getattr(trace, level)
+            steps.append((truth[truth >= 0], getattr(guess, f"step_{level}")[truth >= 0]))
+        for unit, pairs in (("trace", wholes), ("step", steps)):
+            counts = np.array([class_counts(truth, answer, classes) for truth, answer in pairs], float)
+            yield f"{unit}.{level}.accuracy", Tally(counts, accuracy)
+            yield f"{unit}.{level}.macro_f1", Tally(counts, macro_f1)
+        yield f"segment.{level}.f1", Tally(np.array([segment_counts(*pair) for pair in steps]), macro_f1)
+        yield f"segment.{level}.edit", Tally(np.array([edit_counts(*pair) for pair in steps]), accuracy)
+    sets = [set_counts(e.l2_labels, t, g) for e, t, g in zip(test.entries, test.traces, guesses, strict=True)]
+    yield "set.l2.f1", Tally(np.array(sets), macro_f1)

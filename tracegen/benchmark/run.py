@@ -1,0 +1,190 @@
+"""Trains every contender on the same splits, and scores them."""
+
+import importlib.util
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tracegen.benchmark import plan
+from tracegen.benchmark.baselines import BASELINES
+from tracegen.benchmark.contender import Guess, Predictor, Trainer
+from tracegen.benchmark.intervals import Runs, Scores, mean_of, resampled, summarise
+from tracegen.benchmark.measures import tallies
+from tracegen.benchmark.outside import read_predictions
+from tracegen.corpus.failures import left_out_files
+from tracegen.corpus.index import Entry, common_source, richest_common_set
+from tracegen.corpus.splits import Split
+from tracegen.errors import InputError
+from tracegen.progress import notice
+from tracegen.resources import usable_cores
+from tracegen.traces.steps import Steps
+from tracegen.traces.versions import FORMAT_VERSION
+from tracegen.training.examples import Examples, load_examples
+from tracegen.training.fitting import fit_in_memory
+from tracegen.training.settings import TrainSettings
+
+OURS, OUTSIDE = "tracegen", "predictions"
+MODELS = (*BASELINES, OURS)
+HALF = "half of the channels"
+
+
+@dataclass(frozen=True)
+class BenchmarkSettings:
+    models: tuple[str, ...] = MODELS
+    seeds: int = 3
+    """How often our model is trained on each split."""
+    folds: int | None = None
+    """1 is the corpus's own split, and None chooses by the corpus's size."""
+    leave_out: bool = True
+    """Whether to train again without each workload source."""
+
+    def __post_init__(self) -> None:
+        for name in set(self.models) - set(MODELS):
+            raise InputError(f"models names {name!r}; choose from {', '.join(MODELS)}")
+        if self.seeds < 1:
+            raise InputError(f"seeds={self.seeds} is not positive; give 1 or more")
+
+
+@dataclass
+class _Outcome:
+    """One model and seed, over all splits."""
+
+    guesses: list[Guess]
+    with_half: list[Guess]
+    training_s: float = 0
+    predicting_s: float = 0
+
+
+def benchmark(
+    entries: Sequence[Entry], settings: BenchmarkSettings, training: TrainSettings, predictions: Path | None = None
+) -> dict[str, Any]:
+    """The content of `benchmark.json`."""
+    training.require_one_process("the benchmark")
+    source, root = common_source(entries), entries[0].location.root
+    named_slices = plan.slices(root, entries)
+    if not settings.models:  # someone else's predictions are scored on every test trace
+        training = replace(training, channels=richest_common_set(entries))
+    corpus = load_examples(entries, training)
+    splits, method = plan.choose_splits(root, entries, settings.folds or (1 if predictions else None), corpus.entries)
+    test = corpus.only([entry for split in splits for entry in split.parts["test"]])
+    outside = {OUTSIDE: [_Outcome(read_predictions(predictions, test), [])]} if predictions else {}
+    trainers = _trainers(settings.models, training, refit=len(splits) > 1)
+    if not trainers and not outside:
+        raise InputError("there is no model to score; name some with models=[...], or give predictions=FILE")
+
+    outcomes = _contest(trainers, corpus, splits, range(training.seed, training.seed + settings.seeds))
+    runs = _tallied(test, outcomes | outside, "guesses")
+    paths, groups = [entry.path for entry in test.entries], test.groups
+    everything = np.ones(len(paths), bool)
+    scores = {"all": resampled(runs, groups, everything)}
+    if len(splits) > 1:
+        folds = {_fold_name(k, s): np.isin(paths, [e.path for e in s.parts["test"]]) for k, s in enumerate(splits)}
+        by_fold = {name: resampled(runs, groups, chosen) for name, chosen in folds.items()}
+        scores |= {"mean of folds": mean_of(list(by_fold.values()))} | by_fold
+    for name, members in named_slices.items():
+        if (chosen := np.array([path in members for path in paths])).any():
+            scores[name] = resampled(runs, groups, chosen)
+    if any(trace.by_name.any() for trace in test.traces):
+        scores |= _by_origin(test, outcomes | outside)
+    if trainers:
+        scores[HALF] = resampled(_tallied(test, outcomes, "with_half"), groups, everything)
+    for name, split in plan.without_each_source(corpus.entries).items() if settings.leave_out and trainers else ():
+        notice(f"Leaving out {name}.")
+        unseen = corpus.only(split.parts["test"])
+        again = _tallied(unseen, _contest(trainers, corpus, [split], [training.seed]), "guesses")
+        scores[f"without {name}"] = resampled(again, unseen.groups, np.ones(len(unseen.entries), bool))
+    return {
+        "format_version": FORMAT_VERSION,
+        "data": {
+            "source": source,
+            "root": str(root),
+            "n_traces": len(corpus.entries),
+            "method": method,
+            "folds": len(splits),
+            "n_without_channels": len(entries) - len(corpus.entries),
+            "left_out": left_out_files(root),
+        },
+        "model": {"steps": training.steps, "channels": corpus.channel_set, "seeds": settings.seeds},
+        "slices": {name: summarise(own, OURS) for name, own in scores.items()},
+        "cores": usable_cores(),
+        "speed": {
+            model: {
+                "training_s": float(np.mean([outcome.training_s for outcome in own])) / len(splits),
+                "traces_per_s": len(paths) / float(np.mean([outcome.predicting_s for outcome in own])),
+            }
+            for model, own in outcomes.items()
+        },
+        "test_parts": [[entry.path for entry in split.parts["test"]] for split in splits],
+    }
+
+
+def _trainers(models: Sequence[str], settings: TrainSettings, refit: bool) -> dict[str, Trainer]:
+    def ours(train: Examples, val: Examples, seed: int) -> Predictor:
+        seeded = replace(settings, seed=seed)
+        model = fit_in_memory(train + val, None, seeded) if refit else fit_in_memory(train, val, seeded)
+        return lambda traces: [
+            Guess(int(p.trace.l1), int(p.trace.l2), p.steps.l1, p.steps.l2) for p in model.predict(traces)
+        ]
+
+    trainers = {name: trainer for name, trainer in (BASELINES | {OURS: ours}).items() if name in models}
+    if "minirocket" in trainers and not importlib.util.find_spec("aeon"):
+        notice("MiniRocket is left out, since aeon is not installed; `pip install aeon` adds it.")
+        del trainers["minirocket"]
+    return trainers
+
+
+def _contest(
+    trainers: Mapping[str, Trainer], corpus: Examples, splits: Sequence[Split], seeds: Sequence[int]
+) -> dict[str, list[_Outcome]]:
+    outcomes: dict[str, dict[int, _Outcome]] = defaultdict(dict)
+    rng = np.random.default_rng(0)
+    for number, split in enumerate(splits, 1):
+        train, val, test = (corpus.only(part) for part in split.parts.values())
+        blind = [trace.labelled_only(False) for trace in test.traces]
+        halved = [_halved(trace, rng) for trace in blind]
+        for name, trainer in trainers.items():
+            for seed in seeds if name == OURS else seeds[:1]:
+                notice(f"Split {number}/{len(splits)}: training {name} with seed {seed}.")
+                outcome = outcomes[name].setdefault(seed, _Outcome([], []))
+                started = time.perf_counter()
+                predict = trainer(train, val, seed)
+                outcome.training_s += time.perf_counter() - started
+                outcome.with_half += predict(halved)  # first, so that the timed call is warm
+                started = time.perf_counter()
+                outcome.guesses += predict(blind)
+                outcome.predicting_s += time.perf_counter() - started
+    return {name: list(own.values()) for name, own in outcomes.items()}
+
+
+def _halved(trace: Steps, rng: np.random.Generator) -> Steps:
+    lost = rng.permutation(len(trace.values)) % 2 == 1
+    return replace(trace, values=np.where(lost[:, None], np.float32("nan"), trace.values))
+
+
+def _tallied(test: Examples, outcomes: Mapping[str, Sequence[_Outcome]], which: str) -> dict[str, Runs]:
+    return {name: [dict(tallies(test, getattr(one, which))) for one in own] for name, own in outcomes.items()}
+
+
+def _by_origin(test: Examples, outcomes: Mapping[str, Sequence[_Outcome]]) -> dict[str, Scores]:
+    """The measures per step: once for the steps whose labels come from names, and once for all others."""
+    scores = {}
+    for name, wanted in (("operator or declared labels", False), ("name labels", True)):
+        own = replace(test, traces=[trace.labelled_only(trace.by_name == wanted) for trace in test.traces])
+        if (chosen := np.array([(trace.l1 >= 0).any() for trace in own.traces])).any():
+            runs = {
+                model: [{key: tally for key, tally in run.items() if key.startswith("step.")} for run in seeds]
+                for model, seeds in _tallied(own, outcomes, "guesses").items()
+            }
+            scores[name] = resampled(runs, test.groups, chosen)
+    return scores
+
+
+def _fold_name(index: int, split: Split) -> str:
+    test = split.parts["test"]
+    alone = len({entry.group for entry in test}) == 1
+    return f"fold {index + 1}" + (f": {test[0].location.variant.partition('/')[0]}" if alone else "")

@@ -1,1 +1,0 @@
-"""The sequence model: its data, training and scores."""

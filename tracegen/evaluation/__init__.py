@@ -1,0 +1,1 @@
+"""Scores and confusion matrices of a model on labelled traces."""

@@ -1,0 +1,163 @@
+"""Scoring a model on traces."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tracegen.corpus.failures import left_out_files, left_out_warning
+from tracegen.corpus.index import Entry, common_source, load_steps, read_index
+from tracegen.corpus.layout import profile_window
+from tracegen.corpus.selection import with_channels
+from tracegen.errors import InputError
+from tracegen.evaluation.confusion import Confusion
+from tracegen.labels.taxonomy import LEVELS
+from tracegen.networks.calibration import assess, outcomes
+from tracegen.networks.checkpoint import ModelMeta
+from tracegen.networks.model import Model, Prediction
+from tracegen.traces.launches import SURE_OF
+from tracegen.traces.steps import Steps
+from tracegen.traces.versions import FORMAT_VERSION
+
+UNIT = {"bins": "bin", "launches": "launch"}
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    entries: Sequence[Entry]
+    traces: Sequence[Steps]
+    predictions: Sequence[Prediction]
+    confusions: dict[tuple[str, str], Confusion]
+    """By unit (`trace`, and `bin` or `launch`) and level (`l1`, `l2`)."""
+    metrics: dict[str, Any]
+    """The content of `metrics.json`."""
+
+    def per_class(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "unit": unit,
+                "level": level,
+                "class": name,
+                "support": int(confusion.support[i]),
+                **{
+                    score: round(float(getattr(confusion, score)[i]), 4) if confusion.support[i] else None
+                    for score in ("precision", "recall", "f1")
+                },
+            }
+            for (unit, level), confusion in self.confusions.items()
+            for i, name in enumerate(LEVELS[level])
+        ]
+
+    def per_trace(self) -> list[dict[str, Any]]:
+        rows = []
+        for entry, trace, prediction in zip(self.entries, self.traces, self.predictions, strict=True):
+            row: dict[str, Any] = {"path": entry.path, "group": entry.group, "source": entry.source}
+            for (level, names), truth in zip(LEVELS.items(), trace.label, strict=True):
+                row[f"true_{level}"] = names[truth] if truth >= 0 else ""
+                row[level] = names[getattr(prediction.trace, level)]
+                row[f"{level}_confidence"] = round(float(getattr(prediction.trace, f"{level}_confidence")), 4)
+            rows.append(row | {"sure_of": SURE_OF[prediction.trace.sure_of]})
+        return rows
+
+
+def evaluate(model: Model, entries: Sequence[Entry], part: str = "all") -> Evaluation:
+    """Traces that have none of the model's channels are left out, with a notice."""
+    meta, asked = model.meta, len(entries)
+    entries = with_channels(entries, meta.channel_set, meta.steps)
+    traces = load_steps(entries, meta.channel_set, meta.steps)
+    if not any((trace.l1 >= 0).any() for trace in traces):
+        raise InputError(f"the traces ({part}) have no labels to score against; label them with `tracegen predict`")
+    predictions = model.predict(traces)
+    metrics = _context(meta, entries, part)
+    metrics["data"]["n_without_channels"] = asked - len(entries)
+    confusions = {}
+    wholes, groups = [trace.label for trace in traces], [entry.group for entry in entries]
+    named_traces, named_steps = np.array(list(map(_by_name, traces))), np.hstack([t.by_name for t in traces])
+    for unit, truths, answers, counts, by_name in (
+        ("trace", wholes, [p.trace for p in predictions], meta.trace_counts, named_traces),
+        (UNIT[meta.steps], traces, [p.steps for p in predictions], meta.step_counts, named_steps),
+    ):
+        metrics[unit] = {}
+        for level, names in LEVELS.items():
+            truth, predicted = (np.hstack([getattr(x, level) for x in side]) for side in (truths, answers))
+            key = f"{'trace' if unit == 'trace' else 'step'}.{level}"
+            confidence = assess(*outcomes(key, traces, predictions, groups), meta.calibration[key].threshold)
+            confusion = confusions[unit, level] = Confusion.of(truth, predicted, len(names))
+            majority = int(np.argmax(counts[level]))
+            metrics[unit][level] = (
+                confusion.summary()
+                | confidence
+                | {
+                    "majority": {"class": names[majority], **confusion.always(majority).summary()},
+                    "by_origin": {
+                        origin: own.summary() | {"majority": own.always(majority).summary()}
+                        for origin, own in Confusion.by_origin(truth, predicted, len(names), by_name).items()
+                    },
+                    "untested": [
+                        n for n, a, b in zip(names, counts[level], confusion.support, strict=True) if a and not b
+                    ],
+                    "untrained": [
+                        n for n, a, b in zip(names, counts[level], confusion.support, strict=True) if b and not a
+                    ],
+                }
+            )
+    return Evaluation(entries, traces, predictions, confusions, metrics)
+
+
+def _by_name(trace: Steps) -> bool:
+    """Whether names label most of the time that its dominant L1 class has."""
+    weight = trace.weight * (trace.l1 == trace.label.l1)
+    return bool(2 * weight[trace.by_name].sum() > weight.sum())
+
+
+def _seen_in_training(meta: ModelMeta, entries: Sequence[Entry]) -> tuple[int, int]:
+    """How many of the traces the model was trained on, and how many share a group with its training traces.
+
+    An imported trace is known by its profile's identity, since its name and its group may have changed.
+    """
+    groups, paths = set(meta.training_groups), set(meta.training_traces)
+    windows = {own[1:] for own in map(profile_window, paths) if own}
+
+    def was_trained_on(entry: Entry) -> bool:
+        own = profile_window(entry.path)
+        return own[1:] in windows if own else entry.path in paths and entry.group in groups
+
+    if windows and any(profile_window(entry.path) for entry in entries):
+        corpus = read_index(entries[0].location.root, entries[0].max_bytes)
+        groups |= {entry.group for entry in corpus if was_trained_on(entry)}
+    return sum(map(was_trained_on, entries)), sum(entry.group in groups for entry in entries)
+
+
+def _context(meta: ModelMeta, entries: Sequence[Entry], part: str) -> dict[str, Any]:
+    source = common_source(entries)
+    trained_on, shared = _seen_in_training(meta, entries) if source == meta.source else (0, 0)
+    left_out = left_out_files(entries[0].location.root)
+    lacking = {*left_out, *meta.left_out}
+    warnings = {
+        "The traces are simulated: these scores say nothing about a real GPU.": source == "simulated",
+        "The model was trained on simulated traces.": meta.source == "simulated" != source,
+        f"The model was trained on {trained_on} of these traces, so the scores are too high.": trained_on,
+        f"{shared} of these traces share a group with training, so the scores are too high.": shared > trained_on,
+        left_out_warning(lacking): lacking,
+    }
+    return {
+        "format_version": FORMAT_VERSION,
+        "data": {
+            "source": source,
+            "root": str(entries[0].location.root.resolve()),
+            "part": part,
+            "n_traces": len(entries),
+            "n_groups": len({entry.group for entry in entries}),
+            "n_trained_on": trained_on,
+            "n_sharing_a_training_group": shared,
+            "left_out": left_out,
+        },
+        "model": {
+            "source": meta.source,
+            "steps": meta.steps,
+            "channels": meta.channel_set,
+            "epoch": meta.epoch,
+        },
+        "warnings": [text for text, applies in warnings.items() if applies],
+    }

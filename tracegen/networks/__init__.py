@@ -1,0 +1,1 @@
+"""The architectures, what they read, and trained models with their checkpoints."""

@@ -1,0 +1,98 @@
+"""Turns the network's probabilities into the chance of being right, and finds where `unsure` begins."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from tracegen.traces.recording import Floats
+from tracegen.traces.steps import Steps
+
+if TYPE_CHECKING:
+    from tracegen.networks.model import Prediction
+
+_BINS = 15
+_PRIOR_GROUPS = 1.0
+"""The weight of the belief that the network is calibrated as it is, in groups of validation data."""
+
+
+class Curve(msgspec.Struct, frozen=True):
+    """Platt scaling of the answer's probability. It never changes an answer."""
+
+    slope: float = 1
+    offset: float = 0
+    threshold: float = 0.5
+    """An answer whose calibrated confidence is below this is unsure."""
+
+    def __call__(self, probability: NDArray[np.floating]) -> NDArray[np.float32]:
+        return np.asarray((1 + np.tanh((self.slope * _logit(probability) + self.offset) / 2)) / 2, np.float32)
+
+
+Calibration = dict[str, Curve]
+"""By `step.l1`, `step.l2`, `trace.l1` and `trace.l2`."""
+
+UNCALIBRATED: Calibration = {f"{unit}.{level}": Curve() for unit in ("step", "trace") for level in ("l1", "l2")}
+
+
+def _logit(probability: NDArray[np.floating]) -> NDArray[np.floating]:
+    probability = np.clip(probability, 1e-4, 1 - 1e-4)
+    return np.log(probability / (1 - probability))
+
+
+def outcomes(
+    key: str, traces: Sequence[Steps], predictions: Sequence["Prediction"], groups: Sequence[str]
+) -> tuple[Floats, NDArray[np.bool_], Floats]:
+    """For the labelled items: confidence, whether the answer is right, and weights that add up to 1 per group."""
+    unit, level = key.split(".")
+    truths = [np.atleast_1d(getattr(trace if unit == "step" else trace.label, level)) for trace in traces]
+    answers = [prediction.steps if unit == "step" else prediction.trace for prediction in predictions]
+    truth = np.concatenate(truths)
+    answer, confidence = (np.hstack([getattr(a, name) for a in answers]) for name in (level, f"{level}_confidence"))
+    group = np.repeat(np.unique(groups, return_inverse=True)[1], list(map(len, truths)))[truth >= 0]
+    return confidence[truth >= 0].astype(float), (answer == truth)[truth >= 0], 1 / np.bincount(group)[group]
+
+
+def calibrate(
+    traces: Sequence[Steps], predictions: Sequence["Prediction"], groups: Sequence[str], accuracy: float
+) -> Calibration:
+    """From uncalibrated predictions of held-out traces. Answers above the threshold reach `accuracy` there."""
+    return {key: _curve(*outcomes(key, traces, predictions, groups), accuracy) for key in UNCALIBRATED}
+
+
+def _curve(confidence: Floats, right: NDArray[np.bool_], weight: Floats, accuracy: float) -> Curve:
+    from sklearn.linear_model import LogisticRegression
+
+    if not len(confidence):
+        return Curve()
+    logits, index = np.unique(_logit(confidence).round(2), return_inverse=True)
+    hits, misses = (np.bincount(index, weight * outcome) for outcome in (right, ~right))
+    anchors = np.linspace(0.05, 0.95, 10)
+    share = _PRIOR_GROUPS / len(anchors)
+    x = np.tile(np.concatenate([logits, _logit(anchors)]), 2)[:, None]
+    weights = np.concatenate([hits, share * anchors, misses, share * (1 - anchors)])
+    # Large weights make the penalty negligible, without a parameter that scikit-learn renames in 1.10.
+    line = LogisticRegression().fit(x, np.arange(len(x)) < len(x) // 2, 1e4 * weights)
+    curve = Curve(max(float(line.coef_[0, 0]), 1e-3), float(line.intercept_[0]))
+    enough = hits[::-1].cumsum()[::-1] >= accuracy * (hits + misses)[::-1].cumsum()[::-1]
+    excluded = logits[~np.logical_or.accumulate(enough)] + 0.01
+    # An answer that is more likely wrong than right is unsure, however good the others are.
+    threshold = float(curve(1 / (1 + np.exp(-excluded))).max(initial=0.5))
+    return msgspec.structs.replace(curve, threshold=threshold)
+
+
+def assess(confidence: Floats, right: NDArray[np.bool_], weight: Floats, threshold: float) -> dict[str, Any]:
+    """The expected calibration error over equal bins, and what the threshold leaves."""
+    cell = np.minimum((confidence * _BINS).astype(int), _BINS - 1)
+    sure = weight * (confidence >= threshold)
+    return {
+        "calibration_error": _share(np.abs(np.bincount(cell, weight * (confidence - right))).sum(), weight.sum()),
+        "threshold": threshold,
+        "sure_share": _share(sure.sum(), weight.sum()),
+        "sure_accuracy": _share(sure[right].sum(), sure.sum()),
+    }
+
+
+def _share(part: float, whole: float) -> float | None:
+    return float(part / whole) if whole else None

@@ -1,0 +1,1 @@
+"""Training a model with Lightning: its data, augmentation, loss and cross-validation."""

@@ -1,0 +1,80 @@
+"""The Lightning module: loss, optimiser and validation score."""
+
+import math
+
+import lightning as L
+import torch
+from torch import Tensor
+from torchmetrics import MeanMetric
+from torchmetrics.classification import MulticlassConfusionMatrix
+
+from tracegen.evaluation.confusion import Confusion
+from tracegen.labels.taxonomy import L1, L2
+from tracegen.networks.batches import Batch, row_probabilities
+from tracegen.networks.hierarchy import decide, l1_probabilities
+from tracegen.networks.network import Network
+from tracegen.traces.labelling import CODE_L1, CODE_L2
+from tracegen.training.settings import FitSettings
+
+_WARM_UP_STEPS = 20
+_TIE_BREAK = 0.01
+"""How much validation loss counts beside macro-F1, which is coarse on a small corpus."""
+
+
+class Learner(L.LightningModule):
+    levels: Tensor
+
+    def __init__(self, network: Network, fit: FitSettings) -> None:
+        super().__init__()
+        self.network, self.fit = network, fit
+        self.register_buffer("levels", torch.stack([torch.tensor(CODE_L1), torch.tensor(CODE_L2)]), persistent=False)
+        self.val_l1 = MulticlassConfusionMatrix(len(L1), ignore_index=-1, validate_args=False)
+        self.val_l2 = MulticlassConfusionMatrix(len(L2), ignore_index=-1, validate_args=False)
+        self.val_loss = MeanMetric(nan_strategy="disable")
+        self.validation: dict[str, float] = {}
+
+    def losses(self, probabilities: Tensor, batch: Batch) -> Tensor:
+        """Each step's cross-entropy at the levels where its class is known.
+
+        A step that has only an L1 label teaches through the sum of that class's children.
+        """
+        l1, l2 = (
+            -(level[..., batch.row, truth] + 1e-9).log() * (truth >= 0)
+            for level, truth in zip(
+                (l1_probabilities(probabilities), probabilities), self.levels[:, batch.codes], strict=True
+            )
+        )
+        return l1 + self.fit.l2_weight * l2
+
+    def training_step(self, batch: Batch, index: int) -> Tensor:
+        # The rate is a function of progress, with no state, so a resume with more epochs stretches it.
+        done = (self.current_epoch + index / self.trainer.num_training_batches) / (self.trainer.max_epochs or 1)
+        factor = min(1, (self.global_step + 1) / _WARM_UP_STEPS) * (1 + math.cos(math.pi * done)) / 2
+        for group in self.trainer.optimizers[0].param_groups:
+            group["lr"] = self.fit.learning_rate * factor
+        losses = self.losses(self.network(batch.values, batch.trace).float().softmax(-1), batch)
+        return (losses * batch.weight).sum() / (batch.weight.sum() * len(losses) ** 0.5)  # a norm for any members
+
+    def validation_step(self, batch: Batch) -> None:
+        probabilities = row_probabilities(self.network, batch)
+        truths = self.levels[:, batch.codes]
+        for metric, answers, truth in zip((self.val_l1, self.val_l2), decide(probabilities), truths, strict=False):
+            metric.update(answers[batch.row], truth)
+        self.val_loss.update(self.losses(probabilities, batch), truths[0] >= 0)
+
+    def on_validation_epoch_end(self) -> None:
+        l1, l2 = (Confusion(metric.compute().cpu().numpy()) for metric in (self.val_l1, self.val_l2))
+        loss = float(self.val_loss.compute())
+        target = l2 if self.fit.target == "l2" and l2.counts.any() else l1
+        self.validation = {
+            "score": (target.macro_f1 or 0) - _TIE_BREAK * loss,
+            "loss": loss,
+            "l1_macro_f1": l1.macro_f1 or 0,
+            "l2_macro_f1": l2.macro_f1 or 0,
+            "steps": int(l1.counts.sum()),
+        }
+        for metric in (self.val_l1, self.val_l2, self.val_loss):
+            metric.reset()
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return torch.optim.AdamW(self.parameters(), self.fit.learning_rate, weight_decay=self.fit.weight_decay)

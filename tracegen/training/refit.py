@@ -1,0 +1,57 @@
+"""Training on all of a small corpus, with cross-validation in place of a validation part."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from tracegen.corpus.folds import cross_validation
+from tracegen.corpus.index import Entry
+from tracegen.evaluation.confusion import Confusion
+from tracegen.labels.taxonomy import L2
+from tracegen.networks.calibration import assess, calibrate, outcomes
+from tracegen.networks.checkpoint import BEST, set_aside_checkpoints, write_model
+from tracegen.networks.model import Prediction
+from tracegen.progress import notice
+from tracegen.training.examples import load_examples
+from tracegen.training.fitting import fit_in_memory
+from tracegen.training.settings import TrainSettings
+
+
+def train_on_all(entries: Sequence[Entry], folds: int, out: Path, settings: TrainSettings) -> Path:
+    """The confidence and the validation scores come from models that each left one fold out.
+
+    The checkpoint names its corpus without a path, so that it can be shared.
+    """
+    settings.require_one_process("folds=")
+    corpus = load_examples(entries, settings)
+    splits = cross_validation(corpus.entries, folds)
+    held_out = corpus.only([entry for split in splits for entry in split.parts["test"]])
+    predictions: list[Prediction] = []
+    for number, split in enumerate(splits, 1):
+        notice(f"Training without fold {number} of {folds}.")
+        model = fit_in_memory(corpus.only(split.parts["train"] + split.parts["val"]), None, settings)
+        predictions += model.predict(corpus.only(split.parts["test"]).traces)
+    notice("Training on everything.")
+    model = fit_in_memory(corpus, None, settings)
+
+    calibration = calibrate(held_out.traces, predictions, held_out.groups, settings.fit.sure_accuracy)
+    scores = {}
+    by_name = np.hstack([trace.by_name for trace in held_out.traces])
+    for level in ("l1", "l2"):
+        truth = np.hstack([getattr(trace, level) for trace in held_out.traces])
+        answers = np.hstack([getattr(prediction.steps, level) for prediction in predictions])
+        scores[f"{level}_macro_f1"] = Confusion.of(truth, answers, len(L2)).macro_f1 or 0
+        if by_name.any():
+            separate = Confusion.by_origin(truth, answers, len(L2), by_name).items()
+            scores |= {f"{level}_macro_f1_{origin}": c.macro_f1 for origin, c in separate if c.macro_f1 is not None}
+        curve = calibration[f"step.{level}"]
+        confidence, right, weight = outcomes(f"step.{level}", held_out.traces, predictions, held_out.groups)
+        figures = assess(curve(confidence).astype(float), right, weight, curve.threshold)
+        scores |= {f"{level}_{name}": value for name, value in figures.items() if value is not None}
+    name = entries[0].location.root.resolve().name
+    meta = msgspec.structs.replace(model.meta, calibration=calibration, validation=scores, corpus=name)
+    set_aside_checkpoints(out)
+    write_model(out / BEST, meta, model.network)
+    return out / BEST

@@ -1,0 +1,84 @@
+"""Keeps `model.ckpt` and `last.ckpt` current, and stops a run that no longer improves.
+
+Lightning's own callback rewrites `last.ckpt` only when the score improves, and numbers its files
+when a folder is used twice.
+"""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import lightning as L
+import msgspec
+from lightning.pytorch.plugins.io import TorchCheckpointIO
+
+from tracegen.errors import InputError
+from tracegen.networks.calibration import calibrate
+from tracegen.networks.checkpoint import BEST, LAST, ModelMeta, read_checkpoint, write_checkpoint, write_model
+from tracegen.networks.model import Model
+from tracegen.progress import notice
+from tracegen.training.examples import Examples
+from tracegen.training.module import Learner
+
+
+class AtomicCheckpointIO(TorchCheckpointIO):
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None) -> None:
+        write_checkpoint(Path(path), checkpoint)
+
+
+def cannot_resume(last: Path, what: str, before: object, now: object) -> InputError:
+    return InputError(
+        f"{last}: was trained with {what} {before}, not {now}; "
+        "repeat that run's experiment= and other settings, or leave out resume=true"
+    )
+
+
+class KeepBestAndLast(L.Callback):
+    """Without a validation part, every epoch counts as the best."""
+
+    def __init__(self, out: Path, meta: ModelMeta, val: Examples | None, *, resumed: bool, quiet: bool) -> None:
+        self.out, self.meta, self.val, self.quiet = out, meta, val, quiet
+        self.best = -math.inf
+        if resumed and (out / BEST).exists():
+            self.best = read_checkpoint(out / BEST)[0].validation.get("score", self.best)
+        self.waited = 0
+
+    def on_train_epoch_end(self, trainer: L.Trainer, learner: L.LightningModule) -> None:
+        assert isinstance(learner, Learner)
+        scores, learner.validation = learner.validation, {}
+        if math.isnan(scores.get("loss", 0)) or not all(weights.isfinite().all() for weights in learner.parameters()):
+            raise InputError(f"training diverged in epoch {trainer.current_epoch + 1}; lower fit.learning_rate")
+        self.meta = msgspec.structs.replace(self.meta, epoch=trainer.current_epoch + 1, validation=scores)
+        if self.val and not scores:  # the trainer's settings skip this epoch's validation
+            trainer.save_checkpoint(self.out / LAST, weights_only=False)
+            return
+        score = scores["score"] if self.val else trainer.current_epoch
+        improved = score > self.best
+        self.best, self.waited = (score, 0) if improved else (self.best, self.waited + 1)
+        if improved and trainer.is_global_zero:
+            write_model(self.out / BEST, self._calibrated(learner), learner.network)
+        trainer.save_checkpoint(self.out / LAST, weights_only=False)
+        trainer.should_stop |= self.waited >= learner.fit.patience
+        if trainer.is_global_zero and self.val and not self.quiet:
+            notice(
+                f"Epoch {self.meta.epoch}/{trainer.max_epochs}: validation macro-F1 per step is "
+                f"{scores['l1_macro_f1']:.3f} (L1) and {scores['l2_macro_f1']:.3f} (L2)"
+                + (", the best so far" if improved else ", stopping early" if trainer.should_stop else "")
+            )
+
+    def on_save_checkpoint(self, trainer: L.Trainer, learner: L.LightningModule, checkpoint: dict[str, Any]) -> None:
+        assert isinstance(learner, Learner)
+        checkpoint["meta"] = msgspec.json.encode(self.meta).decode()
+        checkpoint["target"] = learner.fit.target
+
+    def on_load_checkpoint(self, trainer: L.Trainer, learner: L.LightningModule, checkpoint: dict[str, Any]) -> None:
+        assert isinstance(learner, Learner)
+        if (target := checkpoint.get("target", learner.fit.target)) != learner.fit.target:
+            raise cannot_resume(self.out / LAST, "fit.target", target, learner.fit.target)
+
+    def _calibrated(self, learner: Learner) -> ModelMeta:
+        if not self.val:
+            return self.meta
+        predictions = Model(self.meta, learner.network).predict(self.val.traces)
+        calibration = calibrate(self.val.traces, predictions, self.val.groups, learner.fit.sure_accuracy)
+        return msgspec.structs.replace(self.meta, calibration=calibration)

@@ -1,0 +1,77 @@
+"""What a training run can be told."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from tracegen.errors import InputError
+from tracegen.networks.network import Architecture
+from tracegen.traces.channels import joined
+from tracegen.traces.steps import StepKind
+
+
+@dataclass(frozen=True)
+class FitSettings:
+    target: Literal["l1", "l2"] = "l2"
+    """The level whose validation macro-F1 picks the best epoch."""
+    l2_weight: float = 1.0
+    """The L2 loss's weight beside the L1 loss."""
+    balance: float = 0.5
+    """A class's weight is its share of the data to the power of minus this."""
+    learning_rate: float = 5e-3
+    weight_decay: float = 0.05
+    batch_size: int = 160
+    """Crops per batch."""
+    reach: int = 3
+    """Rows on each side of a crop's centre."""
+    min_crops: int = 32_000
+    """Crops per epoch, where the corpus has too few traces for eight each."""
+    splice: float = 0.5
+    """The share of crops that are joined to the one before."""
+    swap: float = 0
+    """The share of rows that give their place to another of their L1 class."""
+    drop_channels: float = 0.3
+    """The share of crops that lose some of their channels."""
+    patience: int = 10
+    """Epochs without a better score before training stops."""
+    sure_accuracy: float = 0.9
+    """The validation accuracy of the answers that are not `unsure`."""
+
+    def __post_init__(self) -> None:
+        for name in ("learning_rate", "batch_size", "reach", "min_crops", "patience"):
+            if not getattr(self, name) > 0:
+                raise InputError(f"fit.{name}={getattr(self, name)} is not positive; give a larger value")
+        for name in ("l2_weight", "weight_decay"):
+            if not getattr(self, name) >= 0:
+                raise InputError(f"fit.{name}={getattr(self, name)} is negative; give 0 or more")
+        for name in ("balance", "splice", "swap", "drop_channels", "sure_accuracy"):
+            if not 0 <= getattr(self, name) <= 1:
+                raise InputError(f"fit.{name}={getattr(self, name)} is out of range; give 0 to 1")
+
+
+@dataclass(frozen=True)
+class TrainSettings:
+    steps: StepKind = "bins"
+    channels: str | tuple[str, ...] = "auto"
+    """`auto`, a set of channels, or several: as a list, or joined by `+`."""
+    seed: int = 0
+    model: Architecture = field(default_factory=Architecture)
+    fit: FitSettings = field(default_factory=FitSettings)
+    trainer: dict[str, Any] = field(
+        default_factory=lambda: {"max_epochs": 20, "accelerator": "cpu", "gradient_clip_val": 1.0}
+    )
+    """Arguments of Lightning's `Trainer`."""
+
+    def __post_init__(self) -> None:
+        if self.channels != "auto":
+            object.__setattr__(
+                self, "channels", joined([self.channels] if isinstance(self.channels, str) else self.channels)
+            )
+        epochs = self.trainer.get("max_epochs")
+        if not isinstance(epochs, int) or epochs < 1:
+            raise InputError(f"trainer.max_epochs={epochs} is not a positive whole number; give one")
+        if not 0 <= self.seed < 2**32:
+            raise InputError(f"seed={self.seed} is out of range; use 0 to {2**32 - 1}")
+
+    def require_one_process(self, what: str) -> None:
+        if "strategy" in self.trainer or self.trainer.get("devices", 1) != 1:
+            raise InputError(f"{what} trains many small models in turn; use trainer=cpu or trainer=gpu")
