@@ -1,17 +1,15 @@
 """Turns the network's probabilities into the chance of being right, and finds where `unsure` begins."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from tracegen.networks.answers import Prediction
 from tracegen.traces.recording import Floats
 from tracegen.traces.steps import Steps
-
-if TYPE_CHECKING:
-    from tracegen.networks.model import Prediction
 
 _BINS = 15
 _PRIOR_GROUPS = 1.0
@@ -42,7 +40,7 @@ def _logit(probability: NDArray[np.floating]) -> NDArray[np.floating]:
 
 
 def outcomes(
-    key: str, traces: Sequence[Steps], predictions: Sequence["Prediction"], groups: Sequence[str]
+    key: str, traces: Sequence[Steps], predictions: Sequence[Prediction], groups: Sequence[str]
 ) -> tuple[Floats, NDArray[np.bool_], Floats]:
     """For the labelled items: confidence, whether the answer is right, and weights that add up to 1 per group."""
     unit, level = key.split(".")
@@ -55,7 +53,7 @@ def outcomes(
 
 
 def calibrate(
-    traces: Sequence[Steps], predictions: Sequence["Prediction"], groups: Sequence[str], accuracy: float
+    traces: Sequence[Steps], predictions: Sequence[Prediction], groups: Sequence[str], accuracy: float
 ) -> Calibration:
     """From uncalibrated predictions of held-out traces. Answers above the threshold reach `accuracy` there."""
     return {key: _curve(*outcomes(key, traces, predictions, groups), accuracy) for key in UNCALIBRATED}

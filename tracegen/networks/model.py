@@ -7,39 +7,16 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from tracegen.errors import InputError
+from tracegen.networks.answers import Answers, Prediction
 from tracegen.networks.batches import Batch, collate, row_probabilities, weighted_means
 from tracegen.networks.checkpoint import ModelMeta, read_checkpoint
 from tracegen.networks.hierarchy import decide
 from tracegen.networks.network import Network
-from tracegen.traces.recording import Ints
 from tracegen.traces.steps import Steps
 
 _STEPS_PER_BATCH = 8192
-
-
-@dataclass(frozen=True)
-class Answers:
-    """Classes, each with the calibrated chance that it is right, for each step or for a whole trace."""
-
-    l1: Ints
-    l2: Ints
-    l1_confidence: NDArray[np.float32]
-    l2_confidence: NDArray[np.float32]
-    sure_of: Ints
-    """2 for both levels, 1 for L1 alone, and 0 for neither."""
-
-    def __getitem__(self, index: int | Ints) -> "Answers":
-        return Answers(*(column[index] for column in vars(self).values()))
-
-
-@dataclass(frozen=True)
-class Prediction:
-    steps: Answers
-    trace: Answers
-    """From the mean of the steps' probabilities, weighted by time."""
 
 
 @dataclass(frozen=True)
