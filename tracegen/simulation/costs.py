@@ -13,6 +13,7 @@ from tracegen.simulation import kernels as k
 from tracegen.simulation.dispatch import Dispatched
 from tracegen.simulation.h100 import WARP, Kernel
 from tracegen.simulation.kernels import Arithmetic
+from tracegen.simulation.torch_internals import writes_to_arguments
 from tracegen.workloads.tensors import tensors_in
 
 
@@ -208,7 +209,7 @@ def work_of(call: Dispatched) -> list[Kernel] | int:
     full = call.operator.overloadpacket.__name__.strip("_")
     name, backward, _ = full.partition("_backward")
     everything = tensors_in(call.arguments)
-    written = call.outputs or (everything if call.operator._schema.is_mutable else [])
+    written = call.outputs or (everything if writes_to_arguments(call.operator) else [])
     outs = [t for t in written if t.is_meta and t.numel()]
     if not outs or call.operator.is_view or torch.Tag.inplace_view in call.operator.tags or name in _NO_KERNEL:
         return []

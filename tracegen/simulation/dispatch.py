@@ -2,17 +2,16 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_map_only
 
 from tracegen.labels.call import Call
-from tracegen.simulation.fused import COMPOSITE, cuda_choices
+from tracegen.simulation import torch_internals
+from tracegen.simulation.fused import cuda_choices
+from tracegen.simulation.torch_internals import COMPOSITE, TorchDispatchMode, tree_map_only
 from tracegen.traces.recording import Context
 from tracegen.workloads.base import Skip
 from tracegen.workloads.streams import Branch, current_branch
@@ -55,27 +54,17 @@ class _Observer(TorchDispatchMode):
         kwargs = kwargs or {}
         if torch.is_inference_mode_enabled() and func.has_kernel_for_dispatch_key(COMPOSITE):
             with self:  # autograd is off, and has not split it into its parts
-                return func._op_dk(COMPOSITE, *args, **kwargs)
-        with _unprofiled():
+                return torch_internals.call_kernel(func, COMPOSITE, *args, **kwargs)
+        with torch_internals.unprofiled():  # the second dispatch, and the operators that compute its meta result
             try:
                 result = func(*args, **kwargs)
             except RuntimeError as error:
                 result = _on_stand_ins(func, args, kwargs, error)
-            names = (argument.name for argument in func._schema.arguments)
+            names = torch_internals.argument_names(func)
             arguments = dict(zip(names, args, strict=False)) | kwargs
             self.calls.append(Dispatched(func, arguments, tensors_in(result), current_branch()))
-        with torch._C._profiler._RecordFunctionFast(_MARK):
+        with torch_internals.profiler_mark(_MARK):
             return result
-
-
-@contextmanager
-def _unprofiled() -> Iterator[None]:
-    """Hides the second dispatch of an operator, and the operators that compute its meta result."""
-    torch.autograd._enable_record_function(False)
-    try:
-        yield
-    finally:
-        torch.autograd._enable_record_function(True)
 
 
 def _on_stand_ins(func: Any, args: Any, kwargs: Any, error: RuntimeError) -> Any:

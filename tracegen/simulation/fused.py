@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tracegen.simulation.torch_internals import COMPOSITE, call_kernel, temporary_kernels
+
 aten = torch.ops.aten
-COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
 
 def _attention(
@@ -49,14 +50,14 @@ def _or_composite(name: str) -> Callable[..., Tensor]:
         result = _CHOICES[name](*args, **kwargs)
         if result is not NotImplemented:
             return result
-        return getattr(aten, name).default._op_dk(COMPOSITE, *args, **kwargs)
+        return call_kernel(getattr(aten, name).default, COMPOSITE, *args, **kwargs)
 
     return kernel
 
 
 @contextmanager
 def cuda_choices() -> Iterator[None]:
-    with torch.library._scoped_library("aten", "IMPL") as library:
+    with temporary_kernels() as library:
         for name in _CHOICES:
             library.impl(name, _or_composite(name), "AutogradMeta")
         yield

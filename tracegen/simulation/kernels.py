@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from tracegen.simulation.h100 import SMS, WARP, Kernel
+from tracegen.simulation.torch_internals import stored_values
 
 _TENSOR_TIME = {1: 0.5, 2: 1, 4: 2}
 """Time per FLOP on tensor cores by element size, against fp16."""
@@ -25,7 +26,7 @@ class Arithmetic(NamedTuple):
 def elements(tensor: Tensor) -> int:
     """Those that are stored: not a sparse tensor's zeros, nor the repeats of a broadcast."""
     if tensor.layout != torch.strided:
-        return (tensor._values() if tensor.is_sparse else tensor.values()).numel()
+        return stored_values(tensor).numel()
     return math.prod(n if step else min(n, 1) for n, step in zip(tensor.shape, tensor.stride(), strict=True))
 
 
