@@ -2,9 +2,9 @@
 
 import csv
 import io
-import json
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from tracegen.benchmark.contender import Guess
 from tracegen.errors import InputError
 from tracegen.labels.taxonomy import UNLABELLED, Label, label_named
+from tracegen.text import delimiter_of, encoding_of
 from tracegen.traces.labelling import dominant, to_codes
 from tracegen.training.examples import Examples
 
@@ -49,17 +50,19 @@ def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
         raw = path.read_bytes()
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror}); {_FORM}") from None
-    text = raw.decode(json.detect_encoding(raw), "replace")
-    for delimiter in ",;\t|":
-        rows = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter)
+    lines = io.StringIO(raw.decode(encoding_of(raw), "replace"), newline=None)
+    for above, line in enumerate(lines):
+        if "path" not in line.lower():  # such as a title above the header
+            continue
+        rows = csv.reader(chain([line], lines), delimiter=delimiter_of(line))
         try:
-            names = ([cell.strip().lower() for cell in row] for row in rows)
-            if header := next((row for row in names if "path" in row and {"l1", "l2"} & set(row)), None):
+            header = [cell.strip().lower() for cell in next(rows)]
+            if "path" in header and {"l1", "l2"} & set(header):
                 for row in rows:
-                    yield rows.line_num, {"path": ""} | dict(zip(header, map(str.strip, row), strict=False))
+                    yield above + rows.line_num, {"path": ""} | dict(zip(header, map(str.strip, row), strict=False))
                 return
         except csv.Error as error:
-            raise InputError(f"{path}: line {rows.line_num}: {error}; check its quotes") from None
+            raise InputError(f"{path}: line {above + rows.line_num}: {error}; check its quotes") from None
     raise InputError(f"{path}: has no header that names its columns; {_FORM}")
 
 

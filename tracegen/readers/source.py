@@ -1,7 +1,5 @@
 """Opens a profile as a stream of UTF-8, whatever its compression and encoding."""
 
-import codecs
-import json
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +9,7 @@ from pathlib import Path
 from isal import igzip, isal_zlib
 
 from tracegen.errors import InputError
+from tracegen.text import as_utf8
 
 _GZIP = b"\x1f\x8b"
 _HEAD_BYTES = 1 << 16
@@ -36,11 +35,8 @@ class Source:
         self._stream = stream
         self._max_bytes = max_bytes
         self._count = 0
-        start = self._read_raw(_HEAD_BYTES)
-        encoding = json.detect_encoding(start)
-        is_utf8 = encoding.startswith("utf-8")
-        self._decoder = None if is_utf8 else codecs.getincrementaldecoder(encoding)("replace")
-        self.head = self._as_utf8(start).removeprefix(codecs.BOM_UTF8)
+        head, self._as_utf8 = as_utf8(self._read_raw(_HEAD_BYTES))
+        self.head = head
         """The first 64 KiB or so, by which a format is recognised. `read` starts with them too."""
         self._pending = self.head
 
@@ -65,9 +61,6 @@ class Source:
             while chunk := self.read(1 << 20):
                 copy.write(chunk)
         return path
-
-    def _as_utf8(self, raw: bytes) -> bytes:
-        return self._decoder.decode(raw).encode() if self._decoder else raw
 
     def _read_raw(self, size: int) -> bytes:
         try:

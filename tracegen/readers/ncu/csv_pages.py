@@ -7,11 +7,14 @@ from collections.abc import Iterable, Iterator
 from tracegen.readers.ncu.names import TEXTS
 from tracegen.readers.ncu.table import EXPORT, Launch, Table, only_a_summary
 from tracegen.readers.source import cut_short, refusal
+from tracegen.text import delimiter_of
 
 _ID = re.compile(r"(\d{1,12})(?:\.0+)?", re.ASCII)
 _ROW_START = re.compile(r'"(?:\d+|ID)","(?:\d+|Process ID)",')
 _HEADER = re.compile("|".join(TEXTS["name"]))
-_TRANSPOSED = re.compile(r'\s*"?ID"?([,;\t]) *"?\d')
+_DELIMITERS = "\t;,"
+"""Without `|`, so that a table which the profiled program prints is not taken for ncu's."""
+_TRANSPOSED = re.compile(rf'\s*"?ID"?[{_DELIMITERS}] *"?\d')
 _NAME_AND_UNIT = re.compile(r"(.*) \[([^\[\]]*)\]")
 _QUOTED = re.compile(r'"(.*?)"(?=\s|$)')
 _STACK = "Push/Pop_Range"
@@ -26,8 +29,9 @@ def is_header(line: str) -> bool:
 
 def parse(table: Table, first: str, lines: Iterator[str]) -> None:
     """`first` is a header. Lines that are no rows, such as the program's own output, are skipped."""
-    if transposed := _TRANSPOSED.match(first):
-        _parse_transposed(table, _cells(first, transposed[1]), _whole(table, lines), transposed[1])
+    if _TRANSPOSED.match(first):
+        delimiter = delimiter_of(first, _DELIMITERS)
+        _parse_transposed(table, _cells(first, delimiter), _whole(table, lines), delimiter)
         return
     page = _Page(table, 0, first)
     for line in _whole(table, lines):
@@ -44,10 +48,15 @@ def _whole(table: Table, lines: Iterable[str]) -> Iterator[str]:
         yield line
 
 
+def _without_output(line: str) -> str:
+    """Drop what the profiled program printed before a row, where its last output lacked a newline."""
+    start = None if line.startswith('"') else _ROW_START.search(line)
+    return line[start.start() :] if start else line
+
+
 def _cells(line: str, delimiter: str) -> list[str]:
     """Of one line alone, so that a stray quote in a log line cannot swallow the rows after it."""
-    if start := _ROW_START.search(line):  # The program's last output may lack its newline.
-        line = line if line.startswith('"') else line[start.start() :]
+    line = _without_output(line)
     try:
         return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
     except csv.Error:
@@ -57,10 +66,10 @@ def _cells(line: str, delimiter: str) -> list[str]:
 def _header(line: str) -> tuple[list[str], str] | None:
     """The column names and the delimiter."""
     if _HEADER.search(line):
-        for delimiter in ",;\t":
-            cells = _cells(line, delimiter)
-            if {"ID", "Invocations"}.intersection(cells) and set(TEXTS["name"]).intersection(cells):
-                return cells, delimiter
+        delimiter = delimiter_of(_without_output(line), _DELIMITERS)
+        cells = _cells(line, delimiter)
+        if {"ID", "Invocations"}.intersection(cells) and set(TEXTS["name"]).intersection(cells):
+            return cells, delimiter
     return None
 
 

@@ -4,7 +4,6 @@ import csv
 import gzip
 import io
 import itertools
-import json
 import re
 import zlib
 from collections.abc import Iterator, Sequence
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tracegen.errors import InputError
+from tracegen.text import delimiter_of, encoding_of
 from tracegen.workloads.backendbench.syntax import Limits, too_long
 
 _SUITES = {"hf_train": "HuggingFace/", "torchbench_train": "TorchBench/", "timm_train": "TIMM/"}
@@ -47,7 +47,7 @@ def read_records(path: Path, limits: Limits) -> Iterator[Record]:
             if start == b"PAR1":
                 yield from _parquet(stream)
             else:
-                with io.TextIOWrapper(stream, json.detect_encoding(start), errors="replace") as text:
+                with io.TextIOWrapper(stream, encoding_of(start), errors="replace") as text:
                     yield from _text(path, _lines(text, limits), limits)
     except (EOFError, zlib.error, gzip.BadGzipFile):
         raise InputError("the file is cut short or damaged; copy it again") from None
@@ -68,10 +68,10 @@ def _text(path: Path, lines: Iterator[str], limits: Limits) -> Iterator[Record]:
     for number, line in enumerate(itertools.islice(lines, _PREAMBLE_LINES), 1):
         if line.lstrip().startswith(("Operator:", "cnt:")):
             return _log(_model_of(path), enumerate(itertools.chain([line], lines), number))
-        for delimiter in ",;\t|":
-            header = _roles(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []))
-            if {"operator", "args"} <= set(header):
-                return _csv(header, delimiter, lines, number)
+        delimiter = delimiter_of(line)
+        header = _roles(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []))
+        if {"operator", "args"} <= set(header):
+            return _csv(header, delimiter, lines, number)
     raise Unrecognised(
         "it has neither `Operator:` lines nor the columns `operator name` and `args`; "
         "give an operator log, or BackendBench's CSV or Parquet file"

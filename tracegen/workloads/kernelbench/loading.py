@@ -1,7 +1,6 @@
 """Reads a problem file, checks its form, and runs it as a module."""
 
 import ast
-import codecs
 import symtable
 import sys
 import warnings
@@ -10,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 
+from tracegen.text import as_utf8
 from tracegen.workloads.base import Skip
 
 _REQUIRED = ("Model", "get_inputs", "get_init_inputs")
@@ -18,10 +18,8 @@ _MODULE = "tracegen_problem"
 
 def read_code(path: Path) -> bytes:
     """The file's source, the same whatever its byte-order mark and line ends."""
-    code = path.read_bytes()
-    if code.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        code = code.decode("utf-16", errors="replace").encode()
-    return code.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
+    code, _ = as_utf8(path.read_bytes())
+    return code.replace(b"\r\n", b"\n")
 
 
 def flaw_in(code: bytes, path: Path) -> str | None:
