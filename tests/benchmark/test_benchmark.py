@@ -11,6 +11,7 @@ from sklearn.metrics import f1_score
 from tracegen.benchmark.measures import accuracy, class_counts, edit_counts, macro_f1, segment_counts
 from tracegen.corpus.folds import cross_validation
 from tracegen.corpus.index import read_index
+from tracegen.evaluation.confusion import Confusion
 from tracegen.labels.taxonomy import L2
 
 QUICK = ("root=c", "out=b", "seeds=2", "trainer.max_epochs=1", "fit.min_crops=12000", "model.width=16")
@@ -30,6 +31,7 @@ def test_macro_f1_is_scikit_learns_over_the_true_classes(pairs):
     truth, answer = pairs.T
     expected = f1_score(truth, answer, labels=np.unique(truth), average="macro")
     assert macro_f1(class_counts(truth, answer, 4)) == pytest.approx(expected)
+    assert Confusion.of(truth, answer, 4).macro_f1 == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(

@@ -14,8 +14,9 @@ from sklearn.preprocessing import StandardScaler
 
 from tracegen.benchmark import summaries
 from tracegen.benchmark.contender import Guess, Predictor, Trainer
-from tracegen.benchmark.measures import class_counts, macro_f1
+from tracegen.benchmark.measures import class_counts
 from tracegen.benchmark.summaries import Table
+from tracegen.evaluation.confusion import macro_f1
 from tracegen.labels.taxonomy import L2
 from tracegen.resources import usable_cores
 from tracegen.traces.recording import Ints

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tracegen.benchmark.contender import Guess
+from tracegen.evaluation.confusion import macro_f1
 from tracegen.labels.taxonomy import L1, L2
 from tracegen.traces.recording import Floats, Ints
 from tracegen.traces.steps import Steps
@@ -32,12 +33,6 @@ def _ratio(above: Floats, below: Floats) -> Floats:
 
 def accuracy(counts: Floats) -> Floats:
     return _ratio(counts[..., 0, :].sum(-1), counts[..., 2, :].sum(-1))
-
-
-def macro_f1(counts: Floats) -> Floats:
-    """Over the classes that occur in the truth."""
-    hits, answers, truths = np.moveaxis(counts, -2, 0)
-    return _ratio(np.nansum(_ratio(2 * hits, answers + truths), -1), (truths > 0).sum(-1))
 
 
 def class_counts(truth: Ints, answer: Ints, classes: int) -> Floats:

@@ -9,6 +9,21 @@ from numpy.typing import NDArray
 from tracegen.traces.recording import Floats, Ints
 
 
+def _f1_per_class(counts: Floats) -> Floats:
+    hits, answers, truths = np.moveaxis(counts, -2, 0)
+    return 2 * hits / np.where(answers + truths > 0, answers + truths, 1)
+
+
+def macro_f1(counts: Floats) -> Floats:
+    """Return the mean F1 of the classes that occur in the truth, or NaN where none does.
+
+    `counts` is [..., 3, classes]: each class's correct predictions, all its predictions, and its true items.
+    The result has the shape of the leading axes.
+    """
+    present = (counts[..., 2, :] > 0).sum(-1)
+    return _f1_per_class(counts).sum(-1) / np.where(present > 0, present, np.nan)
+
+
 @dataclass(frozen=True)
 class Confusion:
     counts: Ints
@@ -33,6 +48,10 @@ class Confusion:
         return self.counts.sum(1)
 
     @property
+    def _class_counts(self) -> Floats:
+        return np.array([self.counts.diagonal(), self.counts.sum(0), self.support], float)
+
+    @property
     def recall(self) -> Floats:
         return self.counts.diagonal() / np.maximum(self.support, 1)
 
@@ -42,7 +61,7 @@ class Confusion:
 
     @property
     def f1(self) -> Floats:
-        return 2 * self.counts.diagonal() / np.maximum(self.support + self.counts.sum(0), 1)
+        return _f1_per_class(self._class_counts)
 
     @property
     def accuracy(self) -> float | None:
@@ -51,7 +70,7 @@ class Confusion:
     @property
     def macro_f1(self) -> float | None:
         """The mean F1 of the classes that occur in the truth."""
-        return float(self.f1[self.support > 0].mean()) if self.counts.any() else None
+        return float(macro_f1(self._class_counts)) if self.counts.any() else None
 
     def summary(self) -> dict[str, Any]:
         return {"accuracy": self.accuracy, "macro_f1": self.macro_f1, "n": int(self.counts.sum())}
