@@ -14,8 +14,9 @@ from typing import Any, BinaryIO
 
 
 @contextmanager
-def atomic_write(path: Path) -> Iterator[BinaryIO]:
+def atomic_write(path: str | Path) -> Iterator[BinaryIO]:
     """Open a file that takes the place of `path` only when the block ends without an error."""
+    path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
@@ -28,20 +29,20 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
         partial.unlink(missing_ok=True)
 
 
-def write_bytes(path: Path, content: bytes) -> None:
+def write_bytes(path: str | Path, content: bytes) -> None:
     with atomic_write(path) as stream:
         stream.write(content)
 
 
-def write_text(path: Path, text: str) -> None:
+def write_text(path: str | Path, text: str) -> None:
     write_bytes(path, text.encode(errors="replace"))
 
 
-def write_json(path: Path, value: Any) -> None:
+def write_json(path: str | Path, value: Any) -> None:
     write_text(path, json.dumps(value, indent=2, allow_nan=False) + "\n")
 
 
-def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+def write_csv(path: str | Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """Write a table. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     with atomic_write(path) as stream:
         text = io.TextIOWrapper(stream, encoding="utf-8", errors="replace", newline="")
@@ -65,17 +66,18 @@ def safe_name(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9_.-]+", "_", text).strip("._-")[:100] or "unnamed"
 
 
-def visible_files(folder: Path) -> list[Path]:
+def visible_files(folder: str | Path) -> list[Path]:
     """At any depth and sorted, without hidden files and those in hidden folders."""
+    folder = Path(folder)
     files = (path for path in folder.rglob("*") if path.is_file())
     return sorted(path for path in files if not any(part[0] == "." for part in path.relative_to(folder).parts))
 
 
-def set_aside(paths: Sequence[Path]) -> Path:
+def set_aside(paths: Sequence[str | Path]) -> Path:
     """Move files of one folder into its next free `earlier/<n>`, and return that."""
-    earlier = paths[0].parent / "earlier"
+    earlier = Path(paths[0]).parent / "earlier"
     folder = next(earlier / str(n) for n in itertools.count(1) if not (earlier / str(n)).exists())
     folder.mkdir(parents=True)
-    for path in paths:
+    for path in map(Path, paths):
         path.replace(folder / path.name)
     return folder

@@ -20,8 +20,9 @@ _WHOLE = -1
 _FORM = "give a CSV file with the columns path, and l1 or l2, like the predictions.csv that `evaluate` writes"
 
 
-def read_predictions(path: Path, test: Examples) -> list[Guess]:
+def read_predictions(path: str | Path, test: Examples) -> list[Guess]:
     """A row answers for a trace, or with `step` for one of its steps. Each kind stands in for the other."""
+    path = Path(path)
     lengths = {entry.path: len(trace) for entry, trace in zip(test.entries, test.traces, strict=True)}
     answers: dict[str, dict[int, Label]] = defaultdict(dict)
     for line, row in _rows(path):

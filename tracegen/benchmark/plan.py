@@ -15,12 +15,13 @@ _MICRO_KERNELS = ("vector_add", "gather", "scatter", "reduction", "wgmma")
 
 
 def choose_splits(
-    root: Path, entries: Sequence[Entry], folds: int | None, usable: Sequence[Entry] | None = None
+    root: str | Path, entries: Sequence[Entry], folds: int | None, usable: Sequence[Entry] | None = None
 ) -> tuple[list[Split], str]:
     """The splits, and their description. `folds` is 1 for the corpus's own split, and None to go by its size.
 
     They hold only the `usable` traces, where those are not all.
     """
+    root = Path(root)
     usable = usable or entries
     groups = len({entry.group for entry in usable})
     if folds is None and groups < _ENOUGH_GROUPS:
@@ -61,7 +62,8 @@ def without_each_source(entries: Sequence[Entry]) -> dict[str, Split]:
     return splits
 
 
-def slices(root: Path, entries: Sequence[Entry]) -> dict[str, set[str]]:
+def slices(root: str | Path, entries: Sequence[Entry]) -> dict[str, set[str]]:
     """Paths by the slice's name. A composed trace is one that holds several classes."""
+    root = Path(root)
     composed = {entry.path for entry in entries if len(entry.l2_labels) > 1 or len(entry.l1_labels) > 1}
     return {"composed": composed} | {f"tag {name}": set(paths) for name, paths in read_tags(root).items()}

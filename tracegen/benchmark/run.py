@@ -61,7 +61,10 @@ class _Outcome:
 
 
 def benchmark(
-    entries: Sequence[Entry], settings: BenchmarkSettings, training: TrainSettings, predictions: Path | None = None
+    entries: Sequence[Entry],
+    settings: BenchmarkSettings,
+    training: TrainSettings,
+    predictions: str | Path | None = None,
 ) -> dict[str, Any]:
     """The content of `benchmark.json`."""
     training.require_one_process("the benchmark")

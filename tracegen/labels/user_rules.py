@@ -37,7 +37,8 @@ class UserRules:
         return next((c for glob, c in self.operators.items() if fnmatchcase(name[:LONGEST_NAME], glob)), None)
 
 
-def read_rules(path: Path) -> UserRules:
+def read_rules(path: str | Path) -> UserRules:
+    path = Path(path)
     try:
         with path.open("rb") as file:
             content = file.read(_MAX_BYTES + 1)

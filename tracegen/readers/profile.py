@@ -32,7 +32,7 @@ FORMATS = (
 )
 
 
-def read_profile(path: Path, max_bytes: int = 8 << 30) -> Recording:
+def read_profile(path: str | Path, max_bytes: int = 8 << 30) -> Recording:
     """Read a profile of any known format, or raise `InputError`. `max_bytes` counts after decompression."""
     path = Path(path)
     if max_bytes < 1:

@@ -19,19 +19,19 @@ class NoKernels(InputError):
     """The profile is sound, but holds no kernel."""
 
 
-def refusal(path: Path, cause: str, remedy: str, kind: type[InputError] = InputError) -> InputError:
+def refusal(path: str | Path, cause: str, remedy: str, kind: type[InputError] = InputError) -> InputError:
     return kind(" ".join(f"{path}: {cause}; {remedy}".splitlines()))
 
 
-def cut_short(path: Path) -> InputError:
+def cut_short(path: str | Path) -> InputError:
     return refusal(path, "the file is cut short", "copy it again, or let the profiler finish writing it")
 
 
 class Source:
     """A file's content, decompressed and without a byte-order mark. Binary content passes unchanged."""
 
-    def __init__(self, path: Path, stream: BufferedIOBase, max_bytes: int) -> None:
-        self.path = path
+    def __init__(self, path: str | Path, stream: BufferedIOBase, max_bytes: int) -> None:
+        self.path = Path(path)
         self._stream = stream
         self._max_bytes = max_bytes
         self._count = 0
@@ -56,7 +56,8 @@ class Source:
         with tempfile.TemporaryDirectory(prefix="tracegen-") as folder:
             yield self.copy_to(Path(folder, "content"))
 
-    def copy_to(self, path: Path) -> Path:
+    def copy_to(self, path: str | Path) -> Path:
+        path = Path(path)
         with path.open("wb") as copy:
             while chunk := self.read(1 << 20):
                 copy.write(chunk)
@@ -81,7 +82,8 @@ def _too_large(path: Path, max_bytes: int) -> InputError:
 
 
 @contextmanager
-def open_source(path: Path, max_bytes: int) -> Iterator[Source]:
+def open_source(path: str | Path, max_bytes: int) -> Iterator[Source]:
+    path = Path(path)
     try:
         with path.open("rb") as file:
             if file.peek(2).startswith(_GZIP):

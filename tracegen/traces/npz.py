@@ -34,13 +34,14 @@ _DAMAGE = (
 )
 
 
-def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
+def write_arrays(path: str | Path, arrays: Mapping[str, Any]) -> None:
     with atomic_write(path) as stream:
         np.savez_compressed(stream, allow_pickle=False, **arrays)
 
 
-def is_archive(path: Path) -> bool:
+def is_archive(path: str | Path) -> bool:
     """By its first bytes, so that one that is cut short counts too."""
+    path = Path(path)
     with suppress(OSError):
         if path.is_file():
             with path.open("rb") as file:
@@ -48,13 +49,13 @@ def is_archive(path: Path) -> bool:
     return False
 
 
-def is_intact(path: Path) -> bool:
+def is_intact(path: str | Path) -> bool:
     with suppress(*_DAMAGE), zipfile.ZipFile(path) as archive:
         return archive.testzip() is None
     return False
 
 
-def array_names(path: Path) -> set[str]:
+def array_names(path: str | Path) -> set[str]:
     """Empty for a damaged file, which `read_arrays` explains."""
     with suppress(*_DAMAGE), zipfile.ZipFile(path) as archive:
         return {name.removesuffix(".npy") for name in archive.namelist()}
@@ -62,7 +63,7 @@ def array_names(path: Path) -> set[str]:
 
 
 def read_arrays(
-    path: Path, required: Iterable[str], optional: Iterable[str] = (), max_bytes: int = MAX_ARRAY_BYTES
+    path: str | Path, required: Iterable[str], optional: Iterable[str] = (), max_bytes: int = MAX_ARRAY_BYTES
 ) -> Arrays:
     """The named arrays. A pickled array of strings is read as text; no pickle is ever executed."""
     required = list(required)

@@ -36,7 +36,7 @@ class _Header(msgspec.Struct):
     label_policy: LabelPolicy
 
 
-def write_recording(path: Path, recording: Recording) -> None:
+def write_recording(path: str | Path, recording: Recording) -> None:
     header = _Header(
         RECORDING.version,
         recording.names,
@@ -67,13 +67,15 @@ def write_recording(path: Path, recording: Recording) -> None:
     write_arrays(path, arrays)
 
 
-def stored_version(path: Path) -> int:
+def stored_version(path: str | Path) -> int:
     """The format version that a Recording was written with."""
+    path = Path(path)
     return _header(path, read_arrays(path, ["header"])).format_version
 
 
-def read_provenance(path: Path) -> Provenance:
+def read_provenance(path: str | Path) -> Provenance:
     """Without reading the Recording's arrays."""
+    path = Path(path)
     return _header(path, read_arrays(path, ["header"])).provenance
 
 
@@ -85,7 +87,8 @@ def _header(path: Path, arrays: Arrays) -> _Header:
         raise InputError(f"{path}: is damaged ({error}); capture or import it again") from None
 
 
-def read_recording(path: Path, max_bytes: int = MAX_ARRAY_BYTES) -> Recording:
+def read_recording(path: str | Path, max_bytes: int = MAX_ARRAY_BYTES) -> Recording:
+    path = Path(path)
     arrays: Arrays = {
         "spans": np.zeros((len(_SPAN_COLUMNS), 0), np.int64),
         "sample_times": np.zeros((len(_SAMPLE_COLUMNS), 0), np.int64),

@@ -45,7 +45,8 @@ class StoredTensor:
     arrays: Arrays
 
 
-def read_tensor(path: Path, max_bytes: int = MAX_ARRAY_BYTES, extra: Sequence[str] = ()) -> StoredTensor:
+def read_tensor(path: str | Path, max_bytes: int = MAX_ARRAY_BYTES, extra: Sequence[str] = ()) -> StoredTensor:
+    path = Path(path)
     optional = ("counter_names", "time_edges_ns", "kernels", "kernel_function_index", "meta", "data_missing", *extra)
     tensor = read_arrays(path, ["data"], optional, max_bytes)
     data = tensor["data"]
@@ -71,7 +72,8 @@ def read_tensor(path: Path, max_bytes: int = MAX_ARRAY_BYTES, extra: Sequence[st
     )
 
 
-def read_trace(tensor_path: Path, labels_path: Path, max_bytes: int = MAX_ARRAY_BYTES) -> StoredTrace:
+def read_trace(tensor_path: str | Path, labels_path: str | Path, max_bytes: int = MAX_ARRAY_BYTES) -> StoredTrace:
+    labels_path = Path(labels_path)
     tensor = read_tensor(tensor_path, max_bytes)
     optional_labels = ("vocab_l1", "vocab_l2", "workload_l2_multihot", "workload_origin")
     labels = read_arrays(labels_path, ["workload_l1", "workload_l2"], optional_labels, max_bytes)

@@ -15,8 +15,9 @@ _PAYLOAD_SIZE = 5 << 3
 _VARINT, _SIZED = 0, 2
 
 
-def drop_partial_block(path: Path) -> None:
+def drop_partial_block(path: str | Path) -> None:
     """Cut a report that a killed `ncu` left behind back to its last whole block. Any other file stays as it is."""
+    path = Path(path)
     size = path.stat().st_size
     with path.open("r+b") as file:
         if file.read(len(MAGIC)) != MAGIC:

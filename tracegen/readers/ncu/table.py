@@ -65,6 +65,6 @@ def _own_name(name: str) -> str:
     return both[1] if name.endswith(")") and (both := _LABEL_AND_NAME.search(name)) else name
 
 
-def only_a_summary(path: Path) -> InputError:
+def only_a_summary(path: str | Path) -> InputError:
     cause = "it is a summary per kernel (--print-summary), which holds no launches"
     return refusal(path, cause, f"{EXPORT}, without --print-summary")

@@ -14,8 +14,9 @@ UNKNOWN = -1
 
 
 class Database:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: str | Path) -> None:
         # Immutable, so that SQLite neither locks the file nor writes a journal beside it.
+        path = Path(path)
         self._connection = sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro&immutable=1", uri=True)
         self._connection.text_factory = lambda raw: raw.decode(errors="replace")
 

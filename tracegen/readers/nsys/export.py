@@ -33,8 +33,9 @@ def read(source: Source) -> Recording:
         return read_database(file, source.path)
 
 
-def read_database(file: Path, path: Path) -> Recording:
+def read_database(file: str | Path, path: str | Path) -> Recording:
     """`path` is how the user knows the file."""
+    path = Path(path)
     try:
         with closing(Database(file)) as database:
             return _recording(database, path)

@@ -19,8 +19,9 @@ class Entry:
     count: int = 0
 
 
-def read_catalogue(source: Path, limits: Limits) -> tuple[list[Entry], list[InputError]]:
+def read_catalogue(source: str | Path, limits: Limits) -> tuple[list[Entry], list[InputError]]:
     """The cases of every good file, and a refusal for each bad one, which adds nothing."""
+    source = Path(source)
     entries: dict[str, Entry] = {}
     refusals = []
     for path in visible_files(source) if source.is_dir() else [source]:

@@ -36,8 +36,9 @@ class Unrecognised(InputError):
     """The file is in none of the formats."""
 
 
-def read_records(path: Path, limits: Limits) -> Iterator[Record]:
+def read_records(path: str | Path, limits: Limits) -> Iterator[Record]:
     """An InputError from here gives the place within the file, and leaves the file for the caller to name."""
+    path = Path(path)
     try:
         with path.open("rb") as file:
             stream: Any = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file

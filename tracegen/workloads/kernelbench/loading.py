@@ -16,14 +16,16 @@ _REQUIRED = ("Model", "get_inputs", "get_init_inputs")
 _MODULE = "tracegen_problem"
 
 
-def read_code(path: Path) -> bytes:
+def read_code(path: str | Path) -> bytes:
     """The file's source, the same whatever its byte-order mark and line ends."""
+    path = Path(path)
     code, _ = as_utf8(path.read_bytes())
     return code.replace(b"\r\n", b"\n")
 
 
-def flaw_in(code: bytes, path: Path) -> str | None:
+def flaw_in(code: bytes, path: str | Path) -> str | None:
     """Why this is not a problem file, judged without running it."""
+    path = Path(path)
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(code)
@@ -35,8 +37,9 @@ def flaw_in(code: bytes, path: Path) -> str | None:
 
 
 @contextmanager
-def loaded(path: Path) -> Iterator[ModuleType]:
+def loaded(path: str | Path) -> Iterator[ModuleType]:
     """The file as a fresh module. Within the block it can import its neighbours, and no bytecode is written."""
+    path = Path(path)
     module = ModuleType(_MODULE)
     module.__file__ = str(path)
     known, search, no_bytecode = set(sys.modules), sys.path, sys.dont_write_bytecode

@@ -25,8 +25,9 @@ class Problem(NamedTuple):
     """Why it cannot run, as far as its text shows."""
 
 
-def find_problems(source: Path, levels: Sequence[int]) -> list[Problem]:
+def find_problems(source: str | Path, levels: Sequence[int]) -> list[Problem]:
     """The problems of a checkout's `levels`, of any other folder, or of one file."""
+    source = Path(source)
     paths = sorted(_files(source.resolve(), levels), key=_natural)
     if not paths:
         raise InputError(f"{source} has no .py files to run; pass source= a KernelBench checkout, or a problem file")

@@ -19,8 +19,9 @@ from tracegen.workloads.kernelbench.loading import loaded
 from tracegen.workloads.tensors import tensors_in
 
 
-def build(path: Path, dtype: torch.dtype | None, seed: int, device: torch.device) -> Program:
+def build(path: str | Path, dtype: torch.dtype | None, seed: int, device: torch.device) -> Program:
     """Without a `dtype`, tensors keep the types that the file gives them."""
+    path = Path(path)
     place = partial(_placed, device=device, dtype=dtype)
     torch.manual_seed(seed)
     with _users_code(path, device, dtype):
