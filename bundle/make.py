@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
 from tracegen.corpus.layout import find_recordings
@@ -33,8 +34,13 @@ _MARK = "machine.txt"
 """The processor that the bundle's binaries are for. It also marks a folder as a bundle."""
 
 
-def make(out: Path, kernelbench: Path | None, workloads: dict[str, Path | None]) -> None:
-    """`out` is replaced only once the new bundle is whole."""
+def make(out: str | Path, kernelbench: str | Path | None, workloads: Mapping[str, str | Path | None]) -> None:
+    """Write a bundle to the folder `out`. An earlier bundle there is replaced only once the new one is complete.
+
+    `kernelbench` is a KernelBench checkout, or None to download one. `workloads` maps `backendbench` and `bench_cases`
+    to the file or folder to include, or to None.
+    """
+    out = Path(out)
     if out.exists() and not (out / _MARK).is_file() and (out.is_file() or any(out.iterdir())):
         raise InputError(f"{out}: exists and is not a bundle; remove it, or name another folder")
     out.parent.mkdir(parents=True, exist_ok=True)
@@ -44,14 +50,15 @@ def make(out: Path, kernelbench: Path | None, workloads: dict[str, Path | None])
             _copy(CHECKOUT / name, new / "project" / name)
         _copy(CHECKOUT / "bundle/run.py", new / "run.py")
         write_text(new / _MARK, platform.machine())
-        _add_kernelbench(kernelbench or pinned_checkout(), new / "KernelBench")
-        for name, path in workloads.items():
+        _add_kernelbench(Path(kernelbench or pinned_checkout()), new / "KernelBench")
+        for name, given in workloads.items():
+            path = Path(given) if given else None
             if path and not path.exists():
                 raise InputError(f"{path}: does not exist; give {name.upper()}= a file or folder, or leave it empty")
             if path:
                 _copy(path, new / "workloads" / name / (path.name if path.is_file() else ""))
             else:
-                notice(f"Leaving out {name}; {name.upper()}=PATH takes it in.")
+                notice(f"Leaving out {name}; give {name.upper()}=PATH to include it.")
         if find_recordings(starter := CHECKOUT / "data/starter"):
             pack_all(starter, [], new / "captured/starter.tar.gz", "data/starter", MAX_BYTES)
         _add_wheels(new / "wheels")
@@ -75,7 +82,7 @@ def _copy(source: Path, target: Path) -> None:
 def _add_kernelbench(checkout: Path, target: Path) -> None:
     problems = find_problems(checkout, [1, 2])
     if not all(re.fullmatch(r"L[12]_P\d+", problem.name) for problem in problems):
-        raise InputError(f"{checkout}: is not a checkout of KernelBench; give KERNELBENCH= one, or leave it empty")
+        raise InputError(f"{checkout}: is not a checkout of KernelBench; set KERNELBENCH= to one, or leave it empty")
     for problem in problems:
         _copy(problem.path, target / "KernelBench" / problem.path.parent.name / problem.path.name)
     if (checkout / "LICENSE").is_file():
@@ -107,6 +114,7 @@ def _add_libraries(folder: Path) -> None:
 
 
 def _fit(bundle: Path) -> None:
+    """Keep the bundle within `MAX_BYTES` by dropping CUTLASS's headers. Raises `InputError` if that is not enough."""
     if _size(bundle) > MAX_BYTES:
         notice(f"Leaving out CUTLASS's headers to save room; only a GPU other than {HOPPER} needs them.")
         next(bundle.glob("wheels/nvidia_cutlass-*")).unlink()
@@ -123,6 +131,7 @@ def _parts(bundle: Path) -> str:
 
 
 def main() -> int:
+    """Make the bundle that the command line describes. Returns the exit status: 2 after an error, else 0."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out")
     for name in ("kernelbench", "backendbench", "bench_cases"):

@@ -37,13 +37,15 @@ _SAMPLE = ("kernel=ops", "only=activation_[gr]elu/*/dt-fp16")
 
 
 class Refusal(Exception):
-    """A mistake that the user can mend."""
+    """A mistake that the user can fix. Its message is printed without a traceback."""
 
 
 class Result(NamedTuple):
+    """One finished step: its exit status, how long it took, and what it printed."""
+
     name: str
     status: int | None
-    """None if the time ended first."""
+    """None if the step was not finished, because time ran out or the run was interrupted before it began."""
     seconds: float
     output: str
 
@@ -67,6 +69,7 @@ class Runner:
         }
 
     def say(self, text: str) -> None:
+        """Write a line to the log and the terminal, prefixed with the seconds since the start."""
         with self._lock:
             line = f"{time.monotonic() - self._started:6.1f} {text}"
             print(line, file=self._log, flush=True)
@@ -99,7 +102,7 @@ class Runner:
         return Result(name, None if left and seconds >= left else process.returncode, seconds, "".join(lines))
 
     def interrupt(self, *_: object) -> None:
-        """As Ctrl-C does, so that a capture still packs what it has."""
+        """Send Ctrl-C to the running commands and start no more. A capture then still packs what it has."""
         self._interrupted = True
         for pid in list(self._running):
             _signal(pid, signal.SIGINT)
@@ -124,7 +127,10 @@ def _unpack_wheels(site: Path) -> None:
 
 
 def check(runner: Runner, out: Path, settings: Sequence[str]) -> int:
-    """Three lanes side by side. All that uses ncu is in one, since only one process can hold the counters."""
+    """Run the doctor, the GPU tests and a small pipeline, and write `check.tar.gz` to `out`. Returns the exit status.
+
+    The steps run in three parallel lanes. All that use ncu share one, since only one process can hold the counters.
+    """
     results: list[Result] = []
 
     def step(name: str, *arguments: str | Path) -> Result:
@@ -177,13 +183,14 @@ def check(runner: Runner, out: Path, settings: Sequence[str]) -> int:
 
 
 def capture(runner: Runner, out: Path, settings: Sequence[str]) -> int:
+    """Unpack the earlier archives, run `tracegen starter` to add to them in `out`, and return its exit status."""
     simulated = _backend(settings) == "estimate"
     for folder in (BUNDLE / "captured", out):
         for archive in sorted(folder.glob("starter-simulated.*tar.gz" if simulated else "starter.*tar.gz")):
-            runner.say(f"Going on from {archive}.")
+            runner.say(f"Resuming from {archive}.")
             _unpack_recordings(archive, runner.work)
-    sources = [f"{path.name}={path}" for path in sorted(BUNDLE.glob("workloads/*"))]
-    words = ["-m", "tracegen", "starter", f"kernelbench={BUNDLE / 'KernelBench'}", *sources, *settings, f"out={out}"]
+    suites = [f"{path.name}={path}" for path in sorted(BUNDLE.glob("workloads/*"))]
+    words = ["-m", "tracegen", "starter", f"kernelbench={BUNDLE / 'KernelBench'}", *suites, *settings, f"out={out}"]
     status = runner.run("capture", words).status
     return 130 if status is None else status
 
@@ -205,6 +212,7 @@ def _backend(settings: Sequence[str]) -> str | None:
 
 
 def main(argv: Sequence[str]) -> int:
+    """Run `check` or `capture` in a temporary folder, with a log in OUT, and return the exit status."""
     commands = {"check": check, "capture": capture}
     if {"-h", "--help"} & set(argv):
         print(__doc__)
@@ -226,7 +234,7 @@ def main(argv: Sequence[str]) -> int:
             signal.signal(number, runner.interrupt)
         runner.say(f"{command} on {time.strftime('%Y-%m-%d %H:%M:%S')}, Python {platform.python_version()}")
         status = commands[command](runner, out, settings)
-        runner.say(f"All that is kept is in {out}. Removing the temporary folder, which can take some seconds.")
+        runner.say(f"The results are in {out}. Removing the temporary folder, which can take some seconds.")
         return status
 
 

@@ -89,6 +89,12 @@ def test_a_bundle_has_the_problems_unpacked_and_what_is_captured(make, tmp_path)
     assert not list(folder.rglob("__pycache__"))
 
 
+def test_paths_may_be_str(make, tmp_path):
+    (tmp_path / "cases.json").write_text("{}")
+    bundle.make(str(tmp_path / "b"), str(tmp_path / "kb"), {"bench_cases": str(tmp_path / "cases.json")})
+    assert (tmp_path / "b/workloads/bench_cases/cases.json").is_file()
+
+
 def test_the_headers_go_first_and_a_bundle_that_is_still_too_large_leaves_the_last_one(make, monkeypatch):
     folder = make()
     monkeypatch.setattr(bundle, "MAX_BYTES", bundle._size(folder) - 1)

@@ -14,7 +14,7 @@ from tracegen.capture import ncu
 from tracegen.capture.backends import Launch, NoTimelines
 from tracegen.capture.ncu import NoCounters
 from tracegen.capture.nsight import Nsight
-from tracegen.capture.plan import SOURCES, source_of, starter_order
+from tracegen.capture.plan import SUITES, starter_order, suite_of
 from tracegen.capture.starter import StarterSettings, capture_starter
 from tracegen.capture.sweep import sweep
 from tracegen.cli.sources import built_in_sources, gather
@@ -146,7 +146,7 @@ def test_timelines_get_their_share_first_and_are_not_timed_twice(tmp_path, monke
     assert len(batches) >= 3
 
 
-def test_the_order_is_source_by_source_and_every_class_gets_its_cheapest_first():
+def test_the_order_is_suite_by_suite_and_every_class_gets_its_cheapest_first():
     names = ["backendbench/b", "bench_cases/c", "kernelbench/L2_P1", "kernelbench/L1_P1", "kernelbench/L1_P1/dt-fp16"]
     outside = [launching(1, *reversed(name.split("/", 1)), None) for name in names]
     workloads = [*gather(built_in_sources())[0], *outside]
@@ -167,7 +167,7 @@ def test_the_order_is_source_by_source_and_every_class_gets_its_cheapest_first()
     assert [w.variant for w in rest[:4]] == ["L1_P1", "L2_P1", "c", "b"]
     short = [launches[w.name] for w in rest[4 : next(i for i, w in enumerate(rest) if w.motif == "ops")]]
     assert short == sorted(n for name, n in launches.items() if name.startswith("composed/") and n <= 20)
-    assert tuple(dict.fromkeys(map(source_of, order))) == SOURCES
+    assert tuple(dict.fromkeys(map(suite_of, order))) == SUITES
 
 
 @pytest.mark.slow

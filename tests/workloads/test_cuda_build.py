@@ -102,6 +102,11 @@ def test_missing_tools_are_named(home, monkeypatch):
     assert "needs nvcc" in built("gather")
 
 
+def test_libraries_are_exported_from_str_paths_too(home):
+    build.export_libraries({"gather": str(built("gather"))}, "sm_90a", str(home / "ahead"))
+    assert {path.name for path in (home / "ahead").iterdir()} == {built("gather").name, "prebuilt.json"}
+
+
 def test_libraries_built_ahead_need_no_compiler_until_their_source_changes(home, monkeypatch):
     name = built().name
     build.export_libraries({"cutlass_gemm": built()}, "sm_90a", home / "ahead")

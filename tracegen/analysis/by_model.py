@@ -21,13 +21,17 @@ _WINDOWS_AT_ONCE = 64
 
 @cache
 def shipped_models() -> dict[str, Model]:
-    """By channel set."""
+    """Load the models that come with tracegen, once, and return them by the name of their channel set."""
     models = [Model.load(path) for path in sorted(bundled("models").glob("*.ckpt"))]
     return {model.meta.channel_set: model for model in models}
 
 
 def choose(profile: Profile, given: Model | None, path: Path) -> Model:
-    """The shipped model of counters is taken where the profile has at least half of them."""
+    """Return the model to label `profile` with: `given`, or else a shipped one. `path` is only for messages.
+
+    A shipped model of counters is used if the profile has at least half of them, and otherwise the launch model. Raises
+    `InputError` if the profile has none of the channels that the model reads.
+    """
     if given is None:
         shipped = shipped_models()
         enough = 2 * len(profile.missing("counters")) <= len(CHANNELS["counters"])
@@ -42,7 +46,10 @@ def choose(profile: Profile, given: Model | None, path: Path) -> Model:
 
 
 def label(launches: Launches, profile: Profile, model: Model) -> None:
-    """Each device's launches go in windows, as in a corpus. A model of bins reads a launch as it reads a bin."""
+    """Fill in, in place, the model's class and confidence for every launch that has no label yet.
+
+    Each device's launches are cut into windows, as in a corpus. A model trained on time bins gets one launch per bin.
+    """
     r, values = profile.recording, profile.read_as(model.meta.channel_set).astype(np.float32)
     everything = Steps(values, np.maximum(r.duration_ns, 1).astype(np.float32), np.full(len(r), N_CODES - 1))
     by_device = np.argsort(r.device, kind="stable")
@@ -60,6 +67,7 @@ def label(launches: Launches, profile: Profile, model: Model) -> None:
 
 
 def describe(profile: Profile, model: Model) -> dict[str, Any]:
+    """Return the entries `model` and `missing_channels` of `summary.json`."""
     meta = model.meta
     return {
         "model": {

@@ -1,4 +1,7 @@
-"""Labels launches from their operators, their twins and their names."""
+"""Labels launches without a model: from their operators, their twins and their kernel names.
+
+A launch's twins are the profile's other launches with the same kernel name, grid and block.
+"""
 
 from collections import defaultdict
 from functools import cache
@@ -21,6 +24,10 @@ _COMMUNICATION = CLASSES.index(COMMUNICATION)
 
 
 def operator_names(recording: Recording) -> list[str]:
+    """Return an operator name for each of the Recording's contexts, or an empty string where it has no operator.
+
+    It is the collective if there is one, else the operator that gives the class, else the innermost.
+    """
     return [
         collective(c.operators) or label_calls(c.operators)[1] or (c.operators[-1].name if c.operators else "")
         for c in recording.contexts
@@ -28,7 +35,11 @@ def operator_names(recording: Recording) -> list[str]:
 
 
 def label(launches: Launches, rules: UserRules) -> dict[str, int]:
-    """Returns how many launches have a class from both an operator and a name, and for how many those agree."""
+    """Label `launches` in place: by operator, then by twin, then by kernel name. `rules` come before built-in rules.
+
+    Returns how many launches have a class from both operator and name (`compared`), and for how many of those the L1
+    classes are equal (`agreeing`).
+    """
     r = launches.recording
     by_context = _by_operators(launches, rules)
     own = [rules.for_kernel(name) for name in r.names]
@@ -43,14 +54,15 @@ def label(launches: Launches, rules: UserRules) -> dict[str, int]:
         matched = np.array(list(map(bool, own)))[r.name_id]
         by_others = np.count_nonzero(launches.source[matched] != SOURCES.index("name"))
         notice(
-            f"Your kernel rules match {matched.sum():,} launches; an operator or twin comes first for {by_others:,}."
+            f"Your kernel rules match {matched.sum():,} launches. For {by_others:,} of them the rule is not used, "
+            "because an operator, or another launch of the same kernel, already gives the class."
         )
     both = (by_operator[0] >= 0) & (by_name[0] >= 0)
     return {"compared": int(both.sum()), "agreeing": int((by_operator[0] == by_name[0])[both].sum())}
 
 
 def _by_operators(launches: Launches, rules: UserRules) -> list[Label]:
-    """For each context. Ranges count too, since that is how a profile shows an optimiser's step."""
+    """Return a label for each context. Ranges count too, since a profile shows an optimiser's step as a range."""
     own = cache(rules.for_operator)
 
     def decide(context: Context) -> tuple[Label, str]:
@@ -68,7 +80,10 @@ def _by_operators(launches: Launches, rules: UserRules) -> list[Label]:
 
 
 def _by_twins(launches: Launches, by_context: list[Label]) -> tuple[Ints, Ints]:
-    """Launches of one name, grid and block agree if they have one class, or one operator and one L1 class."""
+    """Return each launch's L1 and L2 class according to its labelled twins, or -1.
+
+    The twins must all have one class, or one operator and one L1 class.
+    """
     r = launches.recording
     twin = distinct(np.column_stack([r.name_id, r.shape[:, _GRID_AND_BLOCK]]))
     seen = defaultdict(set)

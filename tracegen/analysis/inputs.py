@@ -17,21 +17,29 @@ from tracegen.traces.trace_file import launch_times, read_tensor
 
 @dataclass(frozen=True)
 class Profile:
+    """A Recording to label, with the channel values that a model can read from it."""
+
     recording: Recording
     values: dict[str, Floats]
-    """[channels, launches] for each channel set of which it has anything."""
+    """An array of [channels, launches] for each channel set of which the file has at least one channel."""
 
     def read_as(self, channel_set: str) -> Floats:
-        """[channels, launches] for a model of one set or several."""
+        """Return a model's input as [channels, launches], NaN where missing. `channel_set` may join sets with `+`."""
         own = self.values
         return np.vstack([own[n] if n in own else channel_values(self.recording, n) for n in sets_in(channel_set)])
 
     def missing(self, channel_set: str) -> list[str]:
+        """Return the names of the set's channels for which no launch has a value."""
         names = np.array(channel_names(channel_set))
         return (names[np.isnan(self.values[channel_set]).all(1)] if channel_set in self.values else names).tolist()
 
 
-def read_input(path: Path, max_bytes: int, max_array_bytes: int) -> Profile:
+def read_input(path: str | Path, max_bytes: int, max_array_bytes: int) -> Profile:
+    """Read a profiler's file, a stored Recording or a trace of a corpus. Raises `InputError` for anything else.
+
+    `max_bytes` limits the size of a profiler's file, and `max_array_bytes` that of the arrays in an npz file.
+    """
+    path = Path(path)
     if trace := trace_at(path):
         path = trace.fullest
     if not trace and not is_archive(path):

@@ -18,7 +18,7 @@ _INSTANCE = re.compile(r"_\d+$")
 
 
 def own_time(start: Ints, end: Ints) -> Floats:
-    """Each interval's nanoseconds, where those that are open at once share the time equally."""
+    """Return the nanoseconds attributed to each interval, with overlapping time divided equally among the intervals."""
     edges, index = np.unique(np.concatenate([start, end]), return_inverse=True)
     opened, closed = (np.bincount(half, minlength=len(edges)) for half in np.split(index, 2))
     shared = np.concatenate([[0], np.cumsum(np.diff(edges) / np.maximum(np.cumsum(opened - closed)[:-1], 1))])
@@ -26,6 +26,7 @@ def own_time(start: Ints, end: Ints) -> Floats:
 
 
 def summarise(launches: Launches) -> dict[str, Any]:
+    """Return most of `summary.json`: time per class, device, origin of the label, kernel, module type and range."""
     r, shown, time = launches.recording, launches.shown, np.zeros(len(launches.recording))
     devices = []
     for device in np.union1d(r.device, r.transfers.device).tolist():
@@ -59,7 +60,7 @@ def summarise(launches: Launches) -> dict[str, Any]:
 
 
 def _device(launches: Launches, device: int, shown: Ints, time: Floats) -> dict[str, Any]:
-    """The rows of `time_ns` add up to the span. Copies count there only while no kernel runs."""
+    """Summarise one device. `time_ns` adds up to `span_ns`, since copies count there only while no kernel runs."""
     r = launches.recording
     own, moves = r.device == device, r.transfers.take(r.transfers.device == device)
     start, end = np.concatenate([r.start_ns[own], moves.start_ns]), np.concatenate([r.end_ns[own], moves.end_ns])
@@ -93,7 +94,7 @@ def _kernels(launches: Launches, time: Floats) -> list[dict[str, Any]]:
     top = np.argsort(-total, kind="stable")[:_LONGEST_LIST]
     rank = np.full(len(r.names), len(top))
     rank[top] = np.arange(len(top))
-    classes, sources = (
+    classes, origins = (
         np.bincount(rank[r.name_id] * len(names) + index, time + 1e-6, (len(top) + 1) * len(names)).reshape(
             -1, len(names)
         )
@@ -105,7 +106,7 @@ def _kernels(launches: Launches, time: Floats) -> list[dict[str, Any]]:
             "launches": int(count[name]),
             "time_ns": round(float(total[name])),
             "classes": _ranked(ROWS, classes[i]),
-            "sources": list(_ranked(SOURCES, sources[i])),
+            "sources": list(_ranked(SOURCES, origins[i])),
         }
         for i, name in enumerate(top)
     ]

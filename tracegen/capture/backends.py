@@ -34,19 +34,21 @@ def _one_kernel(device: torch.device) -> Program:
 
 
 PROBE = Workload("probe", "", "", _one_kernel)
-"""Where even this fails, the machine is at fault and not a workload."""
+"""A workload of one tiny kernel. If even this fails, the machine is at fault and not a workload."""
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """What capturing one workload gave: its Recording, or the reason why it was skipped or failed."""
+
     workload: Workload
     result: Recording | Skip | Failed
     raw_files: tuple[Path, ...] = ()
-    """Evidence for a failure. The files last until the next outcome is asked for."""
+    """Profiler output that helps to debug a failure. These temporary files last until the next outcome is asked for."""
 
 
 class OutOfTime(Exception):
-    """The sweep's budget ended first, which is no fault of the workload."""
+    """The sweep's time budget ran out. The workload that was running does not count as failed."""
 
 
 class NoTimelines(InputError):
@@ -54,24 +56,33 @@ class NoTimelines(InputError):
 
 
 class Ledger:
-    """A backend's view of the corpus while it works. This one knows nothing and keeps nothing."""
+    """How a backend reads and stores timelines in the corpus while it works.
+
+    This base class stores nothing. A sweep uses the subclass `tracegen.capture.keeper.Keeper`.
+    """
 
     def timeline(self, workload: Workload) -> Recording | None:
-        """A stored timeline that waits for its counters."""
+        """Return the workload's stored timeline if it only lacks counters, and None if it has to be timed."""
         return None
 
     def keep_timeline(self, workload: Workload, recording: Recording) -> None:
         """Store a timeline before its counters are tried."""
 
     def end_batch(self) -> None:
-        """All that a batch gave has been handed over."""
+        """Called once the backend has yielded every outcome of a batch."""
 
 
 class Backend:
+    """Captures workloads on one device, in worker processes. A subclass overrides `record` or `capture`.
+
+    `environment` holds the variables that select the device, `timeout_s` limits one pass of one workload, and
+    `deadline` is the `time.monotonic` value at which all work stops.
+    """
+
     name: ClassVar[str]
     source: ClassVar[Literal["measured", "simulated"]] = "measured"
     adds_counters: ClassVar[bool] = False
-    """Whether a stored timeline without counters is still to be done."""
+    """Whether it collects hardware counters, and so also takes workloads that have only a timeline stored."""
     ledger = Ledger()
     cache_control: CacheControl = "all"
 
@@ -85,7 +96,7 @@ class Backend:
 
     @classmethod
     def devices(cls) -> list[dict[str, str]]:
-        """The environment of a worker on each device. Refuses if the backend cannot run here."""
+        """Return a worker's environment variables for each device. Raises `InputError` if the backend cannot run."""
         require_gpu()
         count = torch.cuda.device_count()
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
@@ -97,16 +108,22 @@ class Backend:
         return self.worker.call(self.timeout_s, passes.capability)
 
     def capture(self, workloads: Iterable[Workload]) -> Iterator[Outcome]:
+        """Record the workloads one after another, and yield the outcome of each."""
         for workload in workloads:
             yield self.outcome(workload, self.record(workload), self.scratch / _PROFILE)
 
     def record(self, workload: Workload) -> Recording | Skip | Failed:
+        """Run one workload. Return its Recording, or the `Skip` or `Failed` that says why there is none."""
         raise NotImplementedError
 
     def attempt(
         self, worker: Worker, function: Callable[..., T], *arguments: Any, spare_s: float = 0
     ) -> T | Skip | Failed:
-        """Raises `OutOfTime` at `spare_s` before the deadline. Lost kernels earn a second try, in a new worker."""
+        """Call `function` in `worker` and return its result. A `Skip` or `Failed` is returned, not raised.
+
+        If the profiler lost kernels, the call is tried once more in a new process. Raises `OutOfTime` if it is still
+        running `spare_s` seconds before the deadline.
+        """
         try:
             with contextlib.suppress(LostKernels):
                 return worker.call(self.timeout_s, function, *arguments, end=self.deadline - spare_s)
@@ -117,7 +134,10 @@ class Backend:
             return problem
 
     def timeline(self, workload: Workload, raw: Path, spare_s: float = 0) -> Recording | Skip | Failed:
-        """The timeline pass. Raises `NoTimelines` if several workloads have lost kernels, and the probe does too."""
+        """Time a workload under the PyTorch profiler, which writes its profile to `raw`. Returns as `attempt` does.
+
+        Raises `NoTimelines` once the profiler has lost kernels of several workloads in a row, and of `PROBE` too.
+        """
         if self._lost_in_a_row >= _MOST_LOST_IN_A_ROW and not self.no_timelines:
             if isinstance(lost := self.attempt(self.worker, passes.timeline, PROBE, raw, spare_s=spare_s), LostKernels):
                 self.no_timelines = NoTimelines(
@@ -132,41 +152,51 @@ class Backend:
         return result
 
     def outcome(self, workload: Workload, result: Recording | Skip | Failed, raw: Path) -> Outcome:
-        """Of a timeline pass. A profile that lost kernels is kept as evidence."""
+        """Wrap the result of a timeline pass. If it lost kernels, attach the profile at `raw` for debugging."""
         return Outcome(workload, result, self.packed({_PROFILE: raw} if isinstance(result, LostKernels) else {}))
 
     def packed(self, raws: Mapping[str, Path]) -> tuple[Path, ...]:
-        """Gzipped copies of those files that exist, under the names given."""
+        """Gzip each file of `raws` that exists to `<its key>.gz` in the scratch folder, and return the new paths."""
         files = {self.scratch / f"{name}.gz": raw for name, raw in raws.items() if raw.exists()}
         for file, raw in files.items():
             file.write_bytes(gzip.compress(raw.read_bytes(), 6))
         return tuple(files)
 
     def kill(self) -> None:
+        """Kill the worker processes at once. Another thread may call this to interrupt a capture."""
         self.worker.kill()
 
     def close(self) -> None:
+        """End the worker, and delete the scratch folder."""
         self.worker.close()
         self._scratch.cleanup()
 
 
 class Launch(Backend):
+    """Measures when each kernel runs and its launch configuration, with the PyTorch profiler. Collects no counters."""
+
     name = "launch"
 
     def record(self, workload: Workload) -> Recording | Skip | Failed:
+        """Return the workload's measured timeline, or why it was skipped or failed."""
         return self.timeline(workload, self.scratch / _PROFILE)
 
 
 class Estimate(Backend):
+    """Simulates timelines and counters on the CPU; see `tracegen.simulation`."""
+
     name = "estimate"
     source = "simulated"
 
     @classmethod
     def devices(cls) -> list[dict[str, str]]:
+        """Return one single-threaded worker environment per CPU core, at most eight, with the GPUs hidden."""
         return [{"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}] * min(usable_cores(), _MAX_CPU_WORKERS)
 
     def capability(self) -> None:
+        """Return None, since no GPU is used. The sweep then compiles no CUDA library."""
         return None
 
     def record(self, workload: Workload) -> Recording | Skip | Failed:
+        """Return the workload's simulated Recording, or why it was skipped or failed."""
         return self.attempt(self.worker, estimate, workload)

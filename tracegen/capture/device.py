@@ -1,4 +1,4 @@
-"""The GPU's state, through NVML. Nothing here changes it."""
+"""Reads the GPU's state through NVML. Nothing here changes it."""
 
 import os
 from collections.abc import Callable
@@ -18,7 +18,7 @@ _REASONS = {
 
 
 def _ask(query: Callable[..., Any], *arguments: Any) -> Any:
-    """None where the card, the driver or a container does not tell."""
+    """Run an NVML query. Returns None where the GPU, the driver or a container does not support it."""
     try:
         return query(*arguments)
     except pynvml.NVMLError:
@@ -26,6 +26,7 @@ def _ask(query: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def driver_version() -> str | None:
+    """Return the NVIDIA driver's version, or None if NVML is not available."""
     _ask(pynvml.nvmlInit)
     return _ask(pynvml.nvmlSystemGetDriverVersion)
 
@@ -39,7 +40,10 @@ def capabilities() -> list[tuple[int, int]]:
 
 
 def snapshot(uuid: str) -> dict[str, Any]:
-    """What NVML knows of a GPU now. It goes by UUID, as indices differ under CUDA_VISIBLE_DEVICES."""
+    """Return a GPU's current name, driver, clocks, power limit, throttle reasons and number of other processes.
+
+    What NVML cannot tell is None or absent. The GPU is named by UUID, since CUDA_VISIBLE_DEVICES changes the indices.
+    """
     state: dict[str, Any] = {"uuid": uuid, "driver": driver_version()}
     by_uuid = pynvml.nvmlDeviceGetHandleByUUID
     handle = _ask(by_uuid, uuid) or _ask(by_uuid, uuid.replace("GPU-", "MIG-", 1))
@@ -60,12 +64,15 @@ def snapshot(uuid: str) -> dict[str, Any]:
 
 
 def _others(pids: list[int]) -> int:
-    """In a container NVML gives the host's ids, so one of the unknown ones is this process."""
+    """Count the other processes. In a container NVML gives the host's pids, so one of them is assumed to be ours."""
     return sum(pid != os.getpid() for pid in pids) if os.getpid() in pids else max(len(pids) - 1, 0)
 
 
 def over(before: dict[str, Any], after: dict[str, Any]) -> tuple[dict[str, Any], tuple[str, ...]]:
-    """The state during a trace, from snapshots on both sides of it, and the flags that it earns."""
+    """Merge the snapshots from before and after a timeline. Returns the GPU's state, and flags for the Recording.
+
+    The flags are `throttled` and `shared_gpu`. Each is set if either snapshot shows it.
+    """
     state = dict(after)
     if reasons := {*(before.get("throttle_reasons") or ()), *(after.get("throttle_reasons") or ())}:
         state["throttle_reasons"] = sorted(reasons)

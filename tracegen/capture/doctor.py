@@ -1,4 +1,4 @@
-"""What this machine can capture, and how to mend what it cannot."""
+"""Checks what this machine can capture, and says how to install what is missing."""
 
 import subprocess
 import sys
@@ -17,25 +17,33 @@ _PROBE = "import torch; torch.ones(8, device='cuda').add_(1); torch.cuda.synchro
 
 
 class Check(NamedTuple):
+    """One requirement of capturing: what was found of it, and what to do if it is missing."""
+
     name: str
     found: str | None
-    """None where it is lacking."""
+    """A version, path or name to show the user; None if the requirement is not met."""
     remedy: str
 
 
 def require_gpu() -> None:
+    """Raise `InputError` unless there is an NVIDIA driver, a CUDA build of PyTorch and a visible GPU."""
     for check in _gpu_checks():
         if not check.found:
             raise InputError(f"capturing needs the {check.name}; {check.remedy}, or simulate with backend=estimate")
 
 
 def require_ncu() -> Path:
+    """Return the path of Nsight Compute's `ncu`. Raises `NoCounters` if it is not installed."""
     if not (path := ncu.find_ncu()):
         raise ncu.NoCounters(f"ncu is not installed; {_NO_NCU}")
     return path
 
 
 def checks() -> list[Check]:
+    """Check the driver, PyTorch, the GPU, nvcc, CUTLASS, ncu and the permission to read counters, in that order.
+
+    Where there is a GPU and ncu, the last check profiles one small kernel.
+    """
     gpu = _gpu_checks()
     try:
         profiler, remedy = ncu.find_ncu(), _NO_NCU
@@ -66,7 +74,7 @@ def _gpu_checks() -> list[Check]:
 
 
 def _permission() -> Check:
-    """Really collect our metrics for one small kernel."""
+    """Test the permission to read counters by collecting our metrics for one small kernel."""
     import torch
 
     with tempfile.TemporaryDirectory() as folder:

@@ -1,4 +1,4 @@
-"""A sweep's side of the corpus: what it still lacks, and storing each result as it comes."""
+"""Finds the workloads that a corpus still lacks, and stores each result of a sweep as it arrives."""
 
 import contextlib
 import threading
@@ -22,25 +22,27 @@ from tracegen.traces.recording_file import read_recording, write_recording
 from tracegen.workloads.base import Workload
 
 _BATCH_S = 30
-"""Results that come one by one count as a batch after this long."""
+"""Where results arrive one by one and not in batches, `on_batch` is called after this many seconds."""
 
 
 @dataclass
 class Tally:
+    """The result of a sweep: how many workloads were captured, already present, unfinished, skipped or failed."""
+
     captured: int = 0
     present: int = 0
-    """In the corpus already."""
+    """Workloads that were in the corpus before the sweep."""
     left: int = 0
-    """Not finished within the budget."""
+    """Workloads that were not finished within the time budget."""
     problems: list[Failure] = field(default_factory=list)
     flags: Counter[str] = field(default_factory=Counter)
     without_counters: int = 0
-    """Of those left and those with problems, how many have their timeline stored."""
+    """How many of the unfinished, skipped and failed workloads have at least their timeline stored."""
 
 
 @dataclass
 class Keeper(Ledger):
-    """The threads of all devices share one."""
+    """Writes a sweep's results into the corpus at `root`, and counts them. The threads of all devices share one."""
 
     root: Path
     backend: type[Backend]
@@ -55,10 +57,14 @@ class Keeper(Ledger):
         self._batch_began = time.monotonic()
 
     def place(self, workload: Workload) -> Location:
+        """Return where the workload's files belong in the corpus."""
         return Location(self.root, workload.motif, workload.variant)
 
     def missing(self, workloads: Sequence[Workload], cache_control: str) -> list[Workload]:
-        """Those to capture, in the order given, but with earlier failures last. This opens the tally."""
+        """Return the workloads still to capture, in the order given but with earlier failures last.
+
+        This also sets the tally's starting counts, and tells the user of stored traces that have other settings.
+        """
         todo, other_control = [], 0
         for workload in workloads:
             place = self.place(workload)
@@ -66,20 +72,30 @@ class Keeper(Ledger):
                 todo.append(workload)
             elif (workload.libraries or self.backend.adds_counters) and (stored := stored_provenance(place)):
                 if workload.libraries and (changed := _changed(workload, stored)):  # a baseline keeps its name
-                    notice(f"{workload.name} is there with another {changed}, and stays; use a new root=DIR.")
+                    notice(
+                        f"{workload.name} is already stored with a different {changed}, and is not replaced. "
+                        "To capture it with the new settings, use a new root=DIR."
+                    )
                 elif self.backend.adds_counters and stored.backend == TIMELINE_ONLY:
                     todo.append(workload)
                     self._timelines.add(workload.name)
                 elif stored.backend == self.backend.name:
                     other_control += stored.details.get("cache_control", "none") != cache_control
         if other_control and self.backend.adds_counters:
-            notice(f"{other_control} traces were captured with another cache_control, and stay; use a new root=DIR.")
+            notice(
+                f"{other_control} stored traces were captured with another cache_control, and are not replaced. "
+                f"To capture them with cache_control={cache_control}, use a new root=DIR."
+            )
         self.tally.present, self.tally.left = len(workloads) - len(todo), len(todo)
         self.tally.without_counters = len(self._timelines)
         return sorted(todo, key=lambda workload: self.place(workload).failure.exists())
 
     def timeline(self, workload: Workload) -> Recording | None:
-        """Only one that was checked for lost kernels, is of the workload as it is now, and has not failed to join."""
+        """Return the workload's stored timeline if counters can be added to it, and otherwise None.
+
+        It must have been checked for lost kernels, match the workload's present settings, and have no failure on
+        record.
+        """
         place = self.place(workload)
         if workload.name in self._timelines and not place.failure.exists():
             with contextlib.suppress(InputError):
@@ -89,6 +105,7 @@ class Keeper(Ledger):
         return None
 
     def keep_timeline(self, workload: Workload, recording: Recording) -> None:
+        """Store a timeline before its counters are tried, unless the workload already has one."""
         with self._lock:
             if workload.name not in self._timelines:
                 self._store(self.place(workload), recording, overwrite=False)
@@ -97,6 +114,7 @@ class Keeper(Ledger):
             self._end_long_batch()
 
     def keep(self, outcome: Outcome) -> None:
+        """Store an outcome's Recording, or record why it was skipped or failed, and update the tally."""
         workload, result, tally = outcome.workload, outcome.result, self.tally
         place = self.place(workload)
         with self._lock:
@@ -120,6 +138,7 @@ class Keeper(Ledger):
                 self._end_long_batch()
 
     def end_batch(self) -> None:
+        """Call `on_batch`. No thread stores anything while it runs."""
         with self._lock:
             if self.on_batch:
                 self.on_batch()

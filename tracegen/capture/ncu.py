@@ -1,4 +1,4 @@
-"""What to ask Nsight Compute for on each chip, and the command line that asks."""
+"""Chooses the Nsight Compute metrics for each GPU, builds ncu's command line, and reads its report and errors."""
 
 import re
 import subprocess
@@ -57,11 +57,14 @@ _FLAGS = {
 
 
 class NoCounters(InputError):
-    """This machine gives no counters. Timelines may still work."""
+    """Hardware counters cannot be collected on this machine. Timelines may still work."""
 
 
 def metrics_for(capability: tuple[int, int]) -> list[str]:
-    """The duration and every metric of ours that the chip has. An unlisted chip counts as the one before it."""
+    """Return the ncu metric names for a compute capability: the duration, and each of our metrics that the GPU has.
+
+    An unlisted capability is treated as the nearest lower one. Raises `NoCounters` below 7.5.
+    """
     known = [listed for listed in CHIPS if listed <= capability]
     if not known:
         raise NoCounters(
@@ -72,9 +75,9 @@ def metrics_for(capability: tuple[int, int]) -> list[str]:
 
 
 def profile_command(
-    ncu: Path,
+    ncu: str | Path,
     metrics: Iterable[str],
-    out: Path,
+    out: str | Path,
     *,
     from_start: bool = False,
     launch_count: int | None = None,
@@ -82,7 +85,11 @@ def profile_command(
     children: bool = False,
     cache_control: CacheControl = "all",
 ) -> list[str]:
-    """The command up to the program, which the caller appends. It writes `out`, a `.ncu-rep` path."""
+    """Return an ncu command line that writes `metrics` to the `.ncu-rep` file `out`. The caller appends the program.
+
+    Profiling begins at `cudaProfilerStart`, or at once with `from_start`. It skips `launch_skip` launches and then
+    takes at most `launch_count`. With `children`, the program's child processes are profiled too.
+    """
     flags = {
         **_FLAGS,
         "--cache-control": cache_control,
@@ -91,13 +98,17 @@ def profile_command(
         **({} if launch_count is None else {"--launch-count": str(launch_count)}),
         **({"--launch-skip": str(launch_skip)} if launch_skip else {}),
         "--metrics": ",".join(metrics),
-        "--export": str(out.absolute()).replace("%", "%%"),  # ncu expands macros such as %p.
+        "--export": str(Path(out).absolute()).replace("%", "%%"),  # ncu expands macros such as %p.
     }
     return [str(ncu), *(word for flag in flags.items() for word in flag), "--nvtx", "--force-overwrite"]
 
 
-def read_report(path: Path, timeout_s: float) -> Recording:
-    """What a report holds up to its last whole block. Raises `InputError` if that is nothing, or takes too long."""
+def read_report(path: str | Path, timeout_s: float) -> Recording:
+    """Read an ncu report into a Recording. A report that was cut short is first truncated to its last whole block.
+
+    Raises `InputError` if it holds no kernel, or ncu needs more than `timeout_s` to export it.
+    """
+    path = Path(path)
     if path.exists():
         drop_partial_block(path)
     try:
@@ -108,13 +119,13 @@ def read_report(path: Path, timeout_s: float) -> Recording:
 
 
 def explain(output: str) -> str | None:
-    """One line with the cause and the remedy, where `ncu` printed a known failure."""
+    """Return one line with the cause and the remedy if ncu's `output` shows a known failure, and otherwise None."""
     advice = diagnose(output)
     return f"{advice[0]}; {advice[1]}, or use backend=launch, which needs no counters" if advice else None
 
 
 def unexplained(problem: str, output: str) -> str:
-    """The line for a failure that `explain` does not know, with ncu's own complaints or else its last words."""
+    """Return the message for a failure that `explain` does not know: `problem`, then ncu's errors or its last line."""
     complaints = re.findall(r"^==(?:ERROR|WARNING)==.*", output, re.MULTILINE) or output.strip().splitlines()[-1:]
     said = " ".join(list(dict.fromkeys(complaints))[:_MOST_COMPLAINTS]) or "nothing"
     return f"{problem}. It printed: {said.rstrip('.')}; run `tracegen doctor`, or use backend=launch"

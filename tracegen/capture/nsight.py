@@ -27,16 +27,18 @@ _NCU_S = 300
 """The longest that ncu may take to start, to end or to export a report."""
 _REPORTS_WITH_FAILURES = 2
 _MOST_REFUSALS_IN_A_ROW = 3
-"""Where counters have worked, a refusal may pass, as when another tool held them for a moment."""
+"""Once counters have worked, ncu's refusal to collect them may be temporary, as when another tool held them briefly."""
 _PROBE_TAG = "tracegen_probe"
 
 
 @dataclass(frozen=True)
 class _Timed:
+    """A workload that has its timeline and waits for its counters."""
+
     workload: Workload
     recording: Recording
     raw: Path
-    """Its profile, unless the timeline was a stored one."""
+    """Its PyTorch profile. The file does not exist if the timeline came from the corpus."""
     tag: str
     launches: int
     retried: bool = False
@@ -55,11 +57,13 @@ class _Run:
     closing_since: float = 0
 
     def may_have_lost(self, timed: _Timed) -> bool:
-        """Whether the workload's launches may have died with ncu, so that it is worth another try."""
+        """Whether the workload's counters may have been lost because ncu was killed, so that a retry could help."""
         return not self.clean and (bool(self.problems) or not timed.retried)
 
 
 class Nsight(Backend):
+    """Measures timelines with the PyTorch profiler, and adds hardware counters from Nsight Compute to them."""
+
     name = "nsight"
     adds_counters = True
 
@@ -73,12 +77,16 @@ class Nsight(Backend):
 
     @classmethod
     def devices(cls) -> list[dict[str, str]]:
+        """Return a worker's environment variables for each GPU. Raises `InputError` without a GPU or without ncu."""
         devices = super().devices()
         require_ncu()
         return devices
 
     def capture(self, workloads: Iterable[Workload]) -> Iterator[Outcome]:
-        """A workload whose counters do not fit in the time left has no outcome. Its timeline is with the ledger."""
+        """Time a batch of workloads, collect their counters under ncu, yield their outcomes, and repeat.
+
+        If a workload's counters do not fit in the time left, it yields no outcome, but its timeline is still stored.
+        """
         supply, more = iter(workloads), True
         while more:
             batch: list[_Timed] = []
@@ -90,6 +98,7 @@ class Nsight(Backend):
             raise self.no_timelines
 
     def kill(self) -> None:
+        """Kill the timeline worker and the one under ncu, which gets a moment to write its report."""
         super().kill()
         if self._profiled:
             self._profiled.stop()
@@ -108,7 +117,7 @@ class Nsight(Backend):
             raw = self.scratch / f"timeline_{number}.json"
             try:
                 result = self._stored_or_new(workload, raw, pace.needs_s(launches) if batch else 0)
-            except OutOfTime:  # the rest of the time is the batch's
+            except OutOfTime:  # the remaining time is needed for this batch's counters
                 return bool(batch)
             except NoTimelines:  # those with a stored timeline still get their counters
                 continue
@@ -153,13 +162,13 @@ class Nsight(Backend):
             self.ledger.end_batch()
 
     def _count(self, batch: list[_Timed]) -> Generator[Outcome, None, list[_Timed]]:
-        """Run one ncu process. Returns the workloads that need another."""
+        """Collect counters in one ncu process, and yield the outcomes. Returns the workloads that need another run."""
         report = self.scratch / "counters.ncu-rep"
         report.unlink(missing_ok=True)
         run = self._profile(batch, report)
         counters: Recording | InputError = InputError("no workload ran")
         try:
-            if run.counted:  # by the worker's deadline, which Ctrl-C leaves as it is
+            if run.counted:  # uses the worker's deadline, since Ctrl-C moves only the backend's
                 counters = ncu.read_report(report, min(self.worker.deadline - time.monotonic(), _NCU_S))
         except InputError as error:
             counters = error
@@ -175,14 +184,14 @@ class Nsight(Backend):
         yield from run.problems
         if self._left() <= 0:
             if unjoined:
-                notice(f"The time ended before {len(unjoined)} workloads got their counters: {unjoined[0][1]}.")
+                notice(f"The budget ended before {len(unjoined)} workloads got their counters: {unjoined[0][1]}.")
             unjoined = []
         elif refusal := ncu.explain(run.log):
             batch[:0] = [timed for timed, _ in unjoined]
             raise ncu.NoCounters(refusal)
         failed = [(timed, failure) for timed, failure in unjoined if not run.may_have_lost(timed)]
         if failed and not self._has_counted and (fault := self._fault_of_probe(counters)):
-            timed, failure = failed[0]  # one failure keeps the evidence, and the others keep their turn
+            timed, failure = failed[0]  # only one is recorded as failed, so a rerun does not put the rest last
             yield Outcome(timed.workload, failure, self._evidence(timed, counters, report))
             raise ncu.NoCounters(ncu.unexplained(f"ncu ran, but not even one kernel got counters ({fault})", run.log))
         for timed, failure in failed:
@@ -190,13 +199,13 @@ class Nsight(Backend):
         if run.counted:
             self.pace.closings.append((run.launches, time.monotonic() - run.closing_since))
             notice(
-                f"Counters for {joined} workloads. They take {self.pace.launch_s:.2f} s per launch, "
-                f"and ncu {self.pace.start_s:.0f} s to start."
+                f"Collected counters for {joined} workloads. Profiling takes {self.pace.launch_s:.2f} s per launch, "
+                f"and ncu takes {self.pace.start_s:.0f} s to start."
             )
         return [replace(timed, retried=True) for timed, _ in unjoined if run.may_have_lost(timed)] + batch
 
     def _fault_of_probe(self, counters: Recording | InputError) -> str | None:
-        """Why the probe's two passes do not join, in which case no workload's will."""
+        """Return why the probe's timeline and counters do not join, or None. If they do not, no workload's will."""
         raw = self.scratch / "timeline_probe.json"
         if not isinstance(timeline := self.attempt(self.worker, passes.timeline, PROBE, raw), Recording):
             return None
@@ -204,7 +213,7 @@ class Nsight(Backend):
         return joined if isinstance(joined, str) else None
 
     def _profile(self, batch: list[_Timed], report: Path) -> _Run:
-        """Take workloads from the front of `batch` and show them to ncu, for as long as it lives."""
+        """Start ncu, and run workloads from the front of `batch` under it until none is left or the process dies."""
         metrics = ncu.metrics_for(tuple(batch[0].recording.provenance.device["capability"]))
         command = ncu.profile_command(require_ncu(), metrics, report, cache_control=self.cache_control)
         self._profiled = worker = Worker({**self.environment, "LC_ALL": "C"}, command, self.deadline)
@@ -261,7 +270,7 @@ class Nsight(Backend):
         try:
             joined = join(timed.recording, one_iteration(counters, timed.tag, timed.recording))
         except Mismatch as error:
-            return f"the passes do not join: {error}"
+            return f"the timeline and ncu's counters do not match: {error}"
         if "counters" not in sets_of(joined):
             return "ncu saw its launches, but collected none of the counters"
         return joined.with_provenance(details={**joined.provenance.details, "cache_control": self.cache_control})

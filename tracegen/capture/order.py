@@ -1,4 +1,4 @@
-"""The order of a sweep, such that one cut short is still balanced."""
+"""Orders a sweep's workloads so that classes and groups are evenly covered even if it stops early."""
 
 import zlib
 from collections import defaultdict
@@ -9,7 +9,7 @@ from tracegen.workloads.base import Workload
 from tracegen.workloads.turns import in_turn
 
 _TURNS_WITHOUT_A_CLASS = 8
-"""A motif whose workloads declare no class holds many, so it counts as this many."""
+"""Workloads that declare no class span many classes, so each such motif is scheduled as if it were this many."""
 
 
 def _shuffled(text: str) -> tuple[int, str]:
@@ -17,7 +17,7 @@ def _shuffled(text: str) -> tuple[int, str]:
 
 
 def rounds(workloads: Iterable[Workload]) -> list[list[Workload]]:
-    """Each round has one more variant of every group, with the classes taken in turn."""
+    """Divide workloads into rounds. Round n holds the nth variant of every group, alternating between the classes."""
     classes: dict[str, dict[tuple[str, str], list[Workload]]] = defaultdict(lambda: defaultdict(list))
     for w in sorted(workloads, key=lambda w: _shuffled(w.name)):
         name = w.declared or f"{w.motif} {_shuffled(w.group)[0] % _TURNS_WITHOUT_A_CLASS}"
@@ -30,7 +30,12 @@ def rounds(workloads: Iterable[Workload]) -> list[list[Workload]]:
 
 
 def balanced(workloads: Iterable[Workload], shard: int = 0, shards: int = 1) -> list[Workload]:
-    """Every `shards`-th workload in balanced order. The order depends on the workloads alone."""
+    """Return shard number `shard` of `shards`: every `shards`-th workload of the concatenated `rounds`.
+
+    The order depends only on the workloads, so separate processes agree on who captures which.
+    """
     if not 0 <= shard < shards:
-        raise InputError(f"shard={shard} is not one of shards={shards}; count shards from 0")
+        raise InputError(
+            f"shard={shard} is out of range for shards={shards}; shard must be at least 0 and below shards"
+        )
     return [workload for round_ in rounds(workloads) for workload in round_][shard::shards]

@@ -21,16 +21,16 @@ from tracegen.workloads.iterations import iterations_for
 GPU = torch.device("cuda")
 _WARM_UP = 2
 _SPARE_KERNELS = 32
-"""A lead-in is this much longer than what the profile before it lost."""
+"""The lead-in (throwaway kernels at a profile's start) is this many more than the previous profile lost."""
 _LONGEST_LEAD_IN = 1024
-"""A process that needs more is replaced, which costs less than launching so many for every workload."""
+"""A worker that needs a longer lead-in is restarted, which is cheaper than launching so many for every workload."""
 _MARGIN_S, _WIDEST_MARGIN_S = 0.003, 0.05
 _TRIES = 3
 
 
 @dataclass
 class _Guard:
-    """What this process's next profile puts around the iterations."""
+    """The padding of this process's next profile against lost kernels: throwaway kernels first, and pauses."""
 
     lead_in: int = _SPARE_KERNELS
     margin_s: float = _MARGIN_S
@@ -40,16 +40,21 @@ _guard = _Guard()
 
 
 def capability() -> tuple[int, int]:
+    """Return the compute capability of this worker's GPU, as (major, minor)."""
     return torch.cuda.get_device_capability()
 
 
 def setup() -> tuple[str, str]:
-    """The GPU's name and PyTorch's version. Counters are joined only to a timeline with the same."""
+    """Return the GPU's name and PyTorch's version. A stored timeline gets counters only if both still match."""
     return torch.cuda.get_device_name(), str(torch.__version__)
 
 
 def timeline(workload: Workload, raw: Path) -> Recording:
-    """Time every iteration. The profile stays at `raw`. Raises `LostKernels` if this process cannot get them all."""
+    """Run a workload under the PyTorch profiler, and return a Recording of all its iterations, without counters.
+
+    The profile is left at `raw`. Raises `LostKernels` if this process cannot record every kernel, and `Skip` if the
+    workload launches none.
+    """
     program = prepare(workload, GPU, check=True)
     uuid = f"GPU-{torch.cuda.get_device_properties().uuid}"
     before = nvml.snapshot(uuid)
@@ -92,7 +97,10 @@ def _whole_timeline(program: Program, raw: Path) -> Recording:
 
 
 def counters(workload: Workload, tag: str) -> None:
-    """Show ncu one warmed-up iteration, inside an NVTX range named `tag`. Each link of a chain has its own range."""
+    """Run one warmed-up iteration for ncu to profile, inside an NVTX range named `tag`.
+
+    For a chain (see `Program.links`), each call runs once instead, in a range of its own.
+    """
     program = prepare(workload, GPU, check=False)
     parts = {link_tag(tag, i): run for i, (run, _) in enumerate(program.links)}
     for run in parts.values():  # a link of a second stream has not run on this one yet
@@ -121,9 +129,10 @@ def prepare(workload: Workload, device: torch.device, *, check: bool) -> Program
 def profile_iterations(
     program: Program, device: torch.device, raw: Path, *, lead_in: int = 0, margin_s: float = 0
 ) -> int:
-    """Write a PyTorch profile of the iterations, and return how many they were.
+    """Write a PyTorch profile of the program's iterations to `raw`, and return how many iterations ran.
 
-    With a `lead_in`, so many throwaway kernels come first and one comes last; see `tracegen.capture.whole`.
+    `lead_in` throwaway kernels run before the iterations and, if there are any, one after them. Pauses of `margin_s`
+    surround both. `tracegen.capture.whole` says why.
     """
     started = time.perf_counter_ns()
     program.run()

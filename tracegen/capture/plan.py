@@ -1,4 +1,4 @@
-"""The order in which the starter spends its time. Counters cost by the launch, so cheap workloads come first."""
+"""Orders the starter's workloads for a short budget. Counters cost time per launch, so cheap workloads come first."""
 
 import math
 from collections import Counter
@@ -8,31 +8,32 @@ from tracegen.capture.order import rounds
 from tracegen.workloads.base import Workload
 from tracegen.workloads.cuda.motifs import MOTIFS
 
-SOURCES = ("ops", "cuda", "kernelbench level 1", "kernelbench other", "bench_cases", "backendbench", "composed")
-"""In the order in which their first variants are taken."""
+SUITES = ("ops", "cuda", "kernelbench level 1", "kernelbench other", "bench_cases", "backendbench", "composed")
+"""The suites of workloads, in the order in which the starter captures them."""
 
 _SHAPES_FIRST = 5
-"""So many shapes of each class of `ops` come before the other sources."""
+"""This many shapes of each class in `ops` are captured before the other suites."""
 _SHORT = 20
-"""The most launches of a short composed program."""
+"""A composed program with more launches than this is put off until the other groups are done."""
 
 
-def source_of(workload: Workload) -> str:
+def suite_of(workload: Workload) -> str:
+    """Return the workload's suite: its motif, except that the CUDA motifs form one suite and KernelBench two."""
     if workload.motif == "kernelbench":
         return "kernelbench level 1" if workload.variant.startswith("L1_") else "kernelbench other"
     return "cuda" if workload.motif in MOTIFS else workload.motif
 
 
 def starter_order(workloads: Iterable[Workload], launches: Mapping[str, int] | None = None) -> list[Workload]:
-    """One variant of each group, source by source, and then the further variants.
+    """Return the workloads in capture order: one variant of each group, suite by suite, then the further variants.
 
-    `launches` has, by name, how many launches ncu would replay, for the workloads that have a timeline.
+    `launches` maps a workload's name to the number of launches that ncu would profile, where a timeline has shown it.
     """
     known = launches or {}
-    by_source: dict[str, list[Workload]] = {name: [] for name in SOURCES}
+    by_suite: dict[str, list[Workload]] = {name: [] for name in SUITES}
     for workload in workloads:
-        by_source.setdefault(source_of(workload), []).append(workload)
-    of = {name: _rounds(own) or [[]] for name, own in by_source.items()}
+        by_suite.setdefault(suite_of(workload), []).append(workload)
+    of = {name: _rounds(own) or [[]] for name, own in by_suite.items()}
     first = {name: own[0] for name, own in of.items()}
 
     more_shapes = [w for w, turn in zip(first["ops"], _turns(first["ops"]), strict=True) if turn >= _SHAPES_FIRST]
@@ -45,18 +46,18 @@ def starter_order(workloads: Iterable[Workload], launches: Mapping[str, int] | N
 
 
 def _rounds(workloads: list[Workload]) -> list[list[Workload]]:
-    """As `rounds`, but a KernelBench problem comes first as it is written, since another dtype may not run."""
+    """As `rounds`, but each KernelBench problem's unchanged variant comes first, since other dtypes may not run."""
     written = [w for w in workloads if w.motif == "kernelbench" and "/" not in w.variant]
     return rounds(written) + rounds(w for w in workloads if "/" in w.variant) if written else rounds(workloads)
 
 
 def _kind(workload: Workload) -> str:
-    """What a tier that is cut short should still have all of: the classes, or the motifs of CUDA."""
+    """Return what alternates within a tier: the motif for CUDA and KernelBench workloads, and otherwise the class."""
     return workload.motif if workload.motif in (*MOTIFS, "kernelbench") else workload.declared or ""
 
 
 def _turns(workloads: Sequence[Workload]) -> list[int]:
-    """For each, how many of its kind come before it."""
+    """Return, for each workload, how many of its kind come before it."""
     seen: Counter[str] = Counter()
     turns = []
     for kind in map(_kind, workloads):

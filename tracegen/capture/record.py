@@ -18,13 +18,18 @@ _STDERR = 2
 
 def record(
     command: Sequence[str],
-    out: Path,
+    out: str | Path,
     launches: int,
     skip: int = 0,
     stop: bool = False,
     cache_control: ncu.CacheControl = "all",
 ) -> tuple[Path, int]:
-    """The report, and the program's exit status. The program's output goes to standard error."""
+    """Run `command` under ncu. Returns the path of the report, in the folder `out`, and the program's exit status.
+
+    ncu skips the first `skip` launches and profiles up to `launches`. With `stop` it then ends the program, and the
+    status is 0. The program's output goes to standard error. Raises `InputError` if no kernel was profiled.
+    """
+    out = Path(out)
     if not command:
         raise InputError("no program given; write it after --, as in `tracegen record -- python train.py`")
     if not (program := shutil.which(command[0])):
@@ -59,7 +64,7 @@ def record(
 
 
 def _metrics() -> list[str]:
-    """Those that every GPU here has, since the program may use any."""
+    """Return the metrics that all supported GPUs of this machine have, since the program may use any of them."""
     gpus = device.capabilities()
     if not gpus:
         raise InputError("no NVIDIA GPU was found; run this where there is one, and see `tracegen doctor`")

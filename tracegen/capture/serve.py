@@ -1,4 +1,4 @@
-"""The child's side of `tracegen.capture.worker`."""
+"""The main loop of a worker process, which `tracegen.capture.worker.Worker` starts."""
 
 import os
 import pickle
@@ -17,6 +17,10 @@ from tracegen.workloads.base import Skip
 
 
 def serve(address: str) -> None:
+    """Connect to the sweep's Unix socket at `address`, run each function that it sends, and send back the result.
+
+    Returns when the sweep says so, or after a CUDA error that leaves the context unusable.
+    """
     connection = Client(address, "AF_UNIX")
     connection.send(os.getpid())
     jobs: queue.SimpleQueue[bytes] = queue.SimpleQueue()
@@ -32,7 +36,7 @@ def serve(address: str) -> None:
 
 
 def _listen(connection: Connection, jobs: queue.SimpleQueue[bytes]) -> None:
-    """If the sweep is killed, a busy or hung worker must not keep the GPU."""
+    """Queue incoming jobs. If the sweep dies, kill this process, so that a busy or hung worker frees the GPU."""
     try:
         while job := connection.recv_bytes():
             jobs.put(job)

@@ -1,4 +1,4 @@
-"""Captures the starter within a budget: timelines for a share of it, and then counters, cheapest first."""
+"""Captures the starter corpus within a time budget: first timelines, then counters, cheapest workloads first."""
 
 import contextlib
 import time
@@ -11,7 +11,7 @@ from typing import NamedTuple
 from tracegen.capture.backends import Backend, Launch, NoTimelines
 from tracegen.capture.join import launches_to_profile
 from tracegen.capture.ncu import CacheControl, NoCounters
-from tracegen.capture.plan import source_of, starter_order
+from tracegen.capture.plan import starter_order, suite_of
 from tracegen.capture.sweep import Tally, sweep
 from tracegen.corpus.layout import Location
 from tracegen.corpus.store import stored_provenance
@@ -25,6 +25,8 @@ from tracegen.workloads.cuda.motifs import MOTIFS
 
 @dataclass(frozen=True)
 class StarterSettings:
+    """The time limits of `capture_starter` and ncu's cache control; docs/starter.md describes each."""
+
     budget_s: float
     timeout_s: float = 45
     timeline_share: float = 0.25
@@ -32,6 +34,8 @@ class StarterSettings:
 
 
 class Stage(NamedTuple):
+    """One sweep of `capture_starter`: its backend, its counts, and the error that ended it early, if any."""
+
     backend: type[Backend]
     tally: Tally
     ended_by: NoCounters | NoTimelines | None = None
@@ -39,12 +43,17 @@ class Stage(NamedTuple):
 
 def capture_starter(
     workloads: Sequence[Workload],
-    root: Path,
+    root: str | Path,
     backend: type[Backend],
     settings: StarterSettings,
     on_batch: Callable[[], object] | None = None,
 ) -> Iterator[Stage]:
-    """Each stage as it ends. If one of the two passes does not work here, the time that is left goes to the other."""
+    """Capture Recordings of `workloads` into `root`, and yield a `Stage` after each sweep.
+
+    A backend with counters first spends `settings.timeline_share` of the budget on timelines alone. If timelines or
+    counters do not work on this machine, the remaining time goes to the other. `on_batch` is as in `sweep`.
+    """
+    root = Path(root)
     deadline = time.monotonic() + settings.budget_s
 
     def run(order: Sequence[Workload], using: type[Backend], share: float = 1) -> Stage:
@@ -81,25 +90,27 @@ def _launches(workloads: Sequence[Workload], root: Path) -> dict[str, int]:
 
 
 class Coverage(NamedTuple):
-    """What a folder holds of some workloads."""
+    """How much of a list of workloads has been captured, and how much of that has counters."""
 
-    by_source: list[tuple[object, ...]]
-    """The source, its groups, its Recordings, those with counters, and the groups with counters."""
+    by_suite: list[tuple[object, ...]]
+    """A row per suite: its name, then counts of groups, Recordings, those with counters, and groups with counters."""
     classes: int
-    """The declared L2 classes that have counters."""
+    """How many declared L2 classes have counters."""
     motifs: int
-    """The CUDA motifs that have counters."""
+    """How many CUDA motifs have counters."""
 
 
-def coverage(workloads: Sequence[Workload], root: Path) -> Coverage:
+def coverage(workloads: Sequence[Workload], root: str | Path) -> Coverage:
+    """Count which of `workloads` have a Recording in the corpus at `root`, and which of those have counters."""
+    root = Path(root)
     stored = [(w, stored_provenance(Location(root, w.motif, w.variant))) for w in workloads]
     recorded = [w for w, provenance in stored if provenance]
     counted = [w for w, provenance in stored if provenance and provenance.backend != TIMELINE_ONLY]
 
     def groups(own: Sequence[Workload]) -> Counter[str]:
-        return Counter(source for source, *_ in {(source_of(w), w.motif, w.group) for w in own})
+        return Counter(suite for suite, *_ in {(suite_of(w), w.motif, w.group) for w in own})
 
-    columns = (groups(workloads), *(Counter(map(source_of, own)) for own in (recorded, counted)), groups(counted))
-    rows = [(source, *(column[source] for column in columns)) for source in dict.fromkeys(map(source_of, workloads))]
+    columns = (groups(workloads), *(Counter(map(suite_of, own)) for own in (recorded, counted)), groups(counted))
+    rows = [(suite, *(column[suite] for column in columns)) for suite in dict.fromkeys(map(suite_of, workloads))]
     classes = {w.declared for w in counted} & set(L2)
     return Coverage(rows, len(classes), len({w.motif for w in counted} & MOTIFS.keys()))

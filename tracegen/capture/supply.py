@@ -16,14 +16,17 @@ _POLL_S = 0.1
 
 
 class Supply:
-    """One queue for all devices. A workload that waits for its library keeps its place, and others pass it."""
+    """One queue of workloads for all devices. Those whose CUDA library is still compiling let later ones pass.
+
+    `keep` receives the outcome of a workload that is skipped because its library could not be built.
+    """
 
     def __init__(self, workloads: Iterable[Workload], keep: Callable[[Outcome], None]) -> None:
         self._queue, self._keep, self._lock = list(workloads), keep, threading.Lock()
         self._libraries = list(dict.fromkeys(name for workload in self._queue for name in workload.libraries))
 
     def feed(self, backend: Backend) -> Iterator[Outcome]:
-        """What the backend makes of the workloads that it takes, until none is left or its deadline has come."""
+        """Give workloads to `backend` and yield their outcomes, until the queue is empty or its deadline has passed."""
         with self._compiled_for(backend) as built:
             while self._queue and time.monotonic() < backend.deadline:
                 yield from backend.capture(self._ready(backend, built))
@@ -31,7 +34,7 @@ class Supply:
                     time.sleep(_POLL_S)
 
     def _ready(self, backend: Backend, built: Callable[[str], Path | str | None]) -> Iterator[Workload]:
-        """It ends where it would have to wait, so that the backend can finish its batch meanwhile."""
+        """Yield workloads that can run now. It stops rather than waits, so that the backend can finish its batch."""
         while time.monotonic() < backend.deadline:
             with self._lock:
                 ready = (i for i, workload in enumerate(self._queue) if all(map(built, workload.libraries)))

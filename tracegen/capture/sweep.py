@@ -1,4 +1,4 @@
-"""Running workloads into a corpus, on every device at once."""
+"""Captures a list of workloads into a corpus, on all devices in parallel."""
 
 import contextlib
 import math
@@ -25,7 +25,7 @@ BACKENDS: dict[str, type[Backend]] = {backend.name: backend for backend in (Nsig
 
 def sweep(
     workloads: Sequence[Workload],
-    root: Path,
+    root: str | Path,
     backend: type[Backend],
     *,
     budget_s: float | None = None,
@@ -36,13 +36,17 @@ def sweep(
     on_batch: Callable[[], object] | None = None,
     tally: Tally | None = None,
 ) -> Tally:
-    """Capture what the corpus lacks, in the order given; workloads that failed before come last.
+    """Capture the workloads that the corpus at `root` lacks, and return a `Tally` of what happened.
 
-    `timeout_s` bounds each pass of one workload, and the counter pass gets more for each launch. With
-    `recordings_only`, no traces are made. `on_batch` is called after each batch of counters, and every 30 s
-    among timelines; nothing is stored while it runs. An empty `tally` is filled as the sweep goes, so that the caller
-    still has it after an error.
+    Workloads run in the order given, but those that failed before come last. `budget_s` limits the whole sweep.
+    `timeout_s` limits each pass of one workload, and the counter pass gets extra time per launch. With
+    `recordings_only`, Recordings are stored but no traces are made from them.
+
+    `on_recording` is called for each captured workload. `on_batch` is called after each batch of counters, and every 30
+    s while only timelines are captured; nothing is stored while it runs. Pass an empty `tally` to still have the counts
+    if the sweep raises.
     """
+    root = Path(root)
     deadline = math.inf if budget_s is None else time.monotonic() + budget_s
     devices = backend.devices()
     require_source(root, backend.source)

@@ -25,14 +25,19 @@ _SKEW_NS = 10**9
 
 
 class Iterations(NamedTuple):
+    """A profile without its throwaway kernels, and how many of the leading ones the profiler recorded."""
+
     recording: Recording
-    """It has no launches if the workload launches nothing."""
+    """The launches of the iterations. It is empty if the workload launches nothing."""
     lead_in_seen: int
     """How many of the throwaway kernels before the range the profiler kept."""
 
 
 def whole_iterations(profile: Recording, iterations: int) -> Iterations:
-    """What lies in the range. Raises `LostKernels` unless all of its kernels are there."""
+    """Return the part of `profile` inside the range `RANGE`, in which the workload ran `iterations` times.
+
+    Raises `LostKernels` if the profiler may have lost any kernel of that range.
+    """
     spans = profile.spans
     marks = np.array([label == SpanLabel("range", RANGE) for label in spans.labels], bool)[spans.label_id]
     if marks.sum() != 1 or profile.call_ns is None:
@@ -70,7 +75,7 @@ def calls_with_kernels(recording: Recording) -> NDArray[np.bool_]:
 
 
 def _launch_calls(spans: Spans) -> Ints:
-    """Their rows. A driver call inside a runtime call is the same launch, and is left out."""
+    """Return the rows of `spans` that launch a kernel. A driver call inside a runtime call is not counted again."""
     launches = np.array([kind == "api" and bool(_LAUNCH_CALL.search(name)) for kind, name in spans.labels], bool)
     rows: list[int] = []
     busy_until: dict[int, int] = {}

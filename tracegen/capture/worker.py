@@ -28,7 +28,7 @@ _WRAPPER_S = 3
 
 
 class Failed(Exception):
-    """The function raised, or its process died."""
+    """The function raised, or its process died. `log` holds the traceback, or what the process printed."""
 
     def __init__(self, reason: str, log: str = "") -> None:
         super().__init__(reason)
@@ -36,7 +36,7 @@ class Failed(Exception):
 
 
 class TimedOut(Failed):
-    pass
+    """The worker did not start or answer in time, and was killed."""
 
 
 class LostKernels(Failed):
@@ -44,9 +44,10 @@ class LostKernels(Failed):
 
 
 class Worker:
-    """Starts on first use, and again after a death. `wrapper` is a command to run it under, such as ncu.
+    """A child process that runs functions. It starts on first use, and restarts after it has died.
 
-    No wait goes beyond `deadline`, a time of `time.monotonic`.
+    `environment` is added to its environment variables, and `wrapper` is a command to run it under, such as ncu. No
+    wait lasts beyond `deadline`, a value of `time.monotonic`.
     """
 
     def __init__(self, environment: Mapping[str, str], wrapper: Sequence[str] = (), deadline: float = math.inf) -> None:
@@ -58,9 +59,10 @@ class Worker:
         self._connection: Connection | None = None
 
     def call(self, timeout_s: float, function: Callable[..., T], *arguments: Any, end: float = math.inf) -> T:
-        """The function's result. Raises `Skip` as it does, and `Failed` for anything else.
+        """Run `function(*arguments)` in the process and return its result.
 
-        `timeout_s` counts from when the process is up. `end` is a deadline for this call, its start included.
+        Raises `Skip` if the function does or the GPU runs out of memory, and `Failed` for any other error, crash or
+        hang. `timeout_s` counts from when the process is up. `end` is a deadline that includes starting the process.
         """
         end = min(self.deadline, end)
         connection = self._connection or self._start(end)
@@ -87,6 +89,7 @@ class Worker:
 
     @property
     def running(self) -> bool:
+        """Whether the process has started, and has not been ended or found dead since."""
         return self._connection is not None
 
     def log(self) -> str:
@@ -126,6 +129,7 @@ class Worker:
         self.kill()
 
     def close(self) -> None:
+        """End the process without waiting for it to finish, and delete its log."""
         self.finish(0)
         self._folder.cleanup()
 
@@ -158,6 +162,6 @@ class Worker:
                     return connection
         self.finish(0)
         if time.monotonic() >= end:
-            raise TimedOut("the time ended while a worker was starting", self.log())
+            raise TimedOut("the time budget ended while a worker was starting", self.log())
         last = self.log().strip().rpartition("\n")[2]
         raise InputError(f"a worker did not start ({last or 'it printed nothing'}); run `tracegen doctor`")

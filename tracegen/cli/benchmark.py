@@ -17,6 +17,7 @@ _MAIN = [f"{unit}.{level}.macro_f1" for unit in ("trace", "step") for level in (
 
 
 def run(call: Invocation) -> None:
+    """Run the benchmark, write its JSON, CSV and plot, and print the main scores."""
     from tracegen.benchmark.run import BenchmarkSettings, benchmark
     from tracegen.report.benchmark import headline_slice, write_benchmark
 
@@ -46,7 +47,7 @@ def run(call: Invocation) -> None:
     ]
     print_table(["slice", "traces", *models], rows)
     if data["n_without_channels"]:
-        print(f"{data['n_without_channels']} further traces lack the model's channels, and are in no score.")
+        print(f"{data['n_without_channels']} further traces lack the model's channels, and are not scored.")
     if data["left_out"]:
         print(left_out_warning(data["left_out"]))
     if data["source"] == "simulated":

@@ -11,6 +11,7 @@ from tracegen.workloads.cuda.build import LIBRARIES, build_libraries
 
 
 def run(call: Invocation) -> None:
+    """Compile the chosen libraries, and print each one's path. Raises `InputError` if one fails to build."""
     arch: str = call.get("arch", str)
     chosen: list[str] | None = call.get("libraries", list[str] | None)
     built = build_libraries(chosen or LIBRARIES, arch)

@@ -24,10 +24,11 @@ if TYPE_CHECKING:
 SWEEPS = True
 ALIASES = SOURCE_ALIASES
 Seconds = Annotated[float, msgspec.Meta(gt=0)]
+_FLAGS = {"throttled": "the GPU lowered its clocks", "shared_gpu": "another process used the GPU"}
 
 
 def chosen_backend(call: Invocation) -> type[Backend]:
-    """Refuses at once where the backend cannot run."""
+    """Return the backend class that `backend=` names. Raises `InputError` if it cannot run on this machine."""
     from tracegen.capture.sweep import BACKENDS
 
     backend = BACKENDS[call.get("backend", dict)["name"]]
@@ -36,6 +37,7 @@ def chosen_backend(call: Invocation) -> type[Backend]:
 
 
 def run(call: Invocation) -> int:
+    """Capture the chosen workloads, print a summary, and return the exit status."""
     from tracegen.capture.ncu import CacheControl
     from tracegen.capture.order import balanced
     from tracegen.capture.sweep import sweep
@@ -59,7 +61,7 @@ def run(call: Invocation) -> int:
 
 
 def print_bandwidth(workload: Workload, recording: Recording) -> None:
-    """For a measured workload that says how many bytes an iteration moves: those over its kernels' time."""
+    """Print a measured workload's GB/s over its kernel time, if it states how many bytes an iteration moves."""
     details = recording.provenance.details
     if recording.provenance.source == "measured" and "bytes" in details:
         rate = details["bytes"] * details["iterations"] / max(recording.duration_ns.sum(), 1)
@@ -67,19 +69,25 @@ def print_bandwidth(workload: Workload, recording: Recording) -> None:
 
 
 def report(tally: Tally, source: str, root: Path) -> int:
-    """Print how a sweep went. The exit status is 1 if it has failures and not one finished trace."""
+    """Print a sweep's counts and its commonest failures. `source` is `measured` or `simulated`.
+
+    Returns the exit status: 1 if a workload failed and none was captured or already present, and otherwise 0.
+    """
     print(f"{tally.captured} new {source} traces in {root}; {tally.present} were there already.")
-    for flag in ("throttled", "shared_gpu"):
+    for flag, meaning in _FLAGS.items():
         if tally.flags[flag]:
-            print(f"{tally.flags[flag]} are flagged {flag}.")
+            print(f"{tally.flags[flag]} traces are flagged {flag}: {meaning} while they were timed.")
     reasons = Counter((problem.status, problem.reason) for problem in tally.problems)
     for (status, reason), count in reasons.most_common(8):
         print(f"{count} {status}: {reason}")
     if reasons:
         print(f"All {len(tally.problems)} are listed under {root / 'failures'}.")
     if tally.without_counters:
-        print(f"{tally.without_counters} have a timeline but no counters. They are kept, and a later run adds those.")
+        print(
+            f"{tally.without_counters} workloads have a timeline but no counters. "
+            "The timelines are kept, and a later run adds the counters."
+        )
     if tally.left:
         remedy = "run it again to go on" if tally.captured else "raise it, since it includes the time to start"
-        print(f"{tally.left} were not finished within budget_s; {remedy}.")
+        print(f"{tally.left} workloads were not finished within budget_s; {remedy}.")
     return int(any(p.status == "failed" for p in tally.problems) and not tally.captured + tally.present)

@@ -18,6 +18,7 @@ _NEEDS = {
 
 
 def run(call: Invocation) -> None:
+    """Print each check with its remedy, and then which backends and motifs are ready on this machine."""
     results = checks()
     for check in results:
         print(f"{'ok' if check.found else 'MISSING':8} {check.name}: {check.found or check.remedy}")

@@ -14,6 +14,7 @@ ALIASES = SOURCE_ALIASES
 
 
 def run(call: Invocation) -> int:
+    """Print a line for each chosen workload. Returns the exit status: 2 if a workload file was refused, else 0."""
     from tracegen.simulation.describe import describe
 
     as_json: bool = call.get("format", Literal["table", "jsonl"]) == "jsonl"

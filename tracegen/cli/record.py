@@ -16,6 +16,7 @@ TAKES_COMMAND = True
 
 
 def run(call: Invocation) -> int:
+    """Profile the command after `--`, label its launches as `predict` does, and return the exit status."""
     from tracegen.capture.ncu import CacheControl
     from tracegen.capture.record import record
 
@@ -26,5 +27,5 @@ def run(call: Invocation) -> int:
         call.command, out, launches, skip, call.get("stop", bool), call.get("cache_control", CacheControl)
     )
     if status:
-        notice(f"The program ended with status {status}. What it launched until then is labelled.")
+        notice(f"The program ended with status {status}. Labelling the kernels that it launched until then.")
     return label_files([report], out, options) or int(status != 0)

@@ -1,7 +1,7 @@
 """usage: tracegen starter [backend=nsight|launch|estimate] [budget_s=N] [out=DIR]
 
-Captures the starter's Recordings, breadth first, and packs them into an archive after each batch. With that archive
-unpacked where you stand, it captures what is still missing.
+Captures the starter corpus within a time budget, one variant of every group first, and packs its Recordings into an
+archive after each batch. With that archive unpacked in the current folder, it captures only what is still missing.
 """
 
 import time
@@ -32,6 +32,7 @@ _FROM_PATHS: dict[str, dict[str, Any]] = {
 
 
 def run(call: Invocation) -> int:
+    """Capture and pack the starter, print how much of it is covered, and return the exit status."""
     budget_s: float = call.get("budget_s", Seconds)
     deadline = time.monotonic() + budget_s - min(_PACKING_S, budget_s / 5)
     from tracegen.capture.backends import Launch
@@ -44,7 +45,7 @@ def run(call: Invocation) -> int:
     cache_control: CacheControl = call.get("cache_control", CacheControl)
     max_bytes: int = call.get("max_archive_bytes", int)
     if max_bytes < _LEAST_ARCHIVE_BYTES:
-        raise InputError(f"max_archive_bytes={max_bytes} leaves room for no Recording; give the size in bytes")
+        raise InputError(f"max_archive_bytes={max_bytes} is too small for any Recording; give the size in bytes")
     refusal = None
     try:
         backend = chosen_backend(call)
@@ -77,7 +78,7 @@ def run(call: Invocation) -> int:
         for archive, count in archives.items():
             print(f"{archive}: {count} {backend.source} recordings, {archive.stat().st_size} bytes.")
         if left_out:
-            print(f"{left_out} files of failures did not fit in max_archive_bytes, and are only in {root}.")
+            print(f"{left_out} files about failed workloads did not fit in max_archive_bytes, and are only in {root}.")
     _print_coverage(workloads, root, backend.source)
     if refusal:
         print(f"This run went on with timelines alone, since {refusal}.")
@@ -94,7 +95,7 @@ def _workloads(call: Invocation) -> tuple[list[Workload], int]:
         if path := call.path(name):
             sources.append(read_source(name, source=str(path), **options))
         else:
-            notice(f"Leaving out {name}; {name}=PATH takes it in.")
+            notice(f"Leaving out {name}; give {name}=PATH to include it.")
     return gather(sources)
 
 
@@ -104,7 +105,7 @@ def _print_coverage(workloads: list[Workload], root: Path, source: str) -> None:
 
     covered = coverage(workloads, root)
     print(f"\n{root} now holds these {source} recordings:")
-    print_table(["source", "groups", "recordings", "with counters", "groups with counters"], covered.by_source)
+    print_table(["suite", "groups", "recordings", "with counters", "groups with counters"], covered.by_suite)
     print(
         f"Counters cover {covered.classes} of {len(L2)} L2 classes and {covered.motifs} of {len(MOTIFS)} CUDA motifs."
     )

@@ -20,12 +20,17 @@ _PANELS = {
 
 
 def headline_slice(result: Result) -> str:
-    """Where each fold is one group, a pooled score would mostly be that of the longest."""
+    """Return the name of the slice to show first: `mean of folds` if each fold is one group, and otherwise `all`.
+
+    With one group per fold, a score pooled over all of them would mostly reflect the longest.
+    """
     by_group = result["data"]["folds"] == result["slices"]["all"]["n_groups"] > 1
     return "mean of folds" if by_group else "all"
 
 
-def write_benchmark(out: Path, result: Result) -> None:
+def write_benchmark(out: str | Path, result: Result) -> None:
+    """Write the result of `benchmark` into the folder `out`, as `benchmark.json`, `.csv` and `.png`."""
+    out = Path(out)
     write_json(out / "benchmark.json", result)
     header = ["source", "slice", "n_traces", "n_groups", "model", "measure", "value", "low", "high"]
     write_csv(out / "benchmark.csv", header, _rows(result))

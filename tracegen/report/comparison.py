@@ -21,7 +21,10 @@ def _titles(summaries: Mapping[str, Summary]) -> list[str]:
 
 
 def comparison(summaries: Mapping[str, Summary]) -> tuple[list[str], list[list[str]]]:
-    """A header and rows of text. Two profiles also get the change from the first to the second."""
+    """Return the header and text rows of a table of time per class, with a column for each named summary.
+
+    With exactly two profiles, it also has the change from the first to the second.
+    """
     pair = len(summaries) == 2
     rows = [[row, *map(duration, times), *(_change(*times) if pair else ())] for row, times in _times(summaries)]
     return ["class", *_titles(summaries), *["change", "%"] * pair], rows
@@ -31,8 +34,12 @@ def _change(before: int, after: int) -> tuple[str, str]:
     return "+" * (after > before) + duration(after - before), f"{after / before - 1:+.1%}" if before else "new"
 
 
-def write_comparison(out: Path, summaries: Mapping[str, Summary]) -> Path:
-    """`summaries` are by the name of their folder in `out`. Returns the page's path."""
+def write_comparison(out: str | Path, summaries: Mapping[str, Summary]) -> Path:
+    """Write `comparison.csv` and `comparison.html` into the folder `out`, and return the page's path.
+
+    Each key of `summaries` names the subfolder of `out` that holds that profile's report, to which the page links.
+    """
+    out = Path(out)
     titles = [f"{title} ns" for title in _titles(summaries)]
     write_csv(out / "comparison.csv", ["class", *titles], ([row, *times] for row, times in _times(summaries)))
     header, rows = comparison(summaries)

@@ -15,11 +15,13 @@ COLOURS |= {"communication": "#e7ba52", "copies": "#9ecae1", "unsure": "#b5b5b5"
 
 
 def duration(ns: float) -> str:
+    """Format nanoseconds in the largest unit that fits, such as `1.50 ms`."""
     scale, unit = next(pair for pair in ((1e9, "s"), (1e6, "ms"), (1e3, "µs"), (0, "ns")) if abs(ns) >= pair[0])
     return f"{ns / scale:.2f} {unit}" if scale else f"{ns:.0f} {unit}"
 
 
-def write_page(path: Path, template: str, **values: Any) -> None:
+def write_page(path: str | Path, template: str, **values: Any) -> None:
+    """Render the named file of `templates/` with `values`, and write the HTML to `path`."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("tracegen.report"),
         autoescape=True,
@@ -29,4 +31,4 @@ def write_page(path: Path, template: str, **values: Any) -> None:
     environment.filters["png"] = lambda data: f"data:image/png;base64,{base64.b64encode(data).decode()}"
     environment.filters["score"] = lambda value: "n/a" if value is None else f"{value:.3f}"
     environment.filters["duration"] = duration
-    write_text(path, environment.get_template(template).render(values))
+    write_text(Path(path), environment.get_template(template).render(values))

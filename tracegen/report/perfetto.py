@@ -20,10 +20,14 @@ from tracegen.labels.taxonomy import L2
 from tracegen.traces.launches import ROWS, SOURCES, Launches, rows_of
 
 
-def write_perfetto(path: Path, launches: Launches, simulated: bool) -> None:
+def write_perfetto(path: str | Path, launches: Launches, simulated: bool) -> None:
+    """Write labelled launches to `path`, with a track of classes and a track per stream for each GPU.
+
+    With `simulated`, each GPU's title says so.
+    """
     r = launches.recording
     origin = min(r.start_ns.min(), r.transfers.start_ns.min(initial=r.start_ns.min()))
-    with atomic_write(path) as stream:
+    with atomic_write(Path(path)) as stream:
         stream.write(b'{"displayTimeUnit":"ns","traceEvents":[')
         for pid, device in enumerate(np.union1d(r.device, r.transfers.device).tolist(), 1):
             title = f"GPU {device}" + " (simulated)" * simulated
@@ -69,10 +73,10 @@ def _events(launches: Launches, device: int, pid: int, origin: int) -> Iterator[
     tracks = _Tracks(first=pid + 1)
     names = [json.dumps(short_name(name)) for name in r.names]
     fine = launches.shown_l2[own]
-    for begins, ends, stream, name, row, l2, source in rows_of(
+    for begins, ends, stream, name, row, l2, found_by in rows_of(
         start, end, r.stream[own], r.name_id[own], shown, fine, launches.source[own]
     ):
-        args = f',"args":{{"class":"{L2[l2] if l2 >= 0 else ROWS[row]}","source":"{SOURCES[source]}"}}'
+        args = f',"args":{{"class":"{L2[l2] if l2 >= 0 else ROWS[row]}","source":"{SOURCES[found_by]}"}}'
         yield _slice(pid, tracks.place(f"stream {stream}", begins, ends), begins, ends, names[name], args)
     for i in np.flatnonzero(moves.device == device):
         begins, ends = int(moves.start_ns[i] - origin), int(moves.end_ns[i] - origin)

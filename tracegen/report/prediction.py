@@ -18,15 +18,16 @@ _ALWAYS = ROWS[ROWS.index("communication") :]
 _FLAGS = {
     "end_to_end": "The file has no start times, so its launches lie end to end and idle time is unknown.",
     "launches_dropped": "Launches without a duration were left out.",
-    "metrics_dropped": "Metric values such as 1,234 were left out, since the file does not settle its decimal mark; "
-    "export it with `LC_ALL=C ncu --import`.",
+    "metrics_dropped": "Metric values such as 1,234 were left out, since the file does not show whether the comma "
+    "is a decimal mark; export it with `LC_ALL=C ncu --import`.",
     "graphs_not_expanded": "Kernels inside CUDA graphs are absent and their time shows as idle; record with "
     "`nsys profile --cuda-graph-trace=node`.",
 }
 
 
-def write_prediction(out: Path, launches: Launches, summary: Summary) -> Path:
-    """Returns the page's path."""
+def write_prediction(out: str | Path, launches: Launches, summary: Summary) -> Path:
+    """Write `launches.csv`, `perfetto.json`, `summary.json` and `report.html` into `out`. Returns the page's path."""
+    out = Path(out)
     write_csv(out / "launches.csv", COLUMNS, launches.rows())
     write_perfetto(out / "perfetto.json", launches, is_simulated(summary))
     write_json(out / "summary.json", summary)
@@ -39,18 +40,22 @@ def write_prediction(out: Path, launches: Launches, summary: Summary) -> Path:
         class_rows=class_rows,
         short_name=short_name,
         colours=COLOURS,
-        kernel_ns=max(sum(source["time_ns"] for source in summary["sources"].values()), 1),
+        kernel_ns=max(sum(origin["time_ns"] for origin in summary["sources"].values()), 1),
         timeline=timeline_data(launches),
     )
     return out / "report.html"
 
 
 def is_simulated(summary: Summary) -> bool:
+    """Whether the profile is simulated, or the model was trained on simulated traces."""
     return "simulated" in (summary["data"]["source"], summary["model"]["source"])
 
 
 def class_rows(device: Summary) -> list[dict[str, Any]]:
-    """The classes that ran, longest first, then the four rows that every device has."""
+    """Return the rows of one device's table of time per class.
+
+    The classes that ran come first, longest first. Communication, copies, unsure and idle always follow.
+    """
     ran = sorted((row for row in ROWS if row not in _ALWAYS and device["launches"][row]), key=device["time_ns"].get)
     return [
         {"name": row, "share": device["time_ns"][row] / max(device["span_ns"], 1)}
@@ -60,11 +65,15 @@ def class_rows(device: Summary) -> list[dict[str, Any]]:
 
 
 def notes(summary: Summary) -> list[str]:
-    sources = {name: source["time_ns"] for name, source in summary["sources"].items() if source["launches"]}
-    shares = ", ".join(f"{name} {time / max(sum(sources.values()), 1):.1%}" for name, time in sources.items())
-    lines = [f"Kernel time by the source of its label: {shares}."]
+    """Return sentences to show with a prediction: where its labels came from, missing channels, and other caveats."""
+    origins = {name: origin["time_ns"] for name, origin in summary["sources"].items() if origin["launches"]}
+    shares = ", ".join(f"{name} {time / max(sum(origins.values()), 1):.1%}" for name, time in origins.items())
+    lines = [f"Share of kernel time by the origin of its label: {shares}."]
     if summary["only_l1_ns"]:
-        lines.append(f"For {duration(summary['only_l1_ns'])} the model is sure of L1 and unsure of L2.")
+        lines.append(
+            f"For {duration(summary['only_l1_ns'])} of kernel time, the model is sure of the coarse (L1) class "
+            "but not of the fine (L2) class."
+        )
     for name, missing in summary["missing_channels"].items():
         if missing:
             listed = ", ".join(channel.removeprefix("launch: ") for channel in missing)

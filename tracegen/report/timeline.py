@@ -17,7 +17,10 @@ _COPIES, _OTHERS = -1, -2
 
 
 def timeline_data(launches: Launches) -> dict[str, Any]:
-    """Items are sorted by lane, then by start. Each column is a gzipped little-endian array in base64."""
+    """Return the JSON data of the timeline: a lane per stream, and columns with an item per launch or copy.
+
+    Items are sorted by lane, then by start. Each column is a gzipped little-endian array in base64.
+    """
     r, moves = launches.recording, launches.recording.transfers
     kinds, kind_id = np.unique(moves.kind, return_inverse=True)
     none = np.zeros(len(moves), np.int64)

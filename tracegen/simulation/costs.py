@@ -67,7 +67,7 @@ class _Op:
         return max(self.ins, key=Tensor.numel)
 
     def axes(self) -> tuple[int, bool]:
-        """The number of elements along `dim`, and whether they are neighbours in memory."""
+        """Return the number of elements along `dim`, and whether they are adjacent in memory."""
         x, dim = self.largest, self.args.get("dim")
         if dim is None or dim == [] or x.dim() == 0 or x.layout != torch.strided:
             return x.numel(), True
@@ -107,7 +107,7 @@ def _layer_norm(op: _Op) -> list[Kernel]:
 
 
 def _channel_norm(op: _Op) -> list[Kernel]:
-    """Statistics, unless running ones serve, and then their application."""
+    """One kernel computes mean and variance, unless running statistics are used, and another normalises."""
     x = op.largest
     apply = k.pointwise(op.name, Arithmetic(2, 0, 0), op.ins, [x])
     if not op.args.get("training", op.args.get("train", "no_training" not in op.name)):
@@ -147,7 +147,7 @@ def _matmul(op: _Op) -> list[Kernel]:
 
 
 def _convolution(op: _Op) -> list[Kernel]:
-    """An implicit product for each result, or a window where a group has one channel; then the bias."""
+    """An implicit GEMM for each output, or a sliding window if it is depthwise; then a kernel for the bias."""
     x, weight, groups = op.args["input"], op.args["weight"], op.args["groups"]
     y = op.args["grad_output"] if op.backward else op.outs[0]
     taps, places = weight[0].numel(), (x if op.args["transposed"] else y).numel() // weight.shape[0]
@@ -205,7 +205,7 @@ def _cost(name: str) -> Arithmetic:
 
 
 def work_of(call: Dispatched) -> list[Kernel] | int:
-    """The kernels that a call launches, or the bytes of a plain copy, which needs none."""
+    """Return the kernels that an operator call would launch on a GPU, or the byte count if it is a plain memcpy."""
     full = call.operator.overloadpacket.__name__.strip("_")
     name, backward, _ = full.partition("_backward")
     everything = tensors_in(call.arguments)
@@ -215,11 +215,11 @@ def work_of(call: Dispatched) -> list[Kernel] | int:
         return []
     ins = [t for t in everything if t.is_meta and t.numel()]
     if name in ("copy", "clone", "to_copy"):
-        source, out = everything[-1], outs[0]
-        alike = source.dtype == out.dtype and k.steps(source) == k.steps(out) and k.is_dense(out)
-        if alike or not source.is_meta:
+        original, out = everything[-1], outs[0]
+        alike = original.dtype == out.dtype and k.steps(original) == k.steps(out) and k.is_dense(out)
+        if alike or not original.is_meta:
             return k.size(outs)
-        ins = [source]
+        ins = [original]
     elif name in _READS_NOTHING or name.endswith("_like"):
         ins = []
     if name == "log_sigmoid_forward":

@@ -1,4 +1,4 @@
-"""What a workload would give, without a GPU."""
+"""Describes a workload for `tracegen list`, without a GPU."""
 
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,10 @@ from tracegen.workloads.base import Skip, Workload
 
 
 def describe(workload: Workload) -> dict[str, Any]:
-    """A row of `tracegen list`. A workload that declares no class is estimated to find its classes."""
+    """Return a row of `tracegen list`: the workload's path in a corpus, its group, its classes and any skip reason.
+
+    A workload that declares no class is simulated to find its classes.
+    """
     skip = workload.skip
     label = label_named(workload.declared) if workload.declared else UNLABELLED
     present = [label.l2]

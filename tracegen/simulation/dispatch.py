@@ -26,7 +26,7 @@ _SILENT = "6"
 
 @dataclass(frozen=True)
 class Dispatched:
-    """One operator call below autograd and every composite operator."""
+    """One ATen call as a device would receive it, after autograd and after composite operators are decomposed."""
 
     operator: Any
     arguments: dict[str, Any]
@@ -36,7 +36,7 @@ class Dispatched:
 
 
 def observe(run: Callable[[], Any]) -> list[tuple[Dispatched, Context]]:
-    """Each operator that `run` dispatches, with the operators that a profile shows around it."""
+    """Call `run`, and return each ATen call that it dispatches, with the operators and ranges that enclose it."""
     os.environ.setdefault("KINETO_LOG_LEVEL", _SILENT)
     # The profiler under `torch.profiler.profile`, without that wrapper's cost per start.
     with cuda_choices(), torch.autograd.profiler.profile(record_shapes=True) as profile, _Observer() as seen:
@@ -68,7 +68,7 @@ class _Observer(TorchDispatchMode):
 
 
 def _on_stand_ins(func: Any, args: Any, kwargs: Any, error: RuntimeError) -> Any:
-    """Finds on the CPU the result of an operator that has no meta kernel or needs values."""
+    """Run an operator on CPU tensors of constants, where it has no meta kernel or its result depends on values."""
     needs_values = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(func.tags)
     if not needs_values and not isinstance(error, NotImplementedError):
         raise error
@@ -96,7 +96,7 @@ def _on_stand_ins(func: Any, args: Any, kwargs: Any, error: RuntimeError) -> Any
 
 
 def _contexts(events: list[Any]) -> Iterator[Context]:
-    """What encloses each mark."""
+    """Yield the operators and ranges around each mark that `_Observer` left in the profile."""
     stack: list[Any] = []
     for event in sorted(events, key=lambda e: (e.start_ns(), -e.end_ns())):
         while stack and stack[-1].end_ns() < event.end_ns():

@@ -39,7 +39,11 @@ class _Step(NamedTuple):
 
 
 def estimate(workload: Workload) -> Recording:
-    """Raises `Skip` if the workload launches nothing, or cannot run without a GPU."""
+    """Return a simulated Recording of the workload on an H100, with timeline and counters. It needs no GPU.
+
+    The noise is seeded by the workload's name, so the result is repeatable. Raises `Skip` if the workload launches
+    nothing, or cannot run without a GPU.
+    """
     steps = _steps(workload)
     kernels = [step.work for step in steps if isinstance(step.work, Kernel)]
     if not kernels:
@@ -112,7 +116,7 @@ def _timeline(steps: list[_Step], durations: Floats, rng: np.random.Generator) -
 
 
 def _schedule(steps: list[_Step], durations: Floats, host_ns: Floats) -> tuple[Ints, Ints]:
-    """A step starts once the CPU has queued it and all earlier steps are done, but those beside it."""
+    """A step starts once the CPU has queued it and all earlier steps are done, except those on concurrent streams."""
     queued: Ints = (np.cumsum(host_ns) - host_ns.flat[0]).astype(np.int64).reshape(host_ns.shape)
     lengths = durations.astype(np.int64)
     starts = []

@@ -57,6 +57,7 @@ def _or_composite(name: str) -> Callable[..., Tensor]:
 
 @contextmanager
 def cuda_choices() -> Iterator[None]:
+    """Within this block, attention, dropout and RMSNorm on meta tensors dispatch one fused operator, as on CUDA."""
     with temporary_kernels() as library:
         for name in _CHOICES:
             library.impl(name, _or_composite(name), "AutogradMeta")

@@ -24,7 +24,7 @@ _EFFICIENCY = 0.88
 
 @dataclass(frozen=True)
 class Kernel:
-    """What one launch does. Operations are counted per thread and summed over all threads."""
+    """The work of one launch: bytes read and written, launch configuration, and operations summed over all threads."""
 
     name: str
     read: float
@@ -54,7 +54,7 @@ class Kernel:
 
     @property
     def occupancy(self) -> float:
-        """The share of the GPU's warp slots that it fills."""
+        """The share of the GPU's warp slots that the launch fills, from 0 to 1."""
         limits = (
             2048 // self.threads,
             65536 // (self.threads * self.registers),
@@ -64,11 +64,12 @@ class Kernel:
 
 
 def copy_ns(size: float) -> float:
+    """Return the nanoseconds that a device-to-device copy of `size` bytes takes."""
     return _START_NS + 2 * size / (DRAM_BYTES_PER_NS * _EFFICIENCY)
 
 
 def simulate(k: Kernel) -> tuple[float, dict[str, float]]:
-    """The duration in nanoseconds, and the metrics by their short names."""
+    """Return a kernel's duration in nanoseconds, and its counters by their short names, the keys of `METRICS`."""
     warps = k.blocks * k.threads / WARP
     live = WARP * k.lanes
     loaded = k.read * k.reuse

@@ -24,24 +24,25 @@ class Arithmetic(NamedTuple):
 
 
 def elements(tensor: Tensor) -> int:
-    """Those that are stored: not a sparse tensor's zeros, nor the repeats of a broadcast."""
+    """Return how many elements a tensor stores, without a sparse tensor's zeros or the repeats of a broadcast."""
     if tensor.layout != torch.strided:
         return stored_values(tensor).numel()
     return math.prod(n if step else min(n, 1) for n, step in zip(tensor.shape, tensor.stride(), strict=True))
 
 
 def size(tensors: Sequence[Tensor]) -> int:
+    """Return the total bytes of the elements that the tensors store."""
     return sum(elements(t) * t.element_size() for t in tensors)
 
 
 def steps(tensor: Tensor) -> list[int]:
-    """The strides that matter: those of axes longer than 1."""
+    """Return the tensor's strides, leaving out axes of length 1, whose strides do not affect the layout."""
     strides = tensor.stride() if tensor.layout == torch.strided else (0,) * tensor.dim()
     return [step for n, step in zip(tensor.shape, strides, strict=True) if n > 1]
 
 
 def is_dense(tensor: Tensor) -> bool:
-    """Whether its elements fill one stretch of memory."""
+    """Whether the tensor's elements occupy one block of memory without gaps, in any order of axes."""
     if tensor.layout != torch.strided:
         return False
     return sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True)) < tensor.numel()
@@ -68,7 +69,7 @@ def _over(name: str, count: float, cost: Arithmetic, ins: Sequence[Tensor], outs
 
 
 def pointwise(name: str, cost: Arithmetic, ins: Sequence[Tensor], outs: Sequence[Tensor]) -> Kernel:
-    """Vectorised if all tensors are laid out alike; else each element's offsets are computed."""
+    """Model an elementwise kernel. It is vectorised if all tensors have one dense layout, and else computes offsets."""
     count, layout = max(map(elements, outs)), steps(outs[0])
     kernel = _over(name, count, cost, ins, outs)
     if is_dense(outs[0]) and all(steps(t) == layout for t in ins):
@@ -94,7 +95,10 @@ def rows(
     inner: bool = True,
     passes: float = 1,
 ) -> Kernel:
-    """Combines runs of `length` elements. Threads share a run that is `inner`, and else take one each."""
+    """Model a reduction over rows of `length` elements, which reads its input `passes` times.
+
+    If the rows are contiguous in memory (`inner`), several threads share each. Otherwise each thread takes one row.
+    """
     count, length = max(max(map(elements, ins), default=1), 1), max(length, 1)
     kernel = replace(_over(name, count, cost, ins, outs), reuse=max(passes, 1), threads=512)
     kernel = replace(kernel, registers=kernel.registers + 8)
@@ -117,6 +121,7 @@ def rows(
 def scan(
     name: str, cost: Arithmetic, ins: Sequence[Tensor], outs: Sequence[Tensor], length: int, inner: bool
 ) -> Kernel:
+    """Model a prefix scan or sort over rows of `length` elements: as `rows`, with more shared memory and barriers."""
     kernel, count = rows(name, cost, ins, outs, length, inner), elements(ins[0])
     if not inner:
         return kernel
@@ -124,7 +129,7 @@ def scan(
 
 
 def window(name: str, cost: Arithmetic, ins: Sequence[Tensor], outs: Sequence[Tensor], taps: float) -> Kernel:
-    """One thread per output reads `taps` neighbouring inputs."""
+    """Model a pooling or depthwise kernel, in which one thread per output reads `taps` neighbouring inputs."""
     count = elements(outs[0])
     kernel = _over(name, count * taps, cost, ins, outs)
     overlap = count * taps / max(elements(ins[0]), 1)
@@ -140,7 +145,10 @@ def window(name: str, cost: Arithmetic, ins: Sequence[Tensor], outs: Sequence[Te
 
 
 def indexed(name: str, count: int, moved: Tensor, indices: Sequence[Tensor], scatter: bool, add: bool) -> Kernel:
-    """Moves `count` elements to or from indexed places. The longer the run per index, the more coalesced."""
+    """Model a gather or `scatter` of `count` elements of `moved`'s dtype, with atomics if `add` is set.
+
+    The more elements each index moves, the better the accesses coalesce.
+    """
     width = moved.element_size()
     run = max(count / max(max(map(elements, indices), default=1), 1), 1)
     kernel = Kernel(name, count * width + size(indices), count * width, _blocks(count, 512), width=width)
@@ -158,7 +166,7 @@ def indexed(name: str, count: int, moved: Tensor, indices: Sequence[Tensor], sca
 def product(
     name: str, ins: Sequence[Tensor], outs: Sequence[Tensor], m: int, n: int, k: int, batch: int, tf32: bool
 ) -> Kernel:
-    """`batch` tiled products of [m, k] by [k, n]."""
+    """Model `batch` tiled GEMMs of [m, k] by [k, n]. They use tensor cores, except in fp64, and fp32 without `tf32`."""
     width, terms = ins[0].element_size(), batch * m * n * k
     if min(m, n) == 1:
         return rows(name, Arithmetic(1, 0, 0), ins, outs, k)

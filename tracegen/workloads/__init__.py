@@ -1,1 +1,1 @@
-"""What can be run: each source yields `Workload` objects."""
+"""The programs that can be captured. Each suite is a module whose function `workloads` yields `Workload` objects."""

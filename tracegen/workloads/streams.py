@@ -38,12 +38,12 @@ def together(first: Run, second: Run, device: torch.device) -> Run:
 
 
 def current_branch() -> Branch:
-    """Where the running code stands, for a simulator to tell what a GPU would overlap."""
+    """Return which side of each enclosing `together` is running, so that the simulator can tell what would overlap."""
     return _branch.get()
 
 
 def concurrent(a: Branch, b: Branch) -> bool:
-    """Whether the two lie on different sides of one call."""
+    """Whether two branches are on different sides of one `together` call, and so could overlap on a GPU."""
     return any(x[0] == y[0] and x[1] != y[1] for x, y in zip(a, b, strict=False))
 
 

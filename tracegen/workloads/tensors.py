@@ -7,4 +7,5 @@ from torch.utils._pytree import tree_leaves
 
 
 def tensors_in(value: Any) -> list[Tensor]:
+    """Return every tensor in `value`, which may be a tensor or nested lists, tuples and dicts."""
     return [leaf for leaf in tree_leaves(value) if isinstance(leaf, Tensor)]

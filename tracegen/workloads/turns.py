@@ -1,4 +1,4 @@
-"""Interleaving, by which any start of a list of workloads is balanced."""
+"""Round-robin interleaving, which keeps a list of workloads balanced wherever it is cut off."""
 
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
@@ -8,4 +8,5 @@ T = TypeVar("T")
 
 
 def in_turn(queues: Iterable[Sequence[T]]) -> list[T]:
+    """Return the first item of every queue, then the second of every queue, and so on."""
     return [item for turn in zip_longest(*queues) for item in turn if item is not None]

@@ -1,4 +1,4 @@
-"""Seeded programs of several operations, which give the per-step outputs something to learn."""
+"""Seeded random programs of several operations, which give the model traces whose class changes over time."""
 
 import random
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from tracegen.workloads.ops import DTYPES
 
 
 def workloads(chain: int, overlap: int, transformer: int, convnet: int, seed: int = 0) -> Iterator[Workload]:
-    """So many programs of each kind. A program depends on its kind, its number and the seed alone."""
+    """Yield the given number of programs of each kind. Each depends only on its kind, its number and `seed`."""
     kinds = {
         "chain": (chain, chains.chain),
         "overlap": (overlap, chains.overlap),

@@ -16,6 +16,8 @@ _HEAD = 64
 
 
 class Transformer(nn.Module):
+    """A pre-norm transformer block with heads of size 64. `norm` and `activation` name classes in `torch.nn`."""
+
     def __init__(self, width: int, norm: str, activation: str, causal: bool) -> None:
         super().__init__()
         self.causal = causal
@@ -29,12 +31,15 @@ class Transformer(nn.Module):
         )
 
     def forward(self, x: Tensor) -> Tensor:
+        """Apply self-attention and the MLP, each with a residual, to `x` of shape [batch, tokens, width]."""
         q, k, v = self.qkv(self.norm(x)).unflatten(-1, (3, -1, _HEAD)).permute(2, 0, 3, 1, 4)
         x = x + self.out(F.scaled_dot_product_attention(q, k, v, is_causal=self.causal).transpose(1, 2).flatten(2))
         return x + self.mlp(x)
 
 
 class ConvBlock(nn.Module):
+    """A residual block of a 3x3 and a 1x1 convolution, then pooling. Its string arguments name `torch.nn` classes."""
+
     def __init__(self, width: int, norm: str, activation: str, depthwise: bool, pool: str) -> None:
         super().__init__()
         layers: list[nn.Module] = []
@@ -47,6 +52,7 @@ class ConvBlock(nn.Module):
         self.body, self.pool = nn.Sequential(*layers), getattr(nn, pool)(2)
 
     def forward(self, x: Tensor) -> Tensor:
+        """Map `x` of shape [batch, channels, H, W] to [batch, channels, H / 2, W / 2]."""
         return self.pool(x + self.body(x))
 
 
@@ -70,6 +76,7 @@ def _drawn(block: partial[Any], shape: Shape, number: int) -> Drawn:
 
 
 def transformer(rng: random.Random, number: int) -> Drawn:
+    """Draw a transformer block with a random shape, norm, activation and mask. An odd `number` adds a backward pass."""
     shape = own_shape("tokens", rng)
     norm, activation = rng.choice(["LayerNorm", "RMSNorm"]), rng.choice(["GELU", "SiLU", "ReLU"])
     return _drawn(
@@ -78,6 +85,7 @@ def transformer(rng: random.Random, number: int) -> Drawn:
 
 
 def convnet(rng: random.Random, number: int) -> Drawn:
+    """Draw a convolutional block with a random shape and random layers. An odd `number` adds a backward pass."""
     shape = own_shape("images", rng)
     block = partial(
         ConvBlock,

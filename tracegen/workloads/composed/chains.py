@@ -16,6 +16,7 @@ from tracegen.workloads.streams import together
 
 Make = Callable[[torch.dtype, torch.device], Run]
 Drawn = tuple[Make, dict[str, Any]]
+"""A randomly drawn program: the function that builds it, and its settings for `Workload.details`."""
 Link = tuple[str, Shape, int]
 """A class, a shape, and how often it runs in a row."""
 
@@ -31,7 +32,7 @@ _AXES = {
 
 
 def own_shape(family: str, rng: random.Random) -> Shape:
-    """A shape that `ops` does not use."""
+    """Draw a random shape of a family in `FAMILIES`, other than the shapes that `ops` uses."""
     while True:
         shape = tuple(rng.randrange(least, most + 1, step) for least, most, step in _AXES[family])
         if shape not in FAMILIES[family].values():
@@ -49,12 +50,13 @@ def _links(rng: random.Random, count: int) -> list[Link]:
 
 @dataclass(frozen=True)
 class Chain:
-    """A callable that also tells its `Program.links`."""
+    """A callable that runs several operations. `links` lists each with its number of repeats, for `Program.links`."""
 
     run: Run
     links: tuple[tuple[Run, int], ...]
 
     def __call__(self) -> Any:
+        """Run every operation once through, with its repeats, and return what `run` returns."""
         return self.run()
 
 
@@ -76,10 +78,12 @@ def _side_by_side(first: list[Link], second: list[Link], dtype: torch.dtype, dev
 
 
 def chain(rng: random.Random, number: int) -> Drawn:
+    """Draw 3 to 6 operations of different L1 classes, which run in order on one stream, each 1 to 4 times."""
     links = _links(rng, rng.randint(3, 6))
     return partial(_in_order, links), {"streams": [links]}
 
 
 def overlap(rng: random.Random, number: int) -> Drawn:
+    """Draw operations as `chain` does, and deal them alternately to two streams that run at once."""
     links = _links(rng, rng.randint(3, 6))
     return partial(_side_by_side, links[::2], links[1::2]), {"streams": [links[::2], links[1::2]]}

@@ -13,6 +13,8 @@ _SHARPNESS = 3
 
 
 class Attention(Problem, frozen=True):
+    """The settings of CUTLASS's fused fp16 attention, forward only. `depth` is the head dimension."""
+
     batch_heads: tuple[Count, Count]
     length: Annotated[int, msgspec.Meta(gt=0, lt=2**31, multiple_of=128)]
     depth: Literal[64, 128]
@@ -23,17 +25,21 @@ class Attention(Problem, frozen=True):
 
     @property
     def size_name(self) -> str:
+        """Batch, heads, sequence length and head dimension, as in `b4h16_q1024_d128`."""
         return "b{}h{}_q{}_d{}".format(*self.batch_heads, self.length, self.depth)
 
     @property
     def variant(self) -> str:
+        """The size and the mask, as in `b4h16_q1024_d128_causal`; `no` stands for no mask."""
         return f"{self.size_name}_{'causal' if self.causal else 'no'}"
 
     @property
     def group(self) -> str:
+        """The motif and the size, so that the causal and the unmasked variant stay on one side of a split."""
         return f"{self.motif}:{self.size_name}"
 
     def operands(self, device: torch.device) -> Operands:
+        """Make random fp16 queries, keys and values of shape [batch, heads, length, depth]."""
         shape = (*self.batch_heads, self.length, self.depth)
         q, k, v = torch.randn(3, *shape, dtype=torch.float16, device=device)
         q.mul_(_SHARPNESS)

@@ -43,11 +43,13 @@ FLAGS = (
 _BYTES_PER_JOB = 4 * 2**30
 _POLL_S = 0.1
 _PREBUILT = "prebuilt.json"
-"""In a folder of libraries built ahead: each one's file name, by the digest of its sources and flags."""
+"""The index of a folder of prebuilt libraries. It maps the digest of a library's code and flags to its file name."""
 
 
 @dataclass(frozen=True)
 class Library:
+    """A shared library to compile: its `.cu` file, the GPUs that it supports, and whether it needs CUTLASS."""
+
     source: str
     """A file in `SOURCES`."""
     oldest: int = 0
@@ -57,6 +59,7 @@ class Library:
     cutlass: bool = False
 
     def unsupported(self, arch: str) -> str | None:
+        """Return why the library cannot be built for `arch`, such as `sm_80`, or None if it can."""
         if self.only and arch != self.only:
             return f"needs {self.only}, not {arch}"
         return f"needs sm_{self.oldest} or later, not {arch}" if _capability(arch) < self.oldest else None
@@ -79,20 +82,20 @@ LIBRARIES = {
 
 
 def architecture(capability: tuple[int, int]) -> str:
-    """What to compile for. Hopper's `wgmma` exists only in sm_90a."""
+    """Return nvcc's target for a compute capability, such as `sm_80`. Hopper gets `sm_90a`, which `wgmma` needs."""
     major, minor = capability
     return HOPPER if (major, minor) == (9, 0) else f"sm_{major}{minor}"
 
 
 def build_libraries(names: Iterable[str], arch: str) -> dict[str, Path | str]:
-    """Each library's path, or one line on why there is none. What the cache lacks is compiled."""
+    """Compile the named libraries for `arch`, unless cached. Maps each name to its path, or to why it has none."""
     with compiling(names, arch) as builds:
         return {name: build.result() for name, build in builds.items()}
 
 
 @contextmanager
 def compiling(names: Iterable[str], arch: str) -> Iterator[dict[str, Future[Path | str]]]:
-    """As `build_libraries`, in the background and in the order given. Compilers end with the block."""
+    """As `build_libraries`, but in the background, with a future per name. Leaving the block kills the compilers."""
     _capability(arch)
     wanted = list(dict.fromkeys(names))
     if unknown := [name for name in wanted if name not in LIBRARIES]:
@@ -112,22 +115,30 @@ def compiling(names: Iterable[str], arch: str) -> Iterator[dict[str, Future[Path
 
 
 def prebuilt_folder() -> Path | None:
-    """The folder that `TRACEGEN_LIBRARIES` names, which `export_libraries` wrote."""
+    """Return the folder of prebuilt libraries that `TRACEGEN_LIBRARIES` names, or None if that is not set.
+
+    Raises `InputError` if `export_libraries` did not write that folder.
+    """
     if not (named := os.environ.get("TRACEGEN_LIBRARIES")):
         return None
     if not (user_path(named) / _PREBUILT).is_file():
         raise InputError(
-            f"TRACEGEN_LIBRARIES is {named}, which has no {_PREBUILT}; name a bundle's libraries, or unset it"
+            f"TRACEGEN_LIBRARIES is {named}, which has no {_PREBUILT}; "
+            "set it to the `libraries` folder of a GPU bundle, or unset it"
         )
     return user_path(named).resolve()
 
 
-def export_libraries(built: Mapping[str, Path], arch: str, folder: Path) -> None:
-    """Copy libraries into a folder that serves a machine with another nvcc, or with none."""
+def export_libraries(built: Mapping[str, str | Path], arch: str, folder: str | Path) -> None:
+    """Copy libraries that were built for `arch` into `folder`, with an index.
+
+    With `TRACEGEN_LIBRARIES` set to that folder, another machine uses them whichever nvcc it has, or without one.
+    """
+    folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
     for path in built.values():
         shutil.copy(path, folder)
-    write_json(folder / _PREBUILT, {_digest(name, arch): path.name for name, path in built.items()})
+    write_json(folder / _PREBUILT, {_digest(name, arch): Path(path).name for name, path in built.items()})
 
 
 def _prebuilt(name: str, arch: str) -> Path | None:

@@ -1,4 +1,4 @@
-"""The hand-written kernels."""
+"""Five small CUDA kernels of our own, which need no CUTLASS."""
 
 from functools import partial
 from typing import Annotated, Literal
@@ -28,37 +28,47 @@ class _Micro(Problem, frozen=True):
 
     @property
     def elements(self) -> int:
+        """`size` as a number, where K is 1,024 and M is 1,024 K."""
         text = str(self.size)
         return int(text.rstrip("KM")) * _UNITS[text.lstrip("0123456789")]
 
     @property
     def size_name(self) -> str:
+        """The size in the largest unit that divides it, as in `N4M`."""
         return next(f"N{self.elements // unit}{name}" for name, unit in _UNITS.items() if self.elements % unit == 0)
 
     @property
     def variant(self) -> str:
+        """The size and the threads per block, as in `N4M_T256`."""
         return f"{self.size_name}_T{self.threads}"
 
     @property
     def group(self) -> str:
+        """The motif and the size. Variants that differ only in other settings stay on one side of a split."""
         return f"{self.motif}:{self.size_name}"
 
 
 class VectorAdd(_Micro, frozen=True):
+    """The settings of a kernel that adds two fp32 vectors of `size` elements."""
+
     motif = "vector_add"
     declared = "elementwise_add"
 
     def operands(self, device: torch.device) -> Operands:
+        """Make two random vectors. The result must equal `torch.add`'s exactly."""
         a, b = (torch.randn(self.elements, device=device) for _ in range(2))
         add = partial(torch.add, a, b)
         return Operands((a, b), torch.empty_like(a), (self.elements, self.threads), add, add)
 
 
 class Gather(_Micro, frozen=True):
+    """The settings of a kernel that reads `size` fp32 values at random indices."""
+
     motif = "gather"
     declared = "memory_movement_gather"
 
     def operands(self, device: torch.device) -> Operands:
+        """Make random values and as many random int32 indices. The PyTorch equivalent is `index_select`."""
         size = self.elements
         values, index = torch.randn(size, device=device), torch.randint(size, (size,), dtype=torch.int32, device=device)
         reference = partial(torch.index_select, values, 0, index)
@@ -68,6 +78,8 @@ class Gather(_Micro, frozen=True):
 
 
 class Scatter(_Micro, frozen=True):
+    """The settings of a histogram kernel, which atomically adds `size` values to random ones of `bins` counters."""
+
     bins: Count
 
     motif = "scatter"
@@ -75,9 +87,11 @@ class Scatter(_Micro, frozen=True):
 
     @property
     def variant(self) -> str:
+        """The size, the bins and the threads per block, as in `N1M_B256_T256`."""
         return f"{self.size_name}_B{self.bins}_T{self.threads}"
 
     def operands(self, device: torch.device) -> Operands:
+        """Make small whole numbers and a random bin for each. The PyTorch equivalent is `index_add`."""
         size, bins = self.elements, self.bins
         values, zeros = _whole_numbers(size, device), torch.zeros(bins, device=device)
         index = torch.randint(bins, (size,), dtype=torch.int32, device=device)
@@ -87,6 +101,8 @@ class Scatter(_Micro, frozen=True):
 
 
 class Reduction(_Micro, frozen=True):
+    """The settings of a sum over `size` fp32 values, of which each thread adds `items`."""
+
     items: Count
 
     motif = "reduction"
@@ -94,15 +110,17 @@ class Reduction(_Micro, frozen=True):
 
     @property
     def variant(self) -> str:
+        """The size, the threads per block and the items per thread, as in `N16M_T256_I8`."""
         return f"{self.size_name}_T{self.threads}_I{self.items}"
 
     def operands(self, device: torch.device) -> Operands:
+        """Make a vector of small whole numbers, whose fp32 sum is exact in any order."""
         values, settings = _whole_numbers(self.elements, device), (self.elements, self.threads, self.items)
         return Operands((values,), values.new_empty(()), settings, values.sum, partial(values.sum, dtype=torch.float64))
 
 
 class Wgmma(_Micro, frozen=True):
-    """`size` is the side of its square matrices."""
+    """The settings of a square fp16 GEMM that uses Hopper's `wgmma` directly. `size` is the side of its matrices."""
 
     threads: Literal[128, 256, 512]
 
@@ -114,6 +132,7 @@ class Wgmma(_Micro, frozen=True):
             raise ValueError("size must be a multiple of 256")
 
     def operands(self, device: torch.device) -> Operands:
+        """Make two random fp16 matrices, and an fp32 output for A B^T."""
         side = self.elements
         a, b = torch.randn(2, side, side, dtype=torch.float16, device=device).mul_(side**-0.25)
         output, reference = torch.empty(side, side, device=device), partial(torch.mm, a, b.T)

@@ -1,4 +1,4 @@
-"""From a motif's config to its workloads."""
+"""Turns the config of a CUDA motif into its workloads."""
 
 from collections.abc import Iterator, Mapping
 from itertools import product
@@ -27,7 +27,10 @@ def workloads(
     sweep: Mapping[str, list[Any]],
     short_names: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> Iterator[Workload]:
-    """The baseline, each short name's changes to it, and every combination of the sweep's values."""
+    """Yield a motif's workloads: the baseline, one per short name, and one per combination of the values in `sweep`.
+
+    `baseline` gives every setting. `short_names` and `sweep` override some of them; docs/cuda.md lists the settings.
+    """
     if motif not in MOTIFS:
         raise InputError(f"{motif!r} is not a motif; choose from {', '.join(MOTIFS)}")
     try:

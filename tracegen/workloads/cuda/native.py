@@ -25,7 +25,8 @@ class _Request(ctypes.Structure):
     )
 
 
-def load(path: Path) -> ctypes.CDLL:
+def load(path: str | Path) -> ctypes.CDLL:
+    """Open the compiled library at `path`, and declare the signatures of its three C functions."""
     library = ctypes.CDLL(str(path))
     library.tracegen_create.argtypes = [ctypes.POINTER(_Request), ctypes.POINTER(ctypes.c_void_p)]
     library.tracegen_launch.argtypes = [ctypes.c_void_p, ctypes.c_void_p]
@@ -36,7 +37,10 @@ def load(path: Path) -> ctypes.CDLL:
 
 
 def library_for(name: str, device: torch.device) -> ctypes.CDLL:
-    """Raises `Skip` if this GPU cannot run the library, or this machine cannot compile it."""
+    """Return the named library, loaded for `device` and compiled first if need be.
+
+    Raises `Skip` if this GPU cannot run the library, or this machine cannot compile it.
+    """
     library = _built(name, architecture(torch.cuda.get_device_capability(device)))
     if isinstance(library, str):
         raise Skip(library)
@@ -50,7 +54,7 @@ def _built(name: str, arch: str) -> ctypes.CDLL | str:
 
 
 class Plan:
-    """A library's kernels, bound to contiguous tensors. It keeps those, and its workspace, alive."""
+    """A library's kernels, bound to contiguous tensors and ready to launch. It keeps those and its workspace alive."""
 
     def __init__(self, library: ctypes.CDLL, tensors: Sequence[Tensor], settings: Sequence[int]) -> None:
         assert all(tensor.is_contiguous() for tensor in tensors)

@@ -1,4 +1,4 @@
-"""What a motif says about one of its variants, and the Program that follows from it."""
+"""The base class of the CUDA motifs, which turns one variant's settings into a `Program`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,10 +16,12 @@ Count = Annotated[int, msgspec.Meta(gt=0, lt=2**31)]
 
 @dataclass(frozen=True)
 class Operands:
+    """The tensors and settings that a CUDA library is called with, and the means to check its result."""
+
     inputs: tuple[Tensor, ...]
     output: Tensor
     settings: tuple[int, ...]
-    """The library takes the inputs, the output and these, in the order that the head of its source gives."""
+    """Integer arguments. The comment at the top of the library's `.cu` file gives the order of tensors and settings."""
     reference: Callable[[], Tensor]
     """The PyTorch operator that stands in for the library on the CPU and on meta tensors."""
     expected: Callable[[], Tensor]
@@ -29,7 +31,7 @@ class Operands:
 
 
 class Problem(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """The fields of a subclass are its motif's settings."""
+    """One variant of a CUDA motif. Each motif is a subclass, whose fields are the settings in its config."""
 
     motif: ClassVar[str]
     """Also the name of its library."""
@@ -37,16 +39,20 @@ class Problem(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def variant(self) -> str:
+        """The name of these settings, which is the workload's folder in a corpus."""
         raise NotImplementedError
 
     @property
     def group(self) -> str:
+        """The operation and its size, without launch options. A split keeps the variants of a group together."""
         raise NotImplementedError
 
     def operands(self, device: torch.device) -> Operands:
+        """Make the inputs and the output on `device`, which may be CUDA, CPU or meta."""
         raise NotImplementedError
 
     def build(self, device: torch.device) -> Program:
+        """Return a Program that launches the library on a CUDA device, and runs the PyTorch equivalent on any other."""
         library = library_for(self.motif, device) if device.type == "cuda" else None
         operands = self.operands(device)
         output = operands.output

@@ -14,7 +14,10 @@ def _package_folders(name: str) -> list[Path]:
 
 
 def find_tool(name: str) -> Path | None:
-    """A program of the CUDA toolkit: under `CUDA_HOME`, on `PATH`, from NVIDIA's wheels, or in its usual place."""
+    """Return the path of a CUDA toolkit program, or None.
+
+    It looks under `CUDA_HOME`, on `PATH`, in NVIDIA's wheels and in /usr/local/cuda, in that order.
+    """
     folders = [
         *([Path(home) / "bin"] if (home := os.environ.get("CUDA_HOME")) else []),
         *os.get_exec_path(),
@@ -26,6 +29,7 @@ def find_tool(name: str) -> Path | None:
 
 
 def find_nvcc() -> Path | None:
+    """Return the path of the CUDA compiler, or None if `find_tool` finds none."""
     return find_tool("nvcc")
 
 

@@ -17,6 +17,7 @@ DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 
 
 def workloads(dtypes: Sequence[str] = ("fp32", "fp16", "bf16")) -> Iterator[Workload]:
+    """Yield one workload for each of the 73 L2 classes, at ten shapes, in each of `dtypes`."""
     names = list(dtypes) if isinstance(dtypes, Sequence) and not isinstance(dtypes, str) else [dtypes]
     if not names or any(str(name) not in DTYPES for name in names):
         raise InputError(f"dtypes is {dtypes!r}; choose one or more of {', '.join(DTYPES)}")

@@ -87,6 +87,9 @@ FAMILIES: dict[str, dict[str, Shape]] = {
 
 
 def draw(families: tuple[str, ...], seed: str) -> dict[str, Shape]:
-    """One shape at each step of size, from one of the families, so every class spans the same sizes."""
+    """Return ten shapes from small to large, by model name. Each comes from a randomly chosen one of `families`.
+
+    Every class thus spans the same range of sizes, and size does not give the class away.
+    """
     choose = random.Random(seed).choice
     return dict(choose(step) for step in zip(*(FAMILIES[name].items() for name in families), strict=True))

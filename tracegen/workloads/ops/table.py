@@ -12,11 +12,13 @@ from tracegen.workloads.ops.makers import Maker, along, call, features, near_one
 
 @dataclass(frozen=True)
 class Operation:
+    """The PyTorch operation that stands for one L2 class, and the shapes that it accepts."""
+
     l2: str
     families: tuple[str, ...]
-    """The keys of `shapes.FAMILIES` whose kind of shape it takes."""
+    """The families of shapes that it accepts, as keys of `shapes.FAMILIES`."""
     make: Maker
-    """Takes any shape of those kinds whose axes, batch apart, are all at least 2."""
+    """Builds the operation for any shape of those families whose axes, except the batch, are all at least 2."""
 
 
 _ACTIVATIONS = "elu gelu hardsigmoid hardswish hardtanh leaky_relu mish relu selu sigmoid softplus softsign tanh"
