@@ -1,2 +1,2 @@
-# Every workload that needs no source.
+# Every built-in workload: those that need no source=PATH and no download.
 {}

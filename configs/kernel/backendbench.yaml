@@ -3,6 +3,6 @@ module: tracegen.workloads.backendbench
 source: null  # operator logs (a file or folder), CSV or Parquet; null downloads BackendBench's Parquet file
 op: null  # comma-separated globs over operators
 model: null  # comma-separated globs over models
-max_per_class: null
-max_argument_bytes: 1048576  # of one call
+max_per_class: null  # keep at most this many cases of each class
+max_argument_bytes: 1048576  # the longest text allowed for one call's arguments
 max_argument_depth: 50
