@@ -17,6 +17,7 @@ TAKES_FILES = True
 
 
 def run(call: Invocation) -> int:
+    """List the public profiles, or fetch the named ones. Returns 2 if any could not be had, else 0."""
     if not call.files:
         rows = ([f.name, f.form, f.group, f.repo, f.licence, f.launches] for f in public_files())
         print_table(["name", "form", "group", "GitHub repository", "licence", "launches"], rows, 5)

@@ -1,7 +1,8 @@
-"""usage: tracegen import FILE... [root=DIR] [label=CLASS] [labels=names] [group=NAME]
+"""usage: tracegen import FILE_OR_CORPUS... [root=DIR] [label=CLASS] [labels=names] [group=NAME]
 
 Turns profiles into labelled traces, in windows of 512 launches. A folder stands for the files in it.
 To change the labels or the group of a profile in the corpus, import it again with that setting.
+A corpus is merged into root with its own labels and groups, so label=, labels= and group= are refused beside one.
 """
 
 from collections.abc import Iterator
@@ -10,11 +11,13 @@ from pathlib import Path
 import numpy as np
 
 from tracegen.cli.arguments import Invocation
-from tracegen.cli.inputs import expand, for_each_file
+from tracegen.cli.inputs import corpora_and_files, for_each_file
+from tracegen.cli.main import complain
 from tracegen.cli.places import CAPTURED
 from tracegen.corpus.importing import Imported, ImportSettings, import_profile
-from tracegen.corpus.layout import split_file
-from tracegen.corpus.store import require_source
+from tracegen.corpus.layout import split_file, trace_at
+from tracegen.corpus.merging import merge_corpus
+from tracegen.corpus.store import require_source, source_of_corpus
 from tracegen.errors import InputError
 from tracegen.labels.taxonomy import label_named
 from tracegen.readers.profile import read_profile
@@ -26,15 +29,56 @@ TAKES_FILES = True
 
 
 def run(call: Invocation) -> int:
+    """Merge the named corpora and import the named profiles. Returns 2 if any was refused, else 0."""
     root = call.path("root") or CAPTURED
     settings = _settings(call)
-    require_source(root, "measured")
+    corpora, files = corpora_and_files(call.files)
+    corpora = [path for path in corpora if path in call.files or path.resolve() != root.resolve()]
+    if not corpora and not files:
+        raise InputError(
+            f"{call.files[0]}: holds nothing but the corpus {root} itself; name profiles or another corpus"
+        )
+    if corpora and settings != ImportSettings():
+        raise InputError(
+            f"{corpora[0]}: is a corpus, whose traces keep their own labels and groups; "
+            "import it in a command of its own, without label=, labels= and group="
+        )
+    status = 0
+    for corpus in corpora:
+        try:
+            if not call.path("root") and source_of_corpus(corpus) == "simulated":
+                raise InputError(
+                    f"{corpus}: is simulated, and {root} is for measured traces; give it a root=DIR of its own"
+                )
+            _merge(corpus, root, call.get("max_array_bytes", int))
+        except InputError as error:
+            complain(error)
+            status = 2
+    if files:
+        require_source(root, "measured")
 
     def import_file(path: Path) -> None:
+        if trace_at(path):
+            raise InputError(f"{path}: is part of a stored trace; to merge its corpus, name the folder above `kernels`")
         recording = read_profile(path, call.get("max_bytes", int))
         _report(path, root, import_profile(root, recording, path.name.partition(".")[0], settings))
 
-    return for_each_file(expand(call.files), import_file)
+    return for_each_file(files, import_file) or status
+
+
+def _merge(corpus: Path, root: Path, max_bytes: int) -> None:
+    merged = merge_corpus(root, corpus, max_bytes)
+    print(f"{corpus}: {merged.new} new {merged.source} traces in {root}; {merged.present} were there already")
+    notes = {
+        f"{merged.further_runs} are further runs of workloads that {root} had; both are kept": merged.further_runs,
+        f"{merged.regrouped} joined a group that has another name in {root}": merged.regrouped,
+        f"{merged.differing} have other labels or channels in {root}, which keeps its own": merged.differing,
+        f"its split is not copied; to use that, train with root={corpus}": merged.new
+        and split_file(corpus, "train").exists(),
+    }
+    for line, applies in notes.items():
+        if applies:
+            print(f"  {line}")
 
 
 def _settings(call: Invocation) -> ImportSettings:

@@ -4,32 +4,49 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from tracegen.cli.main import complain
-from tracegen.corpus.layout import find_recordings, find_traces, trace_at
+from tracegen.corpus.layout import is_corpus, trace_at
 from tracegen.errors import InputError
 from tracegen.files import visible_files
 
 
-def expand(paths: Sequence[Path]) -> list[Path]:
-    """A folder stands for the files in it, and a trace's files for that trace. An empty folder stays."""
+def expand(paths: Sequence[str | Path]) -> list[Path]:
+    """`paths`, with each folder replaced by the files in it, and one file for each stored trace.
+
+    An empty folder stays in the list, so that `for_each_file` names it.
+    """
     if not paths:
         raise InputError("no file given; name one or more profiles, or a folder of them")
-    return [path for given in paths for path in (list(_inside(given)) if given.is_dir() else []) or [given]]
+    return [path for given in map(Path, paths) for path in (list(_inside(given)) if given.is_dir() else []) or [given]]
+
+
+def corpora_and_files(paths: Sequence[str | Path]) -> tuple[list[Path], list[Path]]:
+    """The corpora among `paths` or in their folders, and the files outside those corpora, as `expand` lists them."""
+    folders = [folder for path in map(Path, paths) for folder in (path, *_holding_kernels(path))]
+    corpora = [folder for folder in dict.fromkeys(folders) if is_corpus(folder)]
+    others = [path for path in map(Path, paths) if path not in corpora]
+    files = expand(others) if others or not corpora else []
+    return corpora, [file for file in files if file in others or set(corpora).isdisjoint(file.parents)]
+
+
+def _holding_kernels(folder: Path) -> list[Path]:
+    found = (path.parent for path in sorted(folder.rglob("kernels")))
+    return [path for path in found if not any(part[0] == "." for part in path.relative_to(folder).parts)]
 
 
 def _inside(folder: Path) -> Iterator[Path]:
-    is_corpus = bool(find_traces(folder) or find_recordings(folder))
+    only_traces = is_corpus(folder)
     for path in visible_files(folder):
         if trace := trace_at(path):
             if path.absolute() == trace.fullest:
                 yield path
-        elif not is_corpus:
+        elif not only_traces:
             yield path
 
 
-def for_each_file(paths: Sequence[Path], handle: Callable[[Path], None]) -> int:
-    """Handle every good file and name each bad one. The exit status is 2 if any was bad."""
+def for_each_file(paths: Sequence[str | Path], handle: Callable[[Path], None]) -> int:
+    """Call `handle` on every path, and print each `InputError` without stopping. Returns 2 after any, else 0."""
     status = 0
-    for path in paths:
+    for path in map(Path, paths):
         try:
             if path.is_dir():
                 raise InputError(f"{path}: is an empty folder; name a profile, or a folder of them")

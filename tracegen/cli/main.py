@@ -17,8 +17,9 @@ COMMANDS = {
     "capture": ("capture", "run workloads into a corpus"),
     "list": ("listing", "list workloads"),
     "download": ("download", "list or fetch public profiles"),
-    "import": ("importing", "turn profiles into labelled traces"),
+    "import": ("importing", "turn profiles into labelled traces, or merge corpora"),
     "split": ("split", "split a corpus into train, val and test"),
+    "export": ("export", "write a corpus to publish, with checksums and a data card"),
     "train": ("train", "train a model"),
     "evaluate": ("evaluate", "score a model and write its report"),
     "benchmark": ("benchmark", "compare the model with baselines, for quality and speed"),
@@ -49,6 +50,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def complain(error: object) -> None:
+    """Print an error on standard error, as one line."""
     notice("tracegen: " + " ".join(str(error).splitlines()))
 
 

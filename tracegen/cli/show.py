@@ -29,6 +29,7 @@ _MOST_REASONS = 15
 
 
 def run(call: Invocation) -> None:
+    """Draw the named trace into a PNG file, or print tables of what the named corpus holds."""
     if len(call.files) != 1:
         raise InputError("show takes one path; name a corpus, or a trace's folder or file")
     path = call.files[0]
@@ -77,7 +78,7 @@ def _summarise(root: Path, entries: Sequence[Entry]) -> None:
     sources = " and ".join(sorted({entry.source for entry in entries}))
     covered = len({entry.label.l2 for entry in entries} - {-1})
     print(f"{root}: {len(entries)} {sources} traces in {len({e.group for e in entries})} groups, ", end="")
-    print(f"led by {covered} of the {len(L2)} L2 classes.")
+    print(f"with {covered} of the {len(L2)} L2 classes as a dominant class.")
     part_of = {
         p: part for part in PARTS if split_file(root, part).exists() for p in read_listing(split_file(root, part))[0]
     }

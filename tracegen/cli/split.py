@@ -3,6 +3,8 @@
 Writes splits/{train,val,test}.json. A split that the same settings made is extended, not replaced.
 """
 
+from pathlib import Path
+
 from tracegen.cli.arguments import Invocation, typed
 from tracegen.cli.places import CAPTURED, ESTIMATED
 from tracegen.cli.tables import print_table
@@ -12,12 +14,19 @@ from tracegen.corpus.splits import make_split
 
 
 def split_rule(call: Invocation) -> SplitRule:
+    """The rule that the settings `split` and `seed` describe."""
     return typed({"seed": call.get("seed", int), **call.get("split", dict)}, SplitRule, "split")
 
 
+def corpus_root(call: Invocation) -> Path:
+    """The corpus that `root=` names. By default it is the captured one, or the simulated one if only that exists."""
+    return call.path("root") or (ESTIMATED if ESTIMATED.exists() and not CAPTURED.exists() else CAPTURED)
+
+
 def run(call: Invocation) -> None:
+    """Split the corpus, and print how many traces of each class are in each part."""
     rule = split_rule(call)
-    root = call.path("root") or (ESTIMATED if ESTIMATED.exists() and not CAPTURED.exists() else CAPTURED)
+    root = corpus_root(call)
     entries = read_index(root, call.get("max_array_bytes", int))
     split = make_split(root, entries, rule, fresh=call.get("fresh", bool))
     coverage = split.coverage()
@@ -35,8 +44,8 @@ def run(call: Invocation) -> None:
         ],
     )
     if untested := [name for name, counts in coverage.items() if name and not counts[-1]]:
-        print(f"Untested, for lack of groups: {', '.join(untested)}.")
+        print(f"These classes are in too few groups to have a test trace: {', '.join(untested)}.")
     if left_out := len(entries) - sum(map(len, parts)):
-        print(f"{left_out} traces are over split.max_per_class and in no part.")
+        print(f"{left_out} traces are in no part, since their classes have more than split.max_per_class.")
     print(f"{split.leaked()} of {len(split.parts['test'])} test traces share a group with training.")
     print(f"The {rule.name} split of {common_source(entries)} traces is in {root / 'splits'}.")

@@ -1,1 +1,1 @@
-"""The only code that knows a corpus's paths: storage, groups and splits."""
+"""Corpora on disk: their layout, index, groups and splits, and exporting and merging them."""

@@ -17,17 +17,20 @@ _HELD_OUT_SHARE = 0.1
 
 @dataclass(frozen=True)
 class SplitRule:
+    """How a corpus is split. The same rule and the same traces always give the same split."""
+
     name: Literal["grouped", "stratified"] = "grouped"
     """`grouped` keeps each group in one part; `stratified` places traces one by one, as KernelSight does."""
     seed: int = 0
     max_per_class: int | None = None
+    """The most traces of one class that the split takes; None for all."""
 
     def __post_init__(self) -> None:
         if self.max_per_class is not None and self.max_per_class < len(PARTS):
-            raise InputError(f"split.max_per_class={self.max_per_class} cannot fill three parts; use 3 or more")
+            raise InputError(f"split.max_per_class={self.max_per_class} cannot fill train, val and test; use 3 or more")
 
     def rank(self, text: str) -> bytes:
-        """A seeded order that does not depend on what else is in the corpus."""
+        """A sort key for `text` that shuffles by the seed, whatever else is in the corpus."""
         return hashlib.sha256(f"{self.seed}:{text}".encode(errors="replace")).digest()
 
 
@@ -37,7 +40,10 @@ def class_of(entry: Entry) -> str:
 
 
 def assign(entries: Sequence[Entry], rule: SplitRule, earlier: Mapping[str, str]) -> dict[str, str]:
-    """The part of each trace's path. Traces in `earlier` keep theirs; traces over the cap get none."""
+    """The part (`train`, `val` or `test`) of each trace, by its path.
+
+    Traces that have a part in `earlier` keep it. Traces over `rule.max_per_class` get none.
+    """
     units: dict[str, list[Entry]] = defaultdict(list)
     for entry in _capped(entries, rule, earlier):
         units[entry.group if rule.name == "grouped" else entry.path].append(entry)
@@ -55,7 +61,8 @@ def assign(entries: Sequence[Entry], rule: SplitRule, earlier: Mapping[str, str]
             holders[name].append(unit)
     scarce = {unit for held in holders.values() if len(held) < len(PARTS) for unit in held}
 
-    # Rarest class first. Classes that lead three units come before all others, as they cannot conflict.
+    # A unit is what is placed as a whole: a group, or a single trace. The rarest class is placed first, except that
+    # classes which dominate three units come before all others, since they cannot conflict with each other.
     led = Counter(leader.values())
     order = sorted(holders, key=lambda name: (led[name] < len(PARTS), name in L1, len(holders[name]), name))
     common = [name for name in order if len(holders[name]) >= len(PARTS)]

@@ -16,9 +16,9 @@ _MAX_TRIES = 20_000
 def cover(
     wishes: Sequence[Sequence[Need]], candidates: Mapping[Need, Sequence[str]], fixed: Mapping[str, str]
 ) -> dict[str, str]:
-    """The part of each group that meets a need, `fixed` groups included.
+    """Place groups so that the `wishes` are met. Returns the part of each group that was placed, or is `fixed`.
 
-    A wish is granted, whole, if it can be together with those granted before it. `candidates` lists
+    A wish is a list of needs that are met together or not at all, and earlier wishes come first. `candidates` lists
     the groups that would meet each need, best first.
     """
     placed = dict(fixed)

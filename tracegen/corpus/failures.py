@@ -15,6 +15,8 @@ MANIFEST_BACKEND = "manifest"
 
 
 class Failure(msgspec.Struct, frozen=True):
+    """Why a workload or a public profile has no trace, or no counters: the content of a `failure.json`."""
+
     workload: str
     status: str
     """`failed` or `skipped`."""
@@ -23,21 +25,23 @@ class Failure(msgspec.Struct, frozen=True):
     log: str = ""
 
 
-def record_failure(location: Location, failure: Failure, raw_files: Iterable[Path] = ()) -> None:
+def record_failure(location: Location, failure: Failure, raw_files: Iterable[str | Path] = ()) -> None:
+    """Store `failure` for the trace at `location`, in place of any earlier one, with copies of the `raw_files`."""
     clear_failure(location)
     write_json(location.failure, msgspec.to_builtins(failure))
-    for path in raw_files:
+    for path in map(Path, raw_files):
         shutil.copyfile(path, location.failure.with_name(path.name))
 
 
 def clear_failure(location: Location) -> None:
-    """Folders stay, since they belong to other variants."""
+    """Remove the failure that is stored for `location`, and its raw files. Subfolders belong to other variants."""
     for path in location.failure.parent.glob("[!.]*"):
         if path.is_file():
             path.unlink(missing_ok=True)
 
 
-def read_failures(root: Path, motif: str = "") -> list[Failure]:
+def read_failures(root: str | Path, motif: str = "") -> list[Failure]:
+    """The failures that a corpus has stored, for one `motif` or for all."""
     failures = []
     for path in find_failures(root, motif):
         try:
@@ -47,12 +51,13 @@ def read_failures(root: Path, motif: str = "") -> list[Failure]:
     return failures
 
 
-def left_out_files(root: Path) -> dict[str, str]:
-    """The public profiles that the corpus should have and lacks, each with the reason."""
+def left_out_files(root: str | Path) -> dict[str, str]:
+    """The public profiles that the corpus should have and lacks: the reason for each, by its name."""
     return {one.workload: one.reason for one in read_failures(root, IMPORTED) if one.backend == MANIFEST_BACKEND}
 
 
 def left_out_warning(names: Collection[str]) -> str:
+    """The sentence to show beside scores, given the names of the public profiles that were left out."""
     return (
         "The scores are not those of the whole corpus, since these public profiles were left out: "
         f"{', '.join(sorted(names))}."

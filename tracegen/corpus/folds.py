@@ -10,7 +10,7 @@ from tracegen.errors import InputError
 
 
 def cross_validation(entries: Sequence[Entry], folds: int, seed: int = 0) -> list[Split]:
-    """Splits in which every group is tested once. Each class's groups are dealt to the folds in turn.
+    """One split per fold, so that every group is tested once. Each class's groups are dealt to the folds in turn.
 
     A quarter of the other folds, and at least one, are the validation part.
     """
@@ -19,11 +19,14 @@ def cross_validation(entries: Sequence[Entry], folds: int, seed: int = 0) -> lis
         classes[entry.group][class_of(entry)] += 1
     require_two_classes(entries)
     if len(classes) < len(PARTS):
-        raise CannotSplit(f"{entries[0].location.root}: has too few groups to split ({len(classes)}); {MORE}")
+        raise CannotSplit(
+            f"{entries[0].location.root}: has too few groups to cross-validate: {len(classes)}, where train, val and "
+            f"test need one each; {MORE}"
+        )
     if not len(PARTS) <= folds <= len(classes):
         raise InputError(
-            f"folds={folds} does not fit {len(classes)} groups; cross-validation needs at least {len(PARTS)} folds, "
-            "and a group for each"
+            f"folds={folds} does not fit {len(classes)} groups: cross-validation needs at least {len(PARTS)} folds, "
+            f"and a group for each; give a number from {len(PARTS)} to {len(classes)}"
         )
     rule = SplitRule(seed=seed)
     leader = {group: min(count, key=lambda name: (-count[name], name)) for group, count in classes.items()}

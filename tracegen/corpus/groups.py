@@ -2,6 +2,9 @@
 
 import re
 
+FURTHER_RUN = re.compile(r"(^|/)run-[0-9a-f]{12}$")
+"""Ends the variant of a merged trace if the corpus had another run of the same workload."""
+
 _DTYPE_AND_SEED = re.compile(r"(^|[/_])dt-[a-z0-9]+(_s\d+)?")
 _GEMM = ("gemm", r"r[HMN]|sw?\d+|b\d")
 _MICRO = r"[TIB]\d+"
@@ -16,8 +19,8 @@ _MOTIFS = {
 
 
 def group_from_path(motif: str, variant: str) -> str:
-    """The problem without its dtype, seed and launch options."""
-    problem = _DTYPE_AND_SEED.sub("", variant)
+    """The group's name: the motif and the variant, without dtype, seed and launch options."""
+    problem = _DTYPE_AND_SEED.sub("", FURTHER_RUN.sub("", variant))
     if motif in _MOTIFS:
         motif, option = _MOTIFS[motif]
         problem = "_".join(part for part in problem.split("_") if not re.fullmatch(option, part))

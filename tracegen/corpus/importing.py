@@ -17,7 +17,7 @@ from tracegen.traces.versions import RECORDING, UnknownVersion
 
 @dataclass(frozen=True)
 class ImportSettings:
-    """What a profile does not say of itself. None leaves a thing as it is, and empty text clears it."""
+    """What the user states about a profile. None keeps a setting as it is, and an empty text clears it."""
 
     label: str | None = None
     """The L1 or L2 class of every launch."""
@@ -30,10 +30,12 @@ class ImportSettings:
 
     @classmethod
     def of(cls, recording: Recording) -> "ImportSettings":
+        """The settings that `recording` was imported with."""
         policy, provenance = recording.label_policy, recording.provenance
         return cls(recording.declared or "", policy.names, provenance.group, policy.fallback or "", provenance.credit)
 
     def applied_to(self, recording: Recording) -> Recording:
+        """A copy of `recording` with these settings. Where one is None, the Recording keeps its own."""
         own = replace(
             ImportSettings.of(recording), **{key: value for key, value in vars(self).items() if value is not None}
         )
@@ -47,6 +49,8 @@ class ImportSettings:
 
 
 class Imported(NamedTuple):
+    """What `import_profile` did: how many traces the profile has, and how many are new or were rewritten."""
+
     recording: Recording
     """With all that was stated about it, now or in an earlier import."""
     traces: int
@@ -55,12 +59,16 @@ class Imported(NamedTuple):
     regrouped: bool
     """Whether the corpus had it in another group."""
 
+    def __repr__(self) -> str:
+        return f"Imported({len(self.recording)} launches, {self.traces} traces, {self.new} new, {self.updated} updated)"
 
-def import_profile(root: Path, recording: Recording, name: str, settings: ImportSettings) -> Imported:
-    """Store a profile once, as windows of launches.
 
-    Traces that are there already are written again if the settings change them, or if this file holds more.
+def import_profile(root: str | Path, recording: Recording, name: str, settings: ImportSettings) -> Imported:
+    """Store a profile in the corpus `root` as windows of launches, in a folder named after `name`.
+
+    A profile is stored only once. Its traces are rewritten if `settings` change them, or if this file holds more.
     """
+    root = Path(root)
     windows = list(profile_windows(root, recording, name, recording.provenance.identity))
     stored = [_stored(place) for place, _ in windows]
     earlier = [ImportSettings.of(own) for own in stored if own]

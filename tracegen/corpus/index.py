@@ -23,7 +23,7 @@ from tracegen.traces.versions import TRACE
 
 @dataclass(frozen=True)
 class Entry:
-    """One trace, without its tensor."""
+    """What is known of one trace without loading it: its place, group, classes, channel sets and size."""
 
     location: Location
     group: str
@@ -43,8 +43,16 @@ class Entry:
     recorded_sets: tuple[str, ...] = ()
     """The channel sets that its Recording has."""
 
+    def __repr__(self) -> str:
+        return f"Entry({self.location.name!r}, group={self.group!r}, {self.label.name or 'unlabelled'}, {self.source})"
+
+    def moved_to(self, root: str | Path) -> "Entry":
+        """The same entry in a corpus that lies at `root`."""
+        return replace(self, location=Location(Path(root), self.location.motif, self.location.variant))
+
     @property
     def path(self) -> str:
+        """The path of its tensor within the corpus, which is how split files name a trace."""
         return self.location.path
 
     @property
@@ -53,10 +61,11 @@ class Entry:
         return {self.channel_set, *((*self.recorded_sets, SHAPE_SET) if self.has_recording else ())}
 
     def offers(self, channel_set: str, kind: StepKind) -> bool:
-        """Whether it has any of those channels. Launch steps need its Recording."""
+        """Whether it can be loaded with any channel of `channel_set`. A step per launch needs its Recording."""
         return (self.has_recording or kind == "bins") and not self.sets.isdisjoint(channel_set.split("+"))
 
     def load(self, channel_set: str, kind: StepKind) -> Steps:
+        """Read the trace as a model takes it: the channels of `channel_set`, per bin or per launch, with labels."""
         rows = sets_in(channel_set)
         if kind != "bins" or self.channel_set not in rows or (self.has_recording and len(rows) > 1):
             return make_steps(read_recording(self.location.recording, self.max_bytes), channel_set, kind)
@@ -67,6 +76,7 @@ class Entry:
 
 
 def read_entry(location: Location, max_bytes: int = MAX_ARRAY_BYTES) -> Entry:
+    """Read and check the trace at `location`. An array of more than `max_bytes` is refused."""
     trace = read_trace(location.tensor, location.labels, max_bytes)
     meta = trace.meta
     device = meta.device.get("name") if meta and isinstance(meta.device, dict) else meta and meta.device
@@ -96,8 +106,9 @@ def _recorded_sets(location: Location, known: dict[str, bool], max_bytes: int) -
     return sets_of(read_recording(location.recording, max_bytes))
 
 
-def read_index(root: Path, max_bytes: int = MAX_ARRAY_BYTES) -> list[Entry]:
-    """Every trace of a corpus, checked and sorted by path. Only traces that are new or have changed are read."""
+def read_index(root: str | Path, max_bytes: int = MAX_ARRAY_BYTES) -> list[Entry]:
+    """An entry for every trace of the corpus `root`, sorted. Only traces that are new or have changed are read."""
+    root = Path(root)
     locations = find_traces(root)
     if not locations:
         raise InputError(f"{root}: holds no traces; fill it with `tracegen capture` or `tracegen import`")
@@ -114,6 +125,7 @@ def read_index(root: Path, max_bytes: int = MAX_ARRAY_BYTES) -> list[Entry]:
 
 
 def common_source(entries: Sequence[Entry]) -> str:
+    """`measured` or `simulated`, whichever all the traces are. A mix of both is refused."""
     examples = {entry.source: entry for entry in entries}
     if len(examples) > 1:
         listed = " and ".join(f"{source} ({entry.location.name})" for source, entry in examples.items())
@@ -131,6 +143,7 @@ def richest_common_set(entries: Sequence[Entry]) -> str:
 
 
 def require_channels(entries: Sequence[Entry], channel_set: str, kind: StepKind) -> None:
+    """Refuse the first trace that has no channel of `channel_set` in steps of that `kind`."""
     for entry in entries:
         if not entry.offers(channel_set, kind):
             is_imported = entry.location.motif == IMPORTED
@@ -143,5 +156,6 @@ def require_channels(entries: Sequence[Entry], channel_set: str, kind: StepKind)
 
 
 def load_steps(entries: Sequence[Entry], channel_set: str, kind: StepKind) -> list[Steps]:
+    """Load every trace with `Entry.load`. A trace that has none of the channels is refused."""
     require_channels(entries, channel_set, kind)
     return [entry.load(channel_set, kind) for entry in track(entries, "Loading")]

@@ -21,7 +21,7 @@ Rows = dict[str, tuple[Stamp, Any]]
 
 
 def stamp_of(location: Location) -> Stamp:
-    """Changes when any of the trace's files is written, replaced, added or removed."""
+    """The sizes and times of a trace's files. They change when a file is written, replaced, added or removed."""
     folder = f"{location.root}/{location.path.removesuffix(TRACE_FILES[0])}"  # as text, since a Path is slow
     stamp: list[int] = []
     for name in TRACE_FILES:
@@ -34,8 +34,11 @@ def stamp_of(location: Location) -> Stamp:
 
 
 class IndexCache:
-    def __init__(self, root: Path, row_type: Any, settings: object) -> None:
-        """Rows are kept apart for each `settings`: whatever else they depend on."""
+    """The cached index of one corpus. `rows` is empty where there is none, or where it is damaged."""
+
+    def __init__(self, root: str | Path, row_type: Any, settings: object) -> None:
+        """Load the rows of `root`, each of `row_type`. Each value of `settings` has a cache of its own."""
+        root = Path(root)
         key = hashlib.sha256(ascii((str(root.resolve()), settings)).encode()).hexdigest()[:32]
         self._file = cache_dir("index") / f"{key}.msgpack"
         self.rows: Rows = {}
@@ -43,7 +46,7 @@ class IndexCache:
             self.rows = msgspec.msgpack.decode(self._file.read_bytes(), type=dict[str, tuple[Stamp, row_type]])
 
     def save(self, rows: Rows) -> None:
-        """A cache that cannot be written only costs time."""
+        """Store `rows` if they have changed. A failure to write is ignored, since it only costs time."""
         if rows != self.rows:
             with suppress(OSError, UnicodeError):
                 write_bytes(self._file, msgspec.msgpack.encode(rows))

@@ -28,34 +28,40 @@ class Location:
     variant: str
 
     def __post_init__(self) -> None:
+        if isinstance(self.root, str):
+            object.__setattr__(self, "root", Path(self.root))
         inside = PurePosixPath(self.motif, self.variant)
         if inside.is_absolute() or ".." in inside.parts:
             raise InputError(f"{str(inside)!r} would leave the corpus; give the workload a plain name")
 
     @cached_property
     def path(self) -> str:
-        """The trace as a split file names it."""
+        """The path of the tensor within the corpus, which is how split files name a trace."""
         return str(PurePosixPath("kernels", self.motif, "_out", self.variant, _TENSOR))
 
     @property
     def name(self) -> str:
+        """`<motif>/<variant>`, as messages name a trace."""
         return f"{self.motif}/{self.variant}".rstrip("/")
 
     @property
     def folder(self) -> Path:
+        """The folder that holds the trace's files."""
         return self.tensor.parents[1]
 
     @property
     def tensor(self) -> Path:
-        """Written last, so a trace is whole if this file exists."""
+        """The file of channels by time bins. It is written last, so a trace is whole if this file exists."""
         return self.root / self.path
 
     @property
     def labels(self) -> Path:
+        """The file with the class of each bin."""
         return self.folder / _LABELS
 
     @property
     def recording(self) -> Path:
+        """The file with every launch. Traces from other programs have none."""
         return self.folder / _RECORDING
 
     @property
@@ -65,13 +71,13 @@ class Location:
 
     @property
     def failure(self) -> Path:
-        """Why the workload has no trace, or no counters. Any raw files lie beside it."""
+        """The file that says why the workload has no trace, or no counters. Any raw files lie beside it."""
         return self.root / "failures" / self.motif / self.variant / "failure.json"
 
 
-def trace_at(path: Path) -> Location | None:
-    """The trace that `path` is the folder or a file of, wherever that folder lies."""
-    path = path.absolute()
+def trace_at(path: str | Path) -> Location | None:
+    """The trace whose folder or file `path` is, inside a corpus or not. None for any other path."""
+    path = Path(path).absolute()
     for folder in (path, *path.parents[:2]):
         loose = _Loose(folder, "", "")
         if path in (folder, loose.tensor, loose.labels, loose.recording) and (
@@ -89,21 +95,28 @@ class _Loose(Location):
         return _TENSOR
 
 
-def find_traces(root: Path) -> list[Location]:
-    """Every finished trace under `root`, sorted."""
+def find_traces(root: str | Path) -> list[Location]:
+    """The place of every finished trace in the corpus `root`, sorted."""
     return _find(root, _TENSOR)
 
 
-def find_recordings(root: Path) -> list[Location]:
+def find_recordings(root: str | Path) -> list[Location]:
+    """The place of every Recording in the corpus `root`, with or without its trace, sorted."""
     return _find(root, _RECORDING)
 
 
-def find_failures(root: Path, motif: str = "") -> list[Path]:
-    return sorted((root / "failures" / motif).rglob("failure.json"))
+def find_failures(root: str | Path, motif: str = "") -> list[Path]:
+    """Every `failure.json` in the corpus `root`, for one `motif` or for all, sorted."""
+    return sorted(Path(root, "failures", motif).rglob("failure.json"))
 
 
-def _find(root: Path, ending: str) -> list[Location]:
-    name = PurePosixPath(ending).name
+def is_corpus(folder: str | Path) -> bool:
+    """Whether `folder` is the root of a corpus, with at least one trace or Recording."""
+    return bool(find_traces(folder) or find_recordings(folder))
+
+
+def _find(root: str | Path, ending: str) -> list[Location]:
+    root, name = Path(root), PurePosixPath(ending).name
     top, found = str(root / "kernels"), []
     for folder, _, files in os.walk(top, followlinks=True):
         if name in files:
@@ -113,17 +126,20 @@ def _find(root: Path, ending: str) -> list[Location]:
     return [Location(root, *place) for place in sorted(found)]
 
 
-def split_file(root: Path, part: str) -> Path:
-    return root / "splits" / f"{part}.json"
+def split_file(root: str | Path, part: str) -> Path:
+    """The file that lists the traces of a part or a tag. It need not exist."""
+    return Path(root, "splits", f"{part}.json")
 
 
 class ProfileWindow(NamedTuple):
+    """The parts of an imported trace's folder, `<name>-<identity>/<window>`."""
+
     name: str
     identity: str
     window: str
 
 
 def profile_window(path: str) -> ProfileWindow | None:
-    """What the `Location.path` of an imported trace says; None for any other trace."""
+    """The profile and the window that a `Location.path` names; None for a trace that was not imported."""
     match = re.fullmatch(f"kernels/{IMPORTED}/_out/([^/]+)-([0-9a-f]{{16}})/(w\\d+)/{_TENSOR}", path)
     return ProfileWindow(*match.groups()) if match else None

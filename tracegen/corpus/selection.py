@@ -9,7 +9,10 @@ from tracegen.traces.steps import StepKind
 
 
 def choose_channels(entries: Sequence[Entry], parts: Mapping[str, Sequence[Entry]] | None = None) -> str:
-    """What `channels=auto` takes; a notice says why. Each of the `parts` of a split must keep a labelled trace."""
+    """The channel sets that `channels=auto` takes for these traces; a notice gives the reason.
+
+    It falls back to launch shapes if one of the `parts` of a split would otherwise have no labelled trace.
+    """
     chosen, reason = _by_majority([entry for entry in entries if entry.label.l1 >= 0] or entries)
     lacking = parts_without(parts or {}, chosen, "bins")
     if lacking and all(SHAPE_SET in entry.sets for entry in entries):

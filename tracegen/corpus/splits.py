@@ -18,18 +18,25 @@ from tracegen.labels.taxonomy import L1, L2
 from tracegen.progress import notice
 from tracegen.traces.versions import SPLIT
 
-MORE = "import more profiles, or run `tracegen capture kernel=ops`, which adds every class"
+MORE = "import more profiles, or add every class with `tracegen capture kernel=ops`"
+"""The remedy for a corpus that is too small."""
 
 
 class CannotSplit(InputError):
-    """The corpus is sound, but too small or too uniform."""
+    """The corpus is undamaged, but has too few groups or classes to be split."""
 
 
 @dataclass(frozen=True)
 class Split:
+    """The traces of `train`, `val` and `test`, and the rule that put them there."""
+
     parts: dict[str, list[Entry]]
     rule: SplitRule | None
     """None for split files that tracegen did not make."""
+
+    def __repr__(self) -> str:
+        sizes = ", ".join(f"{name}={len(part)}" for name, part in self.parts.items())
+        return f"Split({sizes}, rule={self.rule.name if self.rule else None})"
 
     def leaked(self) -> int:
         """How many test traces share a group with training."""
@@ -51,8 +58,9 @@ class _File(msgspec.Struct):
     rule: SplitRule | None = None
 
 
-def read_listing(path: Path) -> tuple[list[str], SplitRule | None]:
-    """The traces that a split or tag file names, and the rule that made it."""
+def read_listing(path: str | Path) -> tuple[list[str], SplitRule | None]:
+    """The paths of the traces that a split or tag file lists, and the rule that made it, if it names one."""
+    path = Path(path)
     try:
         fields = msgspec.json.decode(path.read_bytes().decode("utf-8-sig"), type=dict)
         # KernelSight's own split files carry no version.
@@ -62,14 +70,18 @@ def read_listing(path: Path) -> tuple[list[str], SplitRule | None]:
     return [row.path for row in listing.traces], listing.rule
 
 
-def read_tags(root: Path) -> dict[str, list[str]]:
-    """The traces that each further file in `splits/` names. Tags may overlap."""
+def read_tags(root: str | Path) -> dict[str, list[str]]:
+    """The paths of each tag's traces. Every file in `splits/` besides the three parts is a tag."""
     files = sorted(split_file(root, PARTS[0]).parent.glob("[!.]*.json"))
     return {path.stem: read_listing(path)[0] for path in files if path.stem not in PARTS}
 
 
-def current_split(root: Path, entries: Sequence[Entry], default: SplitRule | None = None) -> Split:
-    """The corpus's split: made by `default` if there is none, and extended if traces were added."""
+def current_split(root: str | Path, entries: Sequence[Entry], default: SplitRule | None = None) -> Split:
+    """The split of the corpus `root`, whose traces are `entries`.
+
+    If it has none, one is made by the rule `default` and written. Traces that were added since then extend it.
+    """
+    root = Path(root)
     earlier, rule = _read(root, entries)
     if set(earlier.values()) == set(PARTS) and len(earlier) == len(entries):
         return arrange(entries, earlier, rule)
@@ -81,12 +93,16 @@ def current_split(root: Path, entries: Sequence[Entry], default: SplitRule | Non
         if parts != earlier:
             if earlier:
                 notice(f"{len(parts) - len(earlier)} new traces extend the split; no trace changed its part.")
-            _write(root, split)
+            write_split(root, split)
     return split
 
 
-def make_split(root: Path, entries: Sequence[Entry], rule: SplitRule, *, fresh: bool = False) -> Split:
-    """Split by `rule`. A split by the same rule is extended unless `fresh`; any other is set aside."""
+def make_split(root: str | Path, entries: Sequence[Entry], rule: SplitRule, *, fresh: bool = False) -> Split:
+    """Split the corpus `root` by `rule`, write the files, and return the split.
+
+    A split by the same rule is extended, unless `fresh`. Any other is moved to `splits/earlier/`.
+    """
+    root = Path(root)
     files = [path for part in PARTS if (path := split_file(root, part)).exists()]
     if not fresh and all(read_listing(path)[1] == rule for path in files):
         return current_split(root, entries, rule)
@@ -94,7 +110,7 @@ def make_split(root: Path, entries: Sequence[Entry], rule: SplitRule, *, fresh: 
     with corpus_lock(root):
         if files:
             notice(f"The earlier split is kept in {set_aside(files)}.")
-        _write(root, split)
+        write_split(root, split)
     return split
 
 
@@ -116,6 +132,7 @@ def _read(root: Path, entries: Sequence[Entry]) -> tuple[dict[str, str], SplitRu
 
 
 def require_two_classes(entries: Sequence[Entry]) -> None:
+    """Raise `CannotSplit` unless the traces have at least two dominant classes."""
     common_source(entries)
     classes = set(map(class_of, entries)) - {""}
     if len(classes) < 2:
@@ -129,29 +146,42 @@ def _checked(root: Path, entries: Sequence[Entry], parts: dict[str, str]) -> dic
     require_two_classes(entries)
     if set(parts.values()) != set(PARTS):
         groups = len({entry.group for entry in entries})
-        folds = "; `tracegen train folds=3` needs no split" if groups >= len(PARTS) else ""
-        raise CannotSplit(f"{root}: has too few groups to split ({groups}, and no class is in three); {MORE}{folds}")
+        units = "profiles" if all(entry.group.startswith("profile:") for entry in entries) else "groups"
+        if groups < len(PARTS):
+            cause, folds = "too few groups, as each part needs one", ""
+        else:
+            cause = f"no class occurs in {'all three' if groups == len(PARTS) else 'three of them'}"
+            folds = ", or cross-validate with `tracegen train folds=3`"
+        counted = f"{groups} {units}" if groups > 1 else f"1 {units[:-1]}"
+        raise CannotSplit(f"{root}: cannot split {counted} into train, val and test: {cause}; {MORE}{folds}")
     return parts
 
 
 def arrange(entries: Sequence[Entry], parts: Mapping[str, str], rule: SplitRule | None) -> Split:
+    """The `Split` that puts each trace into the part that `parts` gives for its path. Others are left out."""
     ordered = sorted(entries, key=lambda entry: entry.path)
     return Split({part: [e for e in ordered if parts.get(e.path) == part] for part in PARTS}, rule)
 
 
-def _write(root: Path, split: Split) -> None:
-    rule = split.rule
+def write_split(root: str | Path, split: Split) -> None:
+    """Write the three files of `split` into the corpus `root`, in place of any that it has."""
+    notes = f"{split.rule.name} split by tracegen" if split.rule else "an outside split, rewritten by tracegen"
     for part in reversed(PARTS):
-        listing = {
-            "format_version": SPLIT.version,
-            "split": part,
-            "seed": rule.seed if rule else None,
-            "rule": asdict(rule) if rule else None,
-            "n": len(split.parts[part]),
-            "notes": f"{rule.name} split by tracegen" if rule else "an outside split, extended by tracegen",
-            "traces": [_row(entry) for entry in split.parts[part]],
-        }
-        write_json(split_file(root, part), listing)
+        write_listing(root, part, split.parts[part], split.rule, notes)
+
+
+def write_listing(root: str | Path, name: str, entries: Sequence[Entry], rule: SplitRule | None, notes: str) -> None:
+    """Write the file of one part or tag, with a row for each of the `entries`, in KernelSight's schema."""
+    listing = {
+        "format_version": SPLIT.version,
+        "split": name,
+        "seed": rule.seed if rule else None,
+        "rule": asdict(rule) if rule else None,
+        "n": len(entries),
+        "notes": notes,
+        "traces": [_row(entry) for entry in entries],
+    }
+    write_json(split_file(root, name), listing)
 
 
 def _row(entry: Entry) -> dict[str, Any]:

@@ -1,13 +1,12 @@
 """The starter corpus: Recordings without their traces, which are rebuilt from them."""
 
 import itertools
-import shutil
 import tarfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from tracegen.corpus.layout import Location, find_failures, find_recordings, find_traces
-from tracegen.corpus.store import corpus_lock, store, stored_provenance
+from tracegen.corpus.store import copy_files, corpus_lock, store, stored_provenance
 from tracegen.files import atomic_write
 from tracegen.progress import track
 from tracegen.traces.recording import TIMELINE_ONLY
@@ -17,8 +16,12 @@ _TAR_OVERHEAD = 120
 """A generous figure for what a member's header takes once compressed."""
 
 
-def combine(starter: Path, captured: Path, root: Path) -> None:
-    """Bring `root` up to date with both. A capture wins over the starter's, unless only that one has counters."""
+def combine(starter: str | Path, captured: str | Path, root: str | Path) -> None:
+    """Make the corpus `root` hold the traces of both `starter` and `captured`, and no others.
+
+    Where both have a workload, the captured trace is used, unless only the starter's has counters.
+    """
+    starter, captured, root = Path(starter), Path(captured), Path(root)
     origins = {(at.motif, at.variant): at for at in find_recordings(starter)}
     for at in find_traces(captured):
         shipped = origins.get((at.motif, at.variant))
@@ -37,9 +40,7 @@ def combine(starter: Path, captured: Path, root: Path) -> None:
             continue
         with corpus_lock(root):
             target.recording.unlink(missing_ok=True)
-            for source, copy in ((origin.labels, target.labels), (origin.tensor, target.tensor)):
-                with source.open("rb") as reader, atomic_write(copy) as writer:
-                    shutil.copyfileobj(reader, writer)
+            copy_files(origin, target)
 
 
 def _lacks_counters(location: Location) -> bool:
@@ -47,11 +48,15 @@ def _lacks_counters(location: Location) -> bool:
     return stored is not None and stored.backend == TIMELINE_ONLY
 
 
-def pack(root: Path, first: Sequence[Location], archive: Path, prefix: str, max_bytes: int) -> tuple[int, int]:
-    """Archive what fits: Recordings (those in `first` ahead), then failures with their raw files.
+def pack(
+    root: str | Path, first: Sequence[Location], archive: str | Path, prefix: str, max_bytes: int
+) -> tuple[int, int]:
+    """Write a `.tar.gz` of at most `max_bytes`, with the files of the corpus `root` under `prefix`.
 
-    Failures keep up to an eighth of the room. Returns how many Recordings went in, and how many files did not.
+    Recordings come first, starting with those in `first`. Failures and their raw files get up to an eighth of the
+    room. Returns how many Recordings went in, and how many files did not fit.
     """
+    root, archive = Path(root), Path(archive)
     recordings, failures = _contents(root, first)
     chosen = _fitting(recordings, failures, max_bytes)
     _write(archive, chosen, root, prefix)
@@ -59,13 +64,14 @@ def pack(root: Path, first: Sequence[Location], archive: Path, prefix: str, max_
 
 
 def pack_all(
-    root: Path, first: Sequence[Location], archive: Path, prefix: str, max_bytes: int
+    root: str | Path, first: Sequence[Location], archive: str | Path, prefix: str, max_bytes: int
 ) -> tuple[dict[Path, int], int]:
     """As `pack`, and Recordings that do not fit go into `NAME.2.tar.gz` and so on.
 
     A Recording that is larger than `max_bytes` gets an archive of its own. Returns each archive with its number of
     Recordings, and how many files of failures are in none.
     """
+    root, archive = Path(root), Path(archive)
     recordings, failures = _contents(root, first)
     parts = [_fitting(recordings, failures, max_bytes)]
     packed = set(parts[0])

@@ -1,5 +1,6 @@
 """Adding Recordings to a corpus."""
 
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -8,29 +9,35 @@ from filelock import FileLock
 from tracegen.corpus.index import read_entry
 from tracegen.corpus.layout import IMPORTED, Location, find_recordings, find_traces
 from tracegen.errors import InputError
-from tracegen.files import safe_name
+from tracegen.files import atomic_write, safe_name
 from tracegen.traces.npz import write_arrays
 from tracegen.traces.recording import Provenance, Recording
 from tracegen.traces.recording_file import read_provenance, read_recording, write_recording
 from tracegen.traces.trace import make_trace
 
 
-def corpus_lock(root: Path) -> FileLock:
-    """Held by whoever writes to the corpus. It dies with its process."""
+def corpus_lock(root: str | Path) -> FileLock:
+    """The lock that a writer holds on the corpus `root`, which is made if absent. A killed process frees it."""
+    root = Path(root)
     root.mkdir(parents=True, exist_ok=True)
     return FileLock(root / ".lock")
 
 
-def require_source(root: Path, source: str) -> None:
-    """Refuse to put measured traces beside simulated ones, or the other way round."""
-    sources = [read_entry(location).source for location in find_traces(root)[:1]]
-    for found in sources or [read_recording(at.recording).provenance.source for at in find_recordings(root)[:1]]:
-        if found != source:
-            raise InputError(f"{root}: holds {found} traces, and these are {source}; give another root=DIR")
+def require_source(root: str | Path, source: str) -> None:
+    """Refuse to add traces that are `measured` (or `simulated`) to a corpus that holds the other kind."""
+    if (found := source_of_corpus(root)) not in (None, source):
+        raise InputError(f"{root}: holds {found} traces, and these are {source}; give another root=DIR")
+
+
+def source_of_corpus(root: str | Path) -> str | None:
+    """`measured` or `simulated`, going by the first trace or Recording in `root`. None if it has neither."""
+    if traces := find_traces(root):
+        return read_entry(traces[0]).source
+    return next((read_recording(at.recording).provenance.source for at in find_recordings(root)), None)
 
 
 def stored_provenance(location: Location) -> Provenance | None:
-    """None where there is no Recording, or a damaged one."""
+    """The provenance of the Recording at `location`; None if that is absent or damaged."""
     try:
         return read_provenance(location.recording)
     except InputError:
@@ -38,7 +45,7 @@ def stored_provenance(location: Location) -> Provenance | None:
 
 
 def store(location: Location, recording: Recording, *, overwrite: bool = False) -> bool:
-    """Write a Recording and its trace. False if a finished trace is there already."""
+    """Write a Recording and its trace. Returns False, and writes nothing, if a trace is there and not `overwrite`."""
     tensor, labels = make_trace(recording)
     with corpus_lock(location.root):
         if location.tensor.exists() and not overwrite:
@@ -50,12 +57,23 @@ def store(location: Location, recording: Recording, *, overwrite: bool = False) 
     return True
 
 
-def profile_windows(root: Path, recording: Recording, name: str, digest: str) -> Iterator[tuple[Location, Recording]]:
-    """A profile's windows of launches, each with its place in the corpus.
+def copy_files(source: Location, target: Location) -> None:
+    """Copy a trace byte for byte, with its Recording if it has one. The caller holds the lock of the target."""
+    recording = [(source.recording, target.recording)] if source.recording.exists() else []
+    for original, copy in (*recording, (source.labels, target.labels), (source.tensor, target.tensor)):
+        with original.open("rb") as reader, atomic_write(copy) as writer:
+            shutil.copyfileobj(reader, writer)
 
-    The folder ends in a digest of the profile's content. So a profile is stored once under
-    any file name, and two profiles of one name are both kept.
+
+def profile_windows(
+    root: str | Path, recording: Recording, name: str, digest: str
+) -> Iterator[tuple[Location, Recording]]:
+    """Yield the place in the corpus `root` and the Recording of each of a profile's windows of launches.
+
+    The folder is `<name>-<digest>`, where `digest` stands for the profile's content. So a profile is stored once under
+    any file name, and two profiles with one name are both kept.
     """
+    root = Path(root)
     profiles = Location(root, IMPORTED, "").folder
     with corpus_lock(root):
         folder = next(profiles.glob(f"*-{digest}"), profiles / f"{safe_name(name)}-{digest}")
@@ -64,7 +82,7 @@ def profile_windows(root: Path, recording: Recording, name: str, digest: str) ->
         yield Location(root, IMPORTED, f"{folder.name}/w{index:05d}"), window
 
 
-def store_profile(root: Path, recording: Recording, name: str) -> tuple[int, int]:
+def store_profile(root: str | Path, recording: Recording, name: str) -> tuple[int, int]:
     """Store the windows that the corpus lacks. Returns how many traces the profile has, and how many are new.
 
     It knows a profile by its group. `import_profile` goes by the identity, so that several can share a group.

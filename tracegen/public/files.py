@@ -19,13 +19,19 @@ _GONE, _FORBIDDEN, _TOO_MANY = (404, 410, 451), 403, 429
 
 
 class Found(NamedTuple):
+    """Where each public profile is on this machine, and which ones could not be had."""
+
     paths: dict[PublicFile, Path]
     unavailable: dict[PublicFile, str]
     """Each with the reason."""
 
+    def __repr__(self) -> str:
+        return f"Found({len(self.paths)} files, {len(self.unavailable)} unavailable)"
 
-def local_copies(files: Sequence[PublicFile], source: Path) -> Found:
-    """A copy lies at the manifest's `file` under `source`, or in `source` itself as `download` names it."""
+
+def local_copies(files: Sequence[PublicFile], source: str | Path) -> Found:
+    """Look for `files` in the folder `source`: at the manifest's `file`, or under the name that `download` gives."""
+    source = Path(source)
     if not source.is_dir():
         raise InputError(f"{source}: is not a folder; name the one that holds the copies, or leave it out to download")
     found = Found({}, {})
@@ -39,9 +45,10 @@ def local_copies(files: Sequence[PublicFile], source: Path) -> Found:
 
 
 def downloaded(files: Sequence[PublicFile], optional: Collection[PublicFile] = ()) -> Found:
-    """Download what the cache lacks. Each file is checked and kept as it arrives, so a rerun goes on from there.
+    """Download the `files` that the user's cache lacks, and return where they are.
 
-    A network failure is refused with instructions, unless only `optional` files are still missing.
+    Each is checked and kept as it arrives, so a rerun goes on from there. A network failure raises `InputError`, unless
+    only `optional` files are still missing.
     """
     import pooch
     import requests
@@ -87,8 +94,9 @@ def _offline(missing: Sequence[PublicFile], cache: Path, cause: str) -> InputErr
     )
 
 
-def read_checked(file: PublicFile, path: Path) -> Recording:
-    """Read an original or a copy, and refuse it unless it has the manifest's launches."""
+def read_checked(file: PublicFile, path: str | Path) -> Recording:
+    """Read the profile at `path`, and refuse it unless its launches are those that the manifest lists for `file`."""
+    path = Path(path)
     remedy = "remove it to go on without it"
     try:
         recording = read_profile(path)

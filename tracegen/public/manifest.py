@@ -39,6 +39,7 @@ class PublicFile(msgspec.Struct, frozen=True):
 
     @property
     def name(self) -> str:
+        """The profile's name in commands and corpora, such as `h100_qwen`."""
         return PurePosixPath(self.file).name.partition(".")[0]
 
     @property
@@ -48,7 +49,7 @@ class PublicFile(msgspec.Struct, frozen=True):
 
     @property
     def url(self) -> str:
-        """On GitHub, or on the mirror that `TRACEGEN_PUBLIC_URL` names."""
+        """Where the original is downloaded from: GitHub, or the mirror that `TRACEGEN_PUBLIC_URL` names."""
         host = os.environ.get("TRACEGEN_PUBLIC_URL") or _RAW_FILES
         if not host.startswith(("http://", "https://")):
             raise InputError(f"TRACEGEN_PUBLIC_URL is {host!r}; give an address that starts with https://, or unset it")
@@ -56,6 +57,7 @@ class PublicFile(msgspec.Struct, frozen=True):
 
     @property
     def credit(self) -> Credit:
+        """The original's web page, commit and licence, which every trace made from it stores."""
         return Credit(
             f"https://github.com/{self.repo}/blob/{self.commit}/{quote(self.path)}", self.commit, self.licence
         )
@@ -69,9 +71,15 @@ CORPORA: dict[str, Callable[[PublicFile], bool]] = {
 
 
 def public_files() -> list[PublicFile]:
+    """Every row of the manifest, in its order."""
     with MANIFEST.open(encoding="utf-8", newline="") as stream:
         rows = [{column: text for column, text in row.items() if text} for row in csv.DictReader(stream)]
     return msgspec.convert(rows, list[PublicFile], strict=False)
+
+
+def public_credits() -> dict[tuple[str, int], Credit]:
+    """The credit of each public profile, by its name and its number of launches, as `export_corpus` takes them."""
+    return {(file.name, file.launches): file.credit for file in public_files()}
 
 
 def matching(patterns: Sequence[str]) -> list[PublicFile]:

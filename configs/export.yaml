@@ -1,0 +1,10 @@
+defaults:
+  - _self_
+  - split: grouped  # or stratified; used only if the corpus has no split yet
+
+root: null  # the corpus; data/captured, or data/estimated if only that exists
+out: null  # a new or empty folder outside the corpus; required
+licence: null  # for the data card, as Hugging Face names it, such as cc-by-4.0; by default the card states none
+hide: []  # further words to take out, such as the names of other hosts: hide=[node17,alice]
+seed: 0  # of the split
+max_array_bytes: 1073741824  # the largest array in an .npz

@@ -1,0 +1,40 @@
+"""usage: tracegen export root=DIR out=DIR [licence=NAME] [hide=[WORD,...]]
+
+Writes a corpus to publish: its traces without paths, host names and GPU UUIDs, its split and tags, checksums, and
+README.md as its data card. A corpus that has no split is split first.
+"""
+
+from tracegen.cli.arguments import Invocation
+from tracegen.cli.split import corpus_root, split_rule
+from tracegen.corpus.export import CARD, export_corpus
+from tracegen.errors import InputError
+from tracegen.progress import notice
+from tracegen.public.manifest import public_credits
+
+
+def run(call: Invocation) -> None:
+    """Export the corpus, and print what the export holds."""
+    root, out, rule = corpus_root(call), call.path("out"), split_rule(call)
+    if not out:
+        raise InputError("export needs a folder to write to; give a new or an empty one as out=DIR")
+    hide: list[str] | str = call.get("hide", list[str] | str)
+    result = export_corpus(
+        root,
+        out,
+        rule,
+        licence=call.get("licence", str | None),
+        hide=hide,
+        published=public_credits(),
+        max_bytes=call.get("max_array_bytes", int),
+    )
+    split = result.split
+    if split.rule != rule:
+        notice(f"The corpus has a split, which is exported as it is; `tracegen split root={root}` makes another.")
+    if leaked := split.leaked():
+        notice(f"{leaked} of {len(split.parts['test'])} test traces share a group with training.")
+    sizes = ", ".join(f"{len(part)} {name}" for name, part in split.parts.items())
+    print(f"Exported {result.traces} {result.source} traces to {out}: {sizes}.")
+    print("Tags: " + ", ".join(f"{size} {name}" for name, size in result.tags.items()) + ".")
+    if result.hidden_groups:
+        print(f"{result.hidden_groups} groups were renamed, since their names may hold a path or a host name.")
+    print(f"Read the data card before you publish: {out / CARD}")

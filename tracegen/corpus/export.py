@@ -1,0 +1,159 @@
+"""Writes a corpus to publish: its traces, split, tags, checksums and data card."""
+
+import hashlib
+import socket
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tracegen.corpus.assign import SplitRule
+from tracegen.corpus.card import data_card
+from tracegen.corpus.failures import MANIFEST_BACKEND, Failure, left_out_files, record_failure
+from tracegen.corpus.index import Entry, common_source, read_index
+from tracegen.corpus.layout import IMPORTED, Location, profile_window
+from tracegen.corpus.privacy import Redactor, hosts_in, placeholder
+from tracegen.corpus.public_copy import Copy, copy_trace
+from tracegen.corpus.splits import Split, arrange, current_split, read_tags, write_listing, write_split
+from tracegen.corpus.staging import require_empty, staged
+from tracegen.corpus.store import stored_provenance
+from tracegen.corpus.tags import TAGS, tag_traces
+from tracegen.errors import InputError
+from tracegen.files import safe_name, write_text
+from tracegen.progress import track
+from tracegen.traces.npz import MAX_ARRAY_BYTES
+from tracegen.traces.recording import Credit
+
+CHECKSUMS = "SHA256SUMS"
+CARD = "README.md"
+
+Published = Mapping[tuple[str, int], Credit]
+"""The credit of each public profile, by its name and its number of launches."""
+
+
+@dataclass(frozen=True)
+class Exported:
+    """What `export_corpus` wrote."""
+
+    out: Path
+    source: str
+    """`measured` or `simulated`."""
+    traces: int
+    split: Split
+    """Of the exported traces."""
+    tags: dict[str, int]
+    """The number of traces with each tag."""
+    hidden_groups: int
+    """How many groups have a placeholder for their name."""
+
+
+def export_corpus(
+    root: str | Path,
+    out: str | Path,
+    rule: SplitRule | None = None,
+    *,
+    licence: str | None = None,
+    hide: Iterable[str] = (),
+    published: Published | None = None,
+    max_bytes: int = MAX_ARRAY_BYTES,
+) -> Exported:
+    """Copy the corpus in `root` into the new or empty folder `out`, without paths, host names and GPU UUIDs.
+
+    A corpus that has no split is split by `rule` first. `licence` goes into the data card, and `hide` lists further
+    words to take out. Imported profiles lose their file names, except those in `published`, which also gain their
+    credit. After an error, `out` is as it was.
+    """
+    root, out = Path(root), Path(out)
+    if any(out.resolve().is_relative_to(folder.resolve()) for folder in (root, root / "kernels")):
+        raise InputError(f"{out}: is inside the corpus {root}, which it would become part of; give an out=DIR outside")
+    require_empty(out)
+    entries = read_index(root, max_bytes)
+    source = common_source(entries)
+    original = current_split(root, entries, rule)
+    provenances = filter(None, (stored_provenance(entry.location) for entry in entries))
+    hosts = {socket.gethostname(), *(host for provenance in provenances for host in hosts_in(provenance))}
+    redactor = Redactor(hosts, [hide] if isinstance(hide, str) else hide)
+    part_of = {entry.path: name for name, part in original.parts.items() for entry in part}
+
+    with staged(out) as folder:
+        copies = _copy_traces(entries, folder, redactor, published or {})
+        parts = {copies[path].entry.path: part for path, part in part_of.items()}
+        split = arrange([copy.entry for copy in copies.values()], parts, original.rule)
+        write_split(folder, split)
+        tags = _write_tags(root, folder, split, copies, redactor)
+        left_out = sorted(safe_name(redactor.text(name)) for name in left_out_files(root))
+        for name in left_out:  # so that scores on the export still name them; the stored reason may hold a path
+            failure = Failure(name, "skipped", "the corpus was exported without it", MANIFEST_BACKEND)
+            record_failure(Location(folder, IMPORTED, name), failure)
+        write_text(folder / CARD, data_card(list(copies.values()), split, tags, left_out, licence))
+        _write_checksums(folder)
+    return Exported(
+        out,
+        source,
+        len(entries),
+        arrange([copy.entry.moved_to(out) for copy in copies.values()], parts, split.rule),
+        tags={name: size for name, (size, _) in tags.items()},
+        hidden_groups=len({entry.group for entry in entries} - {copy.entry.group for copy in copies.values()}),
+    )
+
+
+def _copy_traces(entries: Sequence[Entry], folder: Path, redactor: Redactor, published: Published) -> dict[str, Copy]:
+    """The copies, by the path of their originals."""
+    launches: Counter[str] = Counter()
+    for entry in entries:
+        if window := profile_window(entry.path):
+            launches[window.identity] += entry.n_kernels
+    copies: dict[str, Copy] = {}
+    groups: dict[str, str] = {}
+    for entry in track(entries, "Exporting"):
+        window = profile_window(entry.path)
+        credit = published.get((window.name, launches[window.identity])) if window else None
+        target = _public_place(entry.location, folder, redactor, is_published=credit is not None)
+        if target.tensor.exists():
+            raise InputError(f"{entry.location.folder}: is in the corpus twice, under two names; remove one of them")
+        copy = copies[entry.path] = copy_trace(entry, target, redactor, credit)
+        if groups.setdefault(entry.group, copy.entry.group) != copy.entry.group:
+            raise InputError(
+                f"{entry.location.folder}: its name has to be hidden, but its group is read from that name; "
+                "rename the folder, and run `tracegen split fresh=true`"
+            )
+    return copies
+
+
+def _public_place(source: Location, folder: Path, redactor: Redactor, *, is_published: bool) -> Location:
+    """A profile's folder is named after its file, and PyTorch names that file after the host."""
+    if window := profile_window(source.path):
+        name = window.name if is_published and redactor.text(window.name) == window.name else "profile"
+        return Location(folder, IMPORTED, f"{name}-{window.identity}/{window.window}")
+    motif, *names = (
+        name if redactor.text(name) == name and name.isprintable() else placeholder(name)
+        for name in (source.motif, *source.variant.split("/"))
+    )
+    if source.motif == IMPORTED:
+        names[0] = placeholder(names[0])
+    return Location(folder, motif, "/".join(names))
+
+
+def _write_tags(
+    root: Path, folder: Path, split: Split, copies: Mapping[str, Copy], redactor: Redactor
+) -> dict[str, tuple[int, str]]:
+    """Returns each tag's size and definition. KernelSight's own tags are kept for as long as its own split is."""
+    computed = tag_traces(split, {copy.entry.path: copy.launch_ns for copy in copies.values()})
+    tags = {name: (entries, TAGS[name]) for name, entries in computed.items()}
+    for name, paths in read_tags(root).items():
+        if name not in TAGS or split.rule is None:
+            entries = [copies[path].entry for path in paths if path in copies]
+            tags[safe_name(redactor.text(name))] = entries, "as listed in the corpus that was exported"
+    for name, (entries, definition) in tags.items():
+        write_listing(folder, name, entries, split.rule, definition)
+    return {name: (len(entries), definition) for name, (entries, definition) in tags.items()}
+
+
+def _write_checksums(folder: Path) -> None:
+    lines = []
+    for path in sorted(path for path in folder.rglob("*") if path.is_file()):
+        with path.open("rb") as stream:
+            lines.append(
+                f"{hashlib.file_digest(stream, 'sha256').hexdigest()}  {path.relative_to(folder).as_posix()}\n"
+            )
+    write_text(folder / CHECKSUMS, "".join(lines))

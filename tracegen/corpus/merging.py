@@ -1,0 +1,145 @@
+"""Adds the traces of one corpus to another."""
+
+import hashlib
+import tempfile
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from tracegen.corpus.groups import FURTHER_RUN
+from tracegen.corpus.index import Entry, common_source, read_entry, read_index
+from tracegen.corpus.layout import IMPORTED, Location, find_recordings, find_traces, profile_window
+from tracegen.corpus.store import copy_files, corpus_lock, require_source, store
+from tracegen.errors import InputError
+from tracegen.progress import track
+from tracegen.traces.npz import MAX_ARRAY_BYTES, array_names, read_arrays, write_arrays
+from tracegen.traces.recording_file import read_recording, write_recording
+
+
+class Merged(NamedTuple):
+    """What `merge_corpus` did, in numbers of traces."""
+
+    source: str
+    """`measured` or `simulated`."""
+    new: int
+    present: int
+    """Those that the corpus had already."""
+    further_runs: int
+    """Among the new: other runs of a workload that the corpus had. Both are kept."""
+    regrouped: int
+    """Among the new: those that took the name which the corpus has for their group."""
+    differing: int
+    """Among the present: windows of a profile with other labels or channels. The corpus keeps its own."""
+
+
+def merge_corpus(root: str | Path, other: str | Path, max_bytes: int = MAX_ARRAY_BYTES) -> Merged:
+    """Add the traces of the corpus `other` that the corpus `root` lacks. No trace in either is changed.
+
+    Nothing is added if `other` is damaged, or if one corpus is measured and the other simulated. Its split, tags and
+    failures are not copied.
+    """
+    root, other = Path(root), Path(other)
+    if (root / "kernels").resolve().is_relative_to((other / "kernels").resolve()):
+        raise InputError(f"{other}: cannot be merged into itself; give another root=DIR")
+    with tempfile.TemporaryDirectory() as scratch:
+        entries = _checked_traces(other, Path(scratch), max_bytes)
+        source = common_source(entries)
+        with corpus_lock(root):
+            try:
+                require_source(root, source)
+            except InputError as error:
+                raise InputError(f"{other} is not merged. {error}") from None
+            places = _places(root, entries)
+            own = {at.path: read_entry(at, max_bytes) for at in places.values() if at.tensor.exists()}
+            present = [(entry, own[places[entry.path].path]) for entry in entries if places[entry.path].path in own]
+            new = [entry for entry in entries if places[entry.path].path not in own]
+            groups = _groups(new, present)
+            for entry in track(new, "Merging"):
+                _add(entry, places[entry.path], groups[entry.group])
+        return Merged(
+            source,
+            len(new),
+            len(present),
+            further_runs=sum(bool(FURTHER_RUN.search(places[entry.path].variant)) for entry in new),
+            regrouped=sum(groups[entry.group] != entry.group for entry in new),
+            differing=sum(
+                _digest(a.location, max_bytes) != _digest(b.location, max_bytes)
+                for a, b in present
+                if a.location.motif == IMPORTED
+            ),
+        )
+
+
+def _checked_traces(other: Path, scratch: Path, max_bytes: int) -> list[Entry]:
+    """The traces of `other`, with every Recording read once. A Recording without a trace gets one in `scratch`."""
+    entries = read_index(other, max_bytes) if find_traces(other) or not find_recordings(other) else []
+    for at in track(find_recordings(other), "Checking"):
+        recording = read_recording(at.recording, max_bytes)
+        if not at.tensor.exists():
+            store(built := Location(scratch, at.motif, at.variant), recording)
+            entries.append(read_entry(built, max_bytes))
+    return entries
+
+
+def _places(root: Path, entries: Sequence[Entry]) -> dict[str, Location]:
+    """Where each trace belongs in `root`, by its path. If a trace is in that place, it is the same one."""
+    folders = {path.name.rpartition("-")[2]: path.name for path in Location(root, IMPORTED, "").folder.glob("*-*")}
+    places = {}
+    for entry in entries:
+        source = entry.location
+        if window := profile_window(entry.path):
+            folder = folders.setdefault(window.identity, f"{window.name}-{window.identity}")
+            places[entry.path] = Location(root, IMPORTED, f"{folder}/{window.window}")
+            continue
+        digest = _digest(source, entry.max_bytes)
+        first = Location(root, source.motif, FURTHER_RUN.sub("", source.variant))
+        further = Location(root, source.motif, f"{first.variant}/run-{digest}".lstrip("/"))
+        if first.tensor.exists():
+            fits = _digest(first, entry.max_bytes) == digest
+        else:  # a Recording without a trace is either somebody else's, or left by an interrupted merge
+            fits = first.variant == source.variant and (
+                not first.recording.exists() or first.recording.read_bytes() == source.fullest.read_bytes()
+            )
+        places[entry.path] = first if fits else further
+    return places
+
+
+def _digest(location: Location, max_bytes: int) -> str:
+    """Of a trace's numbers and labels, which an export leaves as they are."""
+    arrays = read_arrays(location.tensor, ["data"], ["kernels"], max_bytes)
+    arrays |= read_arrays(location.labels, ["workload_l1", "workload_l2"], (), max_bytes)
+    return hashlib.sha256(b"".join(array.tobytes() for array in arrays.values())).hexdigest()[:12]
+
+
+def _groups(new: Sequence[Entry], present: Sequence[tuple[Entry, Entry]]) -> dict[str, str]:
+    """The name that each group of the `new` traces takes: that of its traces which the corpus has already."""
+    names: dict[str, set[str]] = defaultdict(set)
+    for theirs, ours in present:
+        names[theirs.group].add(ours.group)
+    for entry in new:
+        if len(names[entry.group]) > 1:
+            raise InputError(
+                f"{entry.location.root}: its group {entry.group!r} has traces that {present[0][1].location.root} keeps "
+                f"in the groups {' and '.join(map(repr, sorted(names[entry.group])))}; import those profiles again "
+                "with one group=NAME, then merge"
+            )
+    return {entry.group: min(names[entry.group], default=entry.group) for entry in new}
+
+
+def _add(entry: Entry, target: Location, group: str) -> None:
+    source = entry.location
+    if group == entry.group or "meta" not in (names := array_names(source.tensor)):
+        copy_files(source, target)
+        return
+    tensor = read_arrays(source.tensor, sorted(names), (), entry.max_bytes)
+    meta = msgspec.json.decode("".join(tensor["meta"].ravel().astype(np.str_))) | {"group": group}
+    if entry.has_recording:
+        write_recording(
+            target.recording, read_recording(source.recording, entry.max_bytes).with_provenance(group=group)
+        )
+    write_arrays(target.labels, read_arrays(source.labels, sorted(array_names(source.labels)), (), entry.max_bytes))
+    write_arrays(target.tensor, tensor | {"meta": np.array(msgspec.json.encode(meta).decode())})

@@ -1,0 +1,119 @@
+"""Takes paths, host names and GPU UUIDs out of the texts that a corpus stores."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from msgspec import structs
+
+from tracegen.labels.call import Call
+from tracegen.traces.host import SpanLabel, Thread
+from tracegen.traces.recording import Context, Credit, Provenance, Recording
+
+_PRIVATE = (
+    r"(?<![\w)\]>])/[\w.~$]",  # an absolute path, or an address
+    r"\\[\w.]",  # a Windows path
+    r"/[\w.-]+(/|\.[A-Za-z])",  # a relative path
+    r"\w\.(py|ipynb|cuh?|cpp|cc|hpp|so|json)\b",  # a file, as in a Python frame
+    r"\w@\w",  # user@host
+    r"\w\.(com|net|org|edu|gov|io|internal|local|localdomain|lan)\b",
+    r"(?<![\w.])\d{1,3}(\.\d{1,3}){3}(?![\w.])",
+    r"(GPU|MIG)-[0-9a-fA-F]{8}",
+    r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}",
+)
+_HOST_KEY = re.compile(r"(^|_)(host|node|machine)_?(name)?$", re.IGNORECASE)
+_PRIVATE_KEY = re.compile(rf"uuid|serial|(^|_)(file_?(name)?|path|dir|folder|cwd|user)$|{_HOST_KEY.pattern}", re.I)
+_PROFILE_FILE = re.compile(r"(.+)_[1-9]\d*\.\d{6,}\.pt\.trace\.json.*")
+"""How `torch.profiler.tensorboard_trace_handler` names a file: host, process id and time."""
+_PYTORCH_RANGE = re.compile(
+    r"ProfilerStep#\d+|Optimizer\.\w+#\w+\.\w+|(nccl|gloo):\w+|(Distributed)?DataParallel\.forward|forward|backward"
+    r"|(autograd::engine::evaluate_function: )?(torch::autograd::\w+|\w+Backward\d*)"
+)
+
+
+def placeholder(text: str) -> str:
+    """`hidden-` and a digest of `text`. Equal texts get the same placeholder, and different texts different ones."""
+    if re.fullmatch(r"hidden-[0-9a-f]{12}", text):
+        return text
+    return f"hidden-{hashlib.sha256(text.encode(errors='backslashreplace')).hexdigest()[:12]}"
+
+
+def hosts_in(provenance: Provenance) -> Iterator[str]:
+    """The host names that a Recording gives away, in its profile's file name or under a key such as `host`."""
+    if named := _PROFILE_FILE.fullmatch(str(provenance.details.get("file"))):
+        yield named[1]
+    for key, value in (*provenance.details.items(), *provenance.device.items()):
+        if _HOST_KEY.search(key) and isinstance(value, str):
+            yield value
+
+
+class Redactor:
+    """Replaces private texts with placeholders. What it returns comes through a second time unchanged."""
+
+    def __init__(self, hosts: Iterable[str] = (), words: Iterable[str] = ()) -> None:
+        """Besides what it knows by its form, it hides the names in `hosts` and any further `words`."""
+        names = {name for host in hosts for name in (host, host.partition(".")[0])} - {"", "localhost"}
+        # A host that is called `ampere` must not change the kernel `ampere_sgemm`.
+        plain = {name for name in names if name.isalpha()}
+        known = [rf"(?<!\w)(?<!::){re.escape(name)}(?![^\W_]|_\D|::)" for name in plain]
+        known += [rf"(?<![^\W_]){re.escape(name)}(?![^\W_])" for name in {*(names - plain), *words} if name]
+        self._private = re.compile("|".join((*_PRIVATE, *known)))
+        self._texts: dict[str, str] = {}
+
+    def text(self, text: str) -> str:
+        """`text` up to its first private word, with a placeholder for the rest, since a path may hold spaces."""
+        if text not in self._texts:
+            found = self._private.search(text)
+            kept = max(text.rfind(mark, 0, found.start()) for mark in " <([=") + 1 if found else 0
+            self._texts[text] = text[:kept] + placeholder(text) if found else text
+        return self._texts[text]
+
+    def group(self, name: str, *, imported: bool) -> str:
+        """A group's name, or its placeholder. A slash in the group of an imported profile is taken for a path."""
+        return placeholder(name) if self.text(name) != name or (imported and "/" in name) else name
+
+    def value(self, value: Any) -> Any:
+        """A JSON value with its texts redacted, and without keys such as `uuid`, `host` and `file`."""
+        if isinstance(value, Mapping):
+            return {self.text(key): self.value(own) for key, own in value.items() if not _PRIVATE_KEY.search(key)}
+        if isinstance(value, list | tuple):
+            return tuple(map(self.value, value))
+        return self.text(value) if isinstance(value, str) else value
+
+    def credit(self, credit: Credit | None) -> Credit | None:
+        """A credit keeps its web address, which is public. Any other address is redacted."""
+        if credit is None or credit.address.startswith(("https://", "http://")):
+            return credit
+        return structs.replace(credit, address=self.text(credit.address))
+
+    def recording(self, recording: Recording) -> Recording:
+        """A Recording with the same numbers and identity, and its texts redacted. The caller sets group and credit."""
+        r, provenance = recording, recording.provenance
+        contexts = (
+            Context(
+                tuple(Call(*self.value(structs.astuple(call))) for call in context.operators),
+                self.value(context.modules),
+                tuple(map(self._range, context.ranges)),
+            )
+            for context in r.contexts
+        )
+        labels = (SpanLabel(kind, (self._range if kind == "range" else self.text)(n)) for kind, n in r.spans.labels)
+        return replace(
+            r,
+            names=self.value(r.names),
+            contexts=tuple(contexts),
+            spans=replace(r.spans, labels=tuple(labels)),
+            threads=tuple(Thread(*map(_numeric_id, thread)) for thread in r.threads),
+            transfers=replace(r.transfers, kind=np.array(self.value(r.transfers.kind.tolist()), np.str_)),
+        ).with_provenance(device=self.value(provenance.device), details=self.value(provenance.details))
+
+    def _range(self, name: str) -> str:
+        """A program may write anything into a range, so only the names that PyTorch gives are kept."""
+        return self.text(name) if _PYTORCH_RANGE.fullmatch(name) else placeholder(name)
+
+
+def _numeric_id(text: str) -> str:
+    return text if re.fullmatch(r"-?\d*", text) else placeholder(text)
