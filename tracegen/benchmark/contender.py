@@ -18,6 +18,9 @@ class Guess(NamedTuple):
     step_l1: Ints
     step_l2: Ints
 
+    def __repr__(self) -> str:
+        return f"<Guess: l1={self.l1}, l2={self.l2}, {len(self.step_l1):,} steps>"
+
     @classmethod
     def throughout(cls, l1: int, l2: int, steps: int) -> "Guess":
         return cls(l1, l2, np.full(steps, l1), np.full(steps, l2))

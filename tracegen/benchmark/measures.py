@@ -26,6 +26,9 @@ class Tally(NamedTuple):
     score: Callable[[Floats], Floats]
     """From summed counts [..., 3, classes]. NaN where nothing was counted."""
 
+    def __repr__(self) -> str:
+        return f"<Tally: counts of {len(self.counts):,} traces>"
+
 
 def _ratio(above: Floats, below: Floats) -> Floats:
     return above / np.where(below > 0, below, np.nan)

@@ -50,6 +50,17 @@ class BenchmarkSettings:
             raise InputError(f"seeds={self.seeds} is not positive; give 1 or more")
 
 
+class BenchmarkResult(dict[str, Any]):
+    """The content of `benchmark.json`, as a dict that prints as one line. The scores are under `slices`."""
+
+    def __repr__(self) -> str:
+        data, models = self["data"], ", ".join(self["slices"]["all"]["models"])
+        return (
+            f"<BenchmarkResult: {models} on {data['n_traces']:,} {data['source']} traces, {data['method']}; "
+            f"keys: {', '.join(self)}>"
+        )
+
+
 @dataclass
 class _Outcome:
     """One model and seed, over all splits."""
@@ -65,7 +76,7 @@ def benchmark(
     settings: BenchmarkSettings,
     training: TrainSettings,
     predictions: str | Path | None = None,
-) -> dict[str, Any]:
+) -> BenchmarkResult:
     """The content of `benchmark.json`."""
     training.require_one_process("the benchmark")
     source, root = common_source(entries), entries[0].location.root
@@ -101,7 +112,7 @@ def benchmark(
         unseen = corpus.only(split.parts["test"])
         again = _tallied(unseen, _contest(trainers, corpus, [split], [training.seed]), "guesses")
         scores[f"without {name}"] = resampled(again, unseen.groups, np.ones(len(unseen.entries), bool))
-    return {
+    result = {
         "format_version": FORMAT_VERSION,
         "data": {
             "source": source,
@@ -124,6 +135,7 @@ def benchmark(
         },
         "test_parts": [[entry.path for entry in split.parts["test"]] for split in splits],
     }
+    return BenchmarkResult(result)
 
 
 def _trainers(models: Sequence[str], settings: TrainSettings, refit: bool) -> dict[str, Trainer]:

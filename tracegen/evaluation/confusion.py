@@ -28,6 +28,10 @@ def macro_f1(counts: Floats) -> Floats:
 class Confusion:
     counts: Ints
 
+    def __repr__(self) -> str:
+        scores = f", accuracy {self.accuracy:.3f}, macro-F1 {self.macro_f1:.3f}" if self.counts.any() else ""
+        return f"<Confusion: {len(self.counts)} classes, {self.counts.sum():,} items{scores}>"
+
     @classmethod
     def of(cls, truth: NDArray[np.integer], predicted: NDArray[np.integer], classes: int) -> "Confusion":
         """Items whose truth is unknown (-1) are left out."""

@@ -36,6 +36,9 @@ class Bins:
     bin: Ints
     overlap_ns: Ints
 
+    def __repr__(self) -> str:
+        return f"<Bins: {len(self.busy):,} bins over {self.edges[-1] - self.edges[0]:,} ns>"
+
     @classmethod
     def over(cls, start: Ints, end: Ints, count: int = BINS) -> "Bins":
         end = np.maximum(end, start + 1)

@@ -40,6 +40,9 @@ class Spans:
     def __len__(self) -> int:
         return len(self.start_ns)
 
+    def __repr__(self) -> str:
+        return f"<Spans: {len(self):,} host spans with {len(self.labels):,} names>"
+
     def take(self, rows: NDArray[Any]) -> "Spans":
         """The spans at `rows`, with only the labels that they use."""
         used, label_id = np.unique(self.label_id[rows], return_inverse=True)

@@ -47,6 +47,9 @@ class Launches:
     source: Ints
     """Indices into `SOURCES`; -1 until a launch is labelled."""
 
+    def __repr__(self) -> str:
+        return f"<Launches: {len(self.l1):,} launches, {(self.source >= 0).sum():,} labelled>"
+
     @classmethod
     def unlabelled(cls, recording: Recording, operators: list[str]) -> "Launches":
         n = len(recording)

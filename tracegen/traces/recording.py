@@ -88,6 +88,9 @@ class Transfers:
     def __len__(self) -> int:
         return len(self.start_ns)
 
+    def __repr__(self) -> str:
+        return f"<Transfers: {len(self):,} copies and memsets>"
+
     def take(self, rows: NDArray[Any]) -> "Transfers":
         return Transfers(**{f.name: getattr(self, f.name)[rows] for f in fields(self)})
 
@@ -127,6 +130,14 @@ class Recording:
 
     def __len__(self) -> int:
         return len(self.start_ns)
+
+    def __repr__(self) -> str:
+        made = self.provenance
+        gpu = str(made.device.get("name", "an unnamed GPU"))[:60]
+        return (
+            f"<Recording: {len(self):,} launches of {len(self.names):,} kernels on {gpu}, "
+            f"{len(self.metrics):,} metrics, {len(self.transfers):,} transfers, {made.source} ({made.backend})>"
+        )
 
     @property
     def duration_ns(self) -> Ints:

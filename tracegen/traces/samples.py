@@ -22,6 +22,9 @@ class Samples:
     def __len__(self) -> int:
         return len(self.start_ns)
 
+    def __repr__(self) -> str:
+        return f"<Samples: {len(self):,} periods of {len(self.metrics):,} metrics>"
+
     def take(self, rows: NDArray[Any]) -> "Samples":
         metrics = {name: values[rows] for name, values in self.metrics.items()}
         return Samples(self.start_ns[rows], self.end_ns[rows], self.device[rows], metrics)

@@ -36,6 +36,9 @@ class Steps:
         origins = None if self.origins is None else self.origins[steps]
         return Steps(self.values[:, steps], self.weight[steps], self.codes[steps], origins)
 
+    def __repr__(self) -> str:
+        return f"<Steps: {len(self.values)} channels x {len(self):,} steps, {(self.l1 >= 0).sum():,} labelled>"
+
     def labelled_only(self, steps: NDArray[np.bool_] | bool) -> "Steps":
         """With the labels of all other steps removed."""
         return replace(self, codes=np.where(steps, self.codes, N_CODES - 1), origins=None)

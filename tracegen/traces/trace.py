@@ -1,6 +1,6 @@
 """A Recording as KernelSight's two sets of arrays."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -31,7 +31,18 @@ class Meta(msgspec.Struct, frozen=True):
     credit: Credit | None = None
 
 
-def make_trace(recording: Recording) -> tuple[Arrays, Arrays]:
+class Trace(NamedTuple):
+    """A Recording cut into time bins: the arrays of `tensor_input.npz` and those of `labels.npz`, by name."""
+
+    tensor: Arrays
+    labels: Arrays
+
+    def __repr__(self) -> str:
+        channels, bins = self.tensor["data"].shape
+        return f"<Trace: {channels} channels x {bins} bins, {self.labels['mask_labeled'].sum()} labelled>"
+
+
+def make_trace(recording: Recording) -> Trace:
     """The arrays of `tensor_input.npz` and of `labels.npz`. Times count from the first launch."""
     bins, channel_set = Bins.over(recording.start_ns, recording.end_ns), richest_set(recording)
     names, values = np.array(CHANNELS[channel_set]), bin_values(recording, channel_set, bins)
@@ -54,7 +65,7 @@ def make_trace(recording: Recording) -> tuple[Arrays, Arrays]:
     }
     if (gaps := np.isnan(values) & (weight > 0) & ~missing[:, None]).any():
         tensor["data_missing"] = gaps
-    return tensor, _label_arrays(recording, bins)
+    return Trace(tensor, _label_arrays(recording, bins))
 
 
 def _label_arrays(recording: Recording, bins: Bins) -> Arrays:

@@ -35,6 +35,10 @@ class StoredTrace:
     n_kernels: int
     n_unique_kernels: int
 
+    def __repr__(self) -> str:
+        classes = ", ".join(self.l1_labels) or "none"
+        return f"<StoredTrace: {len(self.steps):,} bins of {self.channel_set} channels, classes: {classes}>"
+
 
 @dataclass(frozen=True)
 class StoredTensor:
@@ -43,6 +47,9 @@ class StoredTensor:
     channel_set: str
     meta: Meta | None
     arrays: Arrays
+
+    def __repr__(self) -> str:
+        return f"<StoredTensor: {len(self.steps):,} bins of {self.channel_set} channels>"
 
 
 def read_tensor(path: str | Path, max_bytes: int = MAX_ARRAY_BYTES, extra: Sequence[str] = ()) -> StoredTensor:
