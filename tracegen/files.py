@@ -1,4 +1,4 @@
-"""Writing files so that a reader sees the old content or the new, never a part."""
+"""Paths, and atomic writes: a reader sees a file's old content or its new content, never half of it."""
 
 import csv
 import io
@@ -15,7 +15,7 @@ from typing import Any, BinaryIO
 
 @contextmanager
 def atomic_write(path: str | Path) -> Iterator[BinaryIO]:
-    """Open a file that takes the place of `path` only when the block ends without an error."""
+    """Yield a binary file that replaces `path` only if the block ends without an error. Missing folders are made."""
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
@@ -30,15 +30,18 @@ def atomic_write(path: str | Path) -> Iterator[BinaryIO]:
 
 
 def write_bytes(path: str | Path, content: bytes) -> None:
+    """Replace the file's content atomically, and make its folder if that is missing."""
     with atomic_write(path) as stream:
         stream.write(content)
 
 
 def write_text(path: str | Path, text: str) -> None:
+    """Write UTF-8 atomically. Characters that UTF-8 cannot hold, as in some file names, become `?`."""
     write_bytes(path, text.encode(errors="replace"))
 
 
 def write_json(path: str | Path, value: Any) -> None:
+    """Write indented JSON atomically. NaN and infinity raise `ValueError`, since JSON has neither."""
     write_text(path, json.dumps(value, indent=2, allow_nan=False) + "\n")
 
 
@@ -57,24 +60,24 @@ def _inert(cell: Any) -> Any:
 
 
 def user_path(text: str | Path) -> Path:
-    """With `~` expanded. As in a shell, `~name` stays as it is where there is no such user."""
+    """Return the path with `~` expanded. As in a shell, `~name` stays as it is if there is no such user."""
     return Path(os.path.expanduser(text))  # noqa: PTH111 (Path.expanduser raises there)
 
 
 def safe_name(text: str) -> str:
-    """A user's text as one harmless path component. Different texts may give the same name."""
+    """Turn a user's text into a file name that cannot leave its folder. Different texts may give the same name."""
     return re.sub(r"[^A-Za-z0-9_.-]+", "_", text).strip("._-")[:100] or "unnamed"
 
 
 def visible_files(folder: str | Path) -> list[Path]:
-    """At any depth and sorted, without hidden files and those in hidden folders."""
+    """Return the files at any depth below `folder`, sorted, without hidden files and those in hidden folders."""
     folder = Path(folder)
     files = (path for path in folder.rglob("*") if path.is_file())
     return sorted(path for path in files if not any(part[0] == "." for part in path.relative_to(folder).parts))
 
 
 def set_aside(paths: Sequence[str | Path]) -> Path:
-    """Move files of one folder into its next free `earlier/<n>`, and return that."""
+    """Move files that share a folder into a new subfolder `earlier/<n>` of it, and return that subfolder."""
     earlier = Path(paths[0]).parent / "earlier"
     folder = next(earlier / str(n) for n in itertools.count(1) if not (earlier / str(n)).exists())
     folder.mkdir(parents=True)

@@ -15,6 +15,7 @@ _LOG_EVERY_S = 15.0
 
 
 def notice(text: str) -> None:
+    """Print a line for the user on standard error, at once."""
     print(text, file=sys.stderr, flush=True)
 
 
@@ -41,6 +42,7 @@ def progress_bar(title: str, total: int) -> Iterator[Callable[[], None]]:
 
 
 def track(items: Sequence[T], title: str) -> Iterator[T]:
+    """Yield the items, and advance a progress bar called `title` after each."""
     with progress_bar(title, len(items)) as advance:
         for item in items:
             yield item

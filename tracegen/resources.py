@@ -9,7 +9,7 @@ _PACKAGE = Path(__file__).resolve().parent
 
 
 def bundled(name: str) -> Path:
-    """The absolute path of `configs`, `models` or `data/starter`: the checkout's, else the wheel's."""
+    """Return the absolute path of `configs`, `models` or `data/starter`, in a checkout or in the installed wheel."""
     checkout = _PACKAGE.parent
     is_checkout = (checkout / "pyproject.toml").is_file() and (checkout / "configs").is_dir()
     return (checkout if is_checkout else _PACKAGE / "_bundled") / name
@@ -21,4 +21,5 @@ def cache_dir(name: str) -> Path:
 
 
 def usable_cores() -> int:
+    """Count the cores that this process may run on. Under Slurm or `taskset` that is fewer than the machine has."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -78,7 +78,7 @@ def test_a_bare_case_broadcasts_both_ways_and_its_name_stays_text(tmp_path):
     ("change", "cause"),
     [
         ({"outputs": {"y": {"shape": [3, 5]}}}, r"\[3, 4\], not \[3, 5\]"),
-        ({"bench": {"metrics": [{"type": "bandwidth", "value": "__import__('os').getpid()"}]}}, "formula is refused"),
+        ({"bench": {"metrics": [{"type": "bandwidth", "value": "__import__('os').getpid()"}]}}, "formula is invalid"),
         ({"inputs": {"input": {"shape": [2], "dtype": "float7"}}}, "float7"),
         ({"inputs": {"input": {"shape": [2]}}}, "no input 'shape'"),
     ],

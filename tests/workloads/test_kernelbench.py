@@ -156,7 +156,7 @@ def test_bad_settings_are_refused(tmp_path, settings):
 
 @pytest.mark.parametrize("name", ["", "absent"])
 def test_a_source_without_problems_is_refused(tmp_path, name):
-    with pytest.raises(InputError, match="pass source="):
+    with pytest.raises(InputError, match="set source="):
         names(tmp_path / name)
 
 

@@ -1,4 +1,4 @@
-"""What takes part in a benchmark."""
+"""The interface that every model in a benchmark has: a trainer returns a predictor, which returns guesses."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from tracegen.training.examples import Examples
 
 
 class Guess(NamedTuple):
-    """The classes of a trace and of its steps. -1 is no answer."""
+    """A model's predicted class indices, for a whole trace and for each of its steps. -1 means no prediction."""
 
     l1: int
     l2: int
@@ -23,11 +23,12 @@ class Guess(NamedTuple):
 
     @classmethod
     def throughout(cls, l1: int, l2: int, steps: int) -> "Guess":
+        """Make a guess that gives the trace's classes to each of its `steps` steps too."""
         return cls(l1, l2, np.full(steps, l1), np.full(steps, l2))
 
 
 Predictor = Callable[[Sequence[Steps]], list[Guess]]
-"""Is given traces whose labels are blank."""
+"""Takes traces whose labels have been removed, and returns a guess for each."""
 
 Trainer = Callable[[Examples, Examples, int], Predictor]
-"""Is given the training part, the validation part and a seed."""
+"""Takes the training traces, the validation traces and a seed, and returns a trained predictor."""

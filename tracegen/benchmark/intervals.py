@@ -1,4 +1,4 @@
-"""Scores with intervals, from resampling whole groups."""
+"""Scores with 95% confidence intervals, from a bootstrap that resamples whole groups of traces."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,7 @@ Runs = Sequence[Mapping[str, Tally]]
 
 
 class Scores(NamedTuple):
-    """[seeds, 1 + resamples] for each model and measure. The first column is the score itself."""
+    """For each model and measure, an array [seeds, 1 + resamples]: the score itself, then that of each resample."""
 
     by_model: dict[str, dict[str, Floats]]
     n_traces: int
@@ -34,6 +34,10 @@ def _draws(count: int) -> Floats:
 
 
 def resampled(models: Mapping[str, Runs], groups: Sequence[str], chosen: NDArray[np.bool_]) -> Scores:
+    """Score every model on the traces marked in `chosen`, and on `RESAMPLES` bootstrap samples of their groups.
+
+    `groups` and `chosen` have one entry per test trace.
+    """
     names, group_of = np.unique(np.array(groups)[chosen], return_inverse=True)
     draws = _draws(len(names))
 
@@ -50,7 +54,7 @@ def resampled(models: Mapping[str, Runs], groups: Sequence[str], chosen: NDArray
 
 
 def mean_of(folds: Sequence[Scores]) -> Scores:
-    """The mean of the folds' scores, with the folds resampled."""
+    """Average the scores of the folds. The bootstrap then resamples folds instead of groups."""
     draws = _draws(len(folds)).T
 
     def mean(model: str, measure: str) -> Floats:
@@ -63,7 +67,10 @@ def mean_of(folds: Sequence[Scores]) -> Scores:
 
 
 def summarise(scores: Scores, ours: str) -> dict[str, Any]:
-    """JSON values. `margin` is how far `ours` is above the best other model, measure by measure."""
+    """Return each model's scores and intervals as JSON values, for one slice of `benchmark.json`.
+
+    `margin` holds, for each measure, how far the model called `ours` is ahead of the best other model.
+    """
     models = {
         model: {measure: _interval(values, scores.n_groups) for measure, values in own.items()}
         for model, own in scores.by_model.items()

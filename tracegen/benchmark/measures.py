@@ -21,10 +21,12 @@ SEGMENT_OVERLAP = 0.5
 
 
 class Tally(NamedTuple):
+    """One measure's counts for each test trace, and the function that turns summed counts into a score."""
+
     counts: Floats
-    """[traces, 3, classes]: hits, answers and truths."""
+    """[traces, 3, classes]: for each class, the correct predictions, all predictions, and the true items."""
     score: Callable[[Floats], Floats]
-    """From summed counts [..., 3, classes]. NaN where nothing was counted."""
+    """Takes summed counts [..., 3, classes], and returns NaN where nothing was counted."""
 
     def __repr__(self) -> str:
         return f"<Tally: counts of {len(self.counts):,} traces>"
@@ -35,11 +37,15 @@ def _ratio(above: Floats, below: Floats) -> Floats:
 
 
 def accuracy(counts: Floats) -> Floats:
+    """Return the share of the true items that were predicted correctly, from counts [..., 3, classes]."""
     return _ratio(counts[..., 0, :].sum(-1), counts[..., 2, :].sum(-1))
 
 
 def class_counts(truth: Ints, answer: Ints, classes: int) -> Floats:
-    """Items without a truth are left out. An answer of -1 is wrong."""
+    """Return [3, classes]: each class's correct predictions, all its predictions, and its true items.
+
+    Items whose truth is -1 are left out. A prediction of -1 counts as wrong.
+    """
     truth, answer = truth[truth >= 0], answer[truth >= 0]
     return np.array([np.bincount(x, minlength=classes) for x in (truth[truth == answer], answer[answer >= 0], truth)])
 
@@ -51,7 +57,10 @@ def _segments(labels: Ints) -> tuple[Ints, Ints]:
 
 
 def segment_counts(truth: Ints, answer: Ints) -> Floats:
-    """A hit is a pair of segments of one class whose intersection is at least half of their union."""
+    """Return [3, 1]: the numbers of matched, predicted and true segments. A segment is a run of one class.
+
+    Two segments match if they have the same class and their intersection is at least half of their union.
+    """
     (true_classes, true_run), (classes, run) = _segments(truth), _segments(answer)
     pairs, overlap = np.unique((true_run * len(run) + run)[truth == answer], return_counts=True)
     union = np.bincount(true_run)[pairs // max(len(run), 1)] + np.bincount(run)[pairs % max(len(run), 1)] - overlap
@@ -59,7 +68,11 @@ def segment_counts(truth: Ints, answer: Ints) -> Floats:
 
 
 def edit_counts(truth: Ints, answer: Ints) -> Floats:
-    """One less the Levenshtein distance between the two orders of segments, over the longer one's length."""
+    """Return counts [3, 1] whose `accuracy` is the trace's edit score.
+
+    That is 1 - d / n, where d is the Levenshtein distance between the true and the predicted sequence of segments, and
+    n is the length of the longer sequence.
+    """
     wanted, given = _segments(truth)[0], _segments(answer)[0]
     if not len(wanted):
         return np.zeros((3, 1))
@@ -71,13 +84,21 @@ def edit_counts(truth: Ints, answer: Ints) -> Floats:
 
 
 def set_counts(listed: Sequence[str], trace: Steps, guess: Guess) -> Floats:
+    """Return [3, 1]: how many L2 classes were both found and `listed`, how many were found, and how many listed.
+
+    A class is found if it is predicted for more than `FOUND_SHARE` of the trace's busy time. A trace that lists no
+    class counts for nothing.
+    """
     time = np.bincount(guess.step_l2 + 1, trace.weight, len(L2) + 1)[1:]
     found, truth = time > FOUND_SHARE * trace.weight.sum(), np.isin(L2, listed)
     return np.array([[(found & truth).sum()], [found.sum()], [truth.sum()]], float) * truth.any()
 
 
 def tallies(test: Examples, guesses: Sequence[Guess]) -> Iterator[tuple[str, Tally]]:
-    """Every measure by name. Unlabelled steps are left out, also when segments are formed."""
+    """Yield the name and tally of every measure, given one guess per test trace.
+
+    Unlabelled steps are removed first, so they do not split a segment.
+    """
     for level, classes in (("l1", len(L1)), ("l2", len(L2))):
         wholes, steps = [], []
         for trace, guess in zip(test.traces, guesses, strict=True):

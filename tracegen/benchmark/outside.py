@@ -21,7 +21,11 @@ _FORM = "give a CSV file with the columns path, and l1 or l2, like the predictio
 
 
 def read_predictions(path: str | Path, test: Examples) -> list[Guess]:
-    """A row answers for a trace, or with `step` for one of its steps. Each kind stands in for the other."""
+    """Read a CSV file of predictions, and return a guess for each test trace, in order.
+
+    A row predicts a whole trace, or one step if its `step` cell is filled. Steps without a row take their trace's
+    class, and a trace without a row of its own takes the class that its steps have for the most time.
+    """
     path = Path(path)
     lengths = {entry.path: len(trace) for entry, trace in zip(test.entries, test.traces, strict=True)}
     answers: dict[str, dict[int, Label]] = defaultdict(dict)
@@ -30,7 +34,9 @@ def read_predictions(path: str | Path, test: Examples) -> list[Guess]:
             try:
                 step, label = _step(row.get("step", ""), lengths[row["path"]]), _label(row)
                 if answers[row["path"]].setdefault(step, label) != label:
-                    raise InputError("it contradicts an earlier row; keep one of them")
+                    raise InputError(
+                        "its class contradicts an earlier row for the same trace and step; keep one of them"
+                    )
             except InputError as error:
                 raise InputError(f"{path}: line {line}: {error}") from None
     if missing := [name for name in lengths if name not in answers]:
@@ -70,7 +76,9 @@ def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
 def _step(text: str, length: int) -> int:
     text = text.removesuffix(".0")  # as pandas writes a column that has gaps
     if text and not (text.isascii() and text.isdigit() and len(text) < 10 and int(text) < length):
-        raise InputError(f"step {text[:20]!r} is not in the trace; use 0 to {length - 1}, or nothing for the whole")
+        raise InputError(
+            f"step {text[:20]!r} is not in the trace; use 0 to {length - 1}, or leave it empty for the whole trace"
+        )
     return int(text) if text else _WHOLE
 
 

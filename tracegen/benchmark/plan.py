@@ -17,9 +17,10 @@ _MICRO_KERNELS = ("vector_add", "gather", "scatter", "reduction", "wgmma")
 def choose_splits(
     root: str | Path, entries: Sequence[Entry], folds: int | None, usable: Sequence[Entry] | None = None
 ) -> tuple[list[Split], str]:
-    """The splits, and their description. `folds` is 1 for the corpus's own split, and None to go by its size.
+    """Return the splits to benchmark on, and a phrase that describes them in the output.
 
-    They hold only the `usable` traces, where those are not all.
+    `folds` is the number of cross-validation folds, 1 for the corpus's own split, or None to choose by the number of
+    groups. If `usable` is given, the splits hold only those traces.
     """
     root = Path(root)
     usable = usable or entries
@@ -36,7 +37,10 @@ def choose_splits(
         return [split], "the corpus's grouped split"
     if folds:
         return [split], f"the corpus's split, in which {split.leaked()} test traces share a group with training"
-    notice("The corpus's split leaks, so a grouped one is used in its place; folds=1 keeps it.")
+    notice(
+        "The corpus's split has test traces in the same group as training traces, so the benchmark makes its own "
+        "split by group. Pass folds=1 to use the corpus's split anyway."
+    )
     return [_grouped(usable)], "a grouped split with seed 0"
 
 
@@ -45,25 +49,29 @@ def _grouped(entries: Sequence[Entry]) -> Split:
 
 
 def source_of(entry: Entry) -> str:
+    """Return the family of workloads that a trace belongs to: `cutlass`, `micro-kernels`, or else its motif."""
     motif = entry.location.motif
     return "cutlass" if motif.startswith("cutlass_") else "micro-kernels" if motif in _MICRO_KERNELS else motif
 
 
 def without_each_source(entries: Sequence[Entry]) -> dict[str, Split]:
-    """For each workload source, a split that tests on all of it and trains on the others."""
+    """Return, for each family of workloads, a split that tests on the whole family and trains on the others."""
     splits = {}
-    for source in sorted(set(map(source_of, entries))):
-        test = [entry for entry in entries if source_of(entry) == source]
+    for family in sorted(set(map(source_of, entries))):
+        test = [entry for entry in entries if source_of(entry) == family]
         groups = {entry.group for entry in test}
         rest = _grouped([entry for entry in entries if entry.group not in groups]).parts
         parts = {"train": rest["train"] + rest["test"], "val": rest["val"], "test": test}
         if all(any(entry.label.l1 >= 0 for entry in part) for part in parts.values()):
-            splits[source] = Split(parts, None)
+            splits[family] = Split(parts, None)
     return splits
 
 
 def slices(root: str | Path, entries: Sequence[Entry]) -> dict[str, set[str]]:
-    """Paths by the slice's name. A composed trace is one that holds several classes."""
+    """Return the subsets of traces that are also scored separately, each as a set of paths.
+
+    They are `composed`, the traces with several classes, and `tag NAME` for each tag in the corpus's `splits` folder.
+    """
     root = Path(root)
     composed = {entry.path for entry in entries if len(entry.l2_labels) > 1 or len(entry.l1_labels) > 1}
     return {"composed": composed} | {f"tag {name}": set(paths) for name, paths in read_tags(root).items()}

@@ -1,4 +1,4 @@
-"""Trains every contender on the same splits, and scores them."""
+"""Trains our model and the baselines on the same splits, and scores them."""
 
 import importlib.util
 import time
@@ -35,17 +35,21 @@ HALF = "half of the channels"
 
 @dataclass(frozen=True)
 class BenchmarkSettings:
+    """Which models to compare, and on how many splits and seeds."""
+
     models: tuple[str, ...] = MODELS
     seeds: int = 3
     """How often our model is trained on each split."""
     folds: int | None = None
-    """1 is the corpus's own split, and None chooses by the corpus's size."""
+    """The number of cross-validation folds. 1 uses the corpus's own split, and None chooses by the corpus's size."""
     leave_out: bool = True
-    """Whether to train again without each workload source."""
+    """Whether to also test on each family of workloads after training without it."""
 
     def __post_init__(self) -> None:
         for name in set(self.models) - set(MODELS):
-            raise InputError(f"models names {name!r}; choose from {', '.join(MODELS)}")
+            raise InputError(
+                f"{name!r} in models= is not a model that the benchmark knows; choose from {', '.join(MODELS)}"
+            )
         if self.seeds < 1:
             raise InputError(f"seeds={self.seeds} is not positive; give 1 or more")
 
@@ -77,7 +81,11 @@ def benchmark(
     training: TrainSettings,
     predictions: str | Path | None = None,
 ) -> BenchmarkResult:
-    """The content of `benchmark.json`."""
+    """Train and score the models of `settings` on a corpus's traces, and return the content of `benchmark.json`.
+
+    `training` configures our model, and chooses the channels and steps that all models read. `predictions` is a CSV
+    file with another model's predictions, which are scored beside the rest.
+    """
     training.require_one_process("the benchmark")
     source, root = common_source(entries), entries[0].location.root
     named_slices = plan.slices(root, entries)
@@ -108,7 +116,7 @@ def benchmark(
     if trainers:
         scores[HALF] = resampled(_tallied(test, outcomes, "with_half"), groups, everything)
     for name, split in plan.without_each_source(corpus.entries).items() if settings.leave_out and trainers else ():
-        notice(f"Leaving out {name}.")
+        notice(f"Training again without the {name} workloads, to test on them.")
         unseen = corpus.only(split.parts["test"])
         again = _tallied(unseen, _contest(trainers, corpus, [split], [training.seed]), "guesses")
         scores[f"without {name}"] = resampled(again, unseen.groups, np.ones(len(unseen.entries), bool))

@@ -1,4 +1,4 @@
-"""What the baselines read of a trace."""
+"""The features that the baselines compute from a trace."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,7 @@ _LAGS = 2 ** np.arange(8)
 
 
 def summary(trace: Steps) -> Table:
-    """Each channel's mean, spread and extremes over the busy time, plain and as logarithms."""
+    """Return a vector of each channel's mean, spread, median and extremes while busy, also as logarithms."""
     busy = trace[trace.weight > 0] if trace.weight.any() else trace
     values, weight = np.nan_to_num(busy.values), busy.weight + 1e-9
     mean = np.average(values, 1, weight)
@@ -24,7 +24,7 @@ def summary(trace: Steps) -> Table:
 
 
 def rhythm(trace: Steps) -> Table:
-    """From busy and idle time alone; for launches, from their durations."""
+    """Return a vector of statistics that ignores the channels: of busy and idle time, or of launches' durations."""
     weight = trace.weight.astype(float)
     busy = weight > weight.max() / 2
     starts = np.flatnonzero(np.diff(busy, prepend=~busy[0]))
@@ -45,12 +45,12 @@ def neighbourhoods(trace: Steps) -> Table:
 
 
 def stored_series(trace: Steps) -> Table:
-    """[channels, 512] as `tensor_input.npz` has it: 0 where idle."""
+    """Return the trace as [channels, 512] with 0 in idle bins, as `tensor_input.npz` stores it."""
     return _stretched(np.nan_to_num(trace.values) * np.minimum(trace.weight, 1))
 
 
 def busy_series(trace: Steps) -> Table:
-    """[channels, 512] with the idle steps cut out, as logarithms."""
+    """Return the logarithms of the busy steps alone, stretched to [channels, 512]."""
     values = trace.values[:, trace.weight > 0] if trace.weight.any() else trace.values
     return _stretched(np.log(np.abs(np.nan_to_num(values)) + _FLOOR))
 

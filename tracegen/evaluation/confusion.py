@@ -26,6 +26,8 @@ def macro_f1(counts: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class Confusion:
+    """A confusion matrix and its scores. `counts[i, j]` is how many items of class `i` were predicted as `j`."""
+
     counts: Ints
 
     def __repr__(self) -> str:
@@ -34,7 +36,7 @@ class Confusion:
 
     @classmethod
     def of(cls, truth: NDArray[np.integer], predicted: NDArray[np.integer], classes: int) -> "Confusion":
-        """Items whose truth is unknown (-1) are left out."""
+        """Count pairs of class indices into a [classes, classes] matrix. Items whose truth is -1 are left out."""
         known = truth >= 0
         cells = truth[known].astype(np.int64) * classes + predicted[known]
         return cls(np.bincount(cells, minlength=classes**2).reshape(classes, classes))
@@ -43,12 +45,13 @@ class Confusion:
     def by_origin(
         cls, truth: NDArray[np.integer], predicted: NDArray[np.integer], classes: int, by_name: NDArray[np.bool_]
     ) -> dict[str, "Confusion"]:
-        """One for the items whose labels come from names, and one for all others."""
+        """Return two matrices: `name` for the items marked in `by_name`, and `operator_or_declared` for the rest."""
         origins = {"operator_or_declared": ~by_name, "name": by_name}
         return {origin: cls.of(truth[own], predicted[own], classes) for origin, own in origins.items()}
 
     @property
     def support(self) -> Ints:
+        """For each class, the number of items that truly belong to it."""
         return self.counts.sum(1)
 
     @property
@@ -57,30 +60,35 @@ class Confusion:
 
     @property
     def recall(self) -> Floats:
+        """For each class, the share of its items that were predicted as it; 0 for a class without items."""
         return self.counts.diagonal() / np.maximum(self.support, 1)
 
     @property
     def precision(self) -> Floats:
+        """For each class, the share of its predictions that were right; 0 for a class that was never predicted."""
         return self.counts.diagonal() / np.maximum(self.counts.sum(0), 1)
 
     @property
     def f1(self) -> Floats:
+        """For each class, the harmonic mean of precision and recall; 0 for a class without a right prediction."""
         return _f1_per_class(self._class_counts)
 
     @property
     def accuracy(self) -> float | None:
+        """The share of all items that were predicted correctly, or None if there are no items."""
         return float(self.counts.trace() / self.counts.sum()) if self.counts.any() else None
 
     @property
     def macro_f1(self) -> float | None:
-        """The mean F1 of the classes that occur in the truth."""
+        """The mean F1 of the classes that occur in the truth, or None if there are no items."""
         return float(macro_f1(self._class_counts)) if self.counts.any() else None
 
     def summary(self) -> dict[str, Any]:
+        """Return `accuracy`, `macro_f1` and the number of items `n`, as values that JSON can hold."""
         return {"accuracy": self.accuracy, "macro_f1": self.macro_f1, "n": int(self.counts.sum())}
 
     def always(self, answer: int) -> "Confusion":
-        """What a model that gives one answer to everything would score."""
+        """Return the matrix of a baseline that predicts the class `answer` for every one of these items."""
         counts = np.zeros_like(self.counts)
         counts[:, answer] = self.support
         return Confusion(counts)

@@ -1,4 +1,4 @@
-"""Reads a call's arguments. Each function answers None where the profile does not say."""
+"""Reads the arguments of an operator call by position. Each function returns None if the profile lacks the value."""
 
 import re
 
@@ -20,6 +20,7 @@ def shape(call: Call, index: int) -> Shape | None:
 
 
 def kind(call: Call, index: int) -> str | None:
+    """Return the argument's type as the profiler names it, such as `float`, `Scalar` or `TensorList`."""
     return call.types[index] if index < len(call.types) else None
 
 
@@ -30,10 +31,12 @@ def dtype(call: Call, index: int) -> str | None:
 
 
 def value(call: Call, index: int) -> str | None:
+    """Return the text that the profiler recorded for a scalar or a list. Tensors have none."""
     return (call.values[index] or None) if index < len(call.values) else None
 
 
 def number(call: Call, index: int) -> float | None:
+    """Return a scalar argument as a float, or None if it is not a number."""
     try:
         return float(value(call, index) or "")
     except ValueError:
@@ -41,5 +44,6 @@ def number(call: Call, index: int) -> float | None:
 
 
 def integers(call: Call, index: int) -> Shape | None:
+    """Return the whole numbers in an argument such as `[3, 3]`."""
     text = value(call, index)
     return None if text is None else tuple(int(digits) for digits in re.findall(r"-?\d{1,19}", text))

@@ -12,12 +12,12 @@ _FORWARD = ("aten::cudnn_convolution", "aten::miopen_convolution", "aten::_conv_
 def _kind(call: Call, transposed: bool) -> str:
     # A backward call has the gradient before the input and the weight.
     first = int("backward" in call.name)
-    source, weight = shape(call, first), shape(call, first + 1)
-    if not source or not weight or not 0 <= len(weight) - len(source) <= 1:
+    image, weight = shape(call, first), shape(call, first + 1)
+    if not image or not weight or not 0 <= len(weight) - len(image) <= 1:
         return "conv"
     if transposed:
         return _TRANSPOSED.get(len(weight), "conv")
-    if len(weight) == 4 and weight[1] == 1 and source[-3] > 1:
+    if len(weight) == 4 and weight[1] == 1 and image[-3] > 1:
         return "conv_conv2d_depthwise"
     if len(weight) == 4 and weight[2:] == (1, 1):
         return "conv_conv2d_pointwise"
@@ -25,7 +25,7 @@ def _kind(call: Call, transposed: bool) -> str:
 
 
 def named(transposed: bool) -> Rule:
-    """An operator whose name says whether it is transposed."""
+    """Make the rule for a convolution operator that is always, or never, transposed."""
 
     def rule(call: Call, inner: Inner) -> str:
         # The backward calls of single back ends order their arguments in several ways.
@@ -35,7 +35,10 @@ def named(transposed: bool) -> Rule:
 
 
 def general(call: Call, inner: Inner) -> str:
-    """`convolution` and `convolution_backward`, which take `transposed` as an argument."""
+    """Return the class of a convolution whose name does not say whether it is transposed.
+
+    The `transposed` argument decides if it was recorded. Otherwise the inner calls and the shapes do.
+    """
     if not call.name.startswith(("aten::convolution", "aten::_convolution")):
         return "conv" if "backward" in call.name else _kind(call, transposed=False)
     first = int("backward" in call.name)
@@ -45,7 +48,7 @@ def general(call: Call, inner: Inner) -> str:
     if any("transpose" in other.name and "conv" in other.name for other in inner):
         return _kind(call, transposed=True)
     # A transposed convolution's weight begins with the input's channels.
-    source, weight = shape(call, first) or (), shape(call, first + 1) or ()
-    if source[1:2] != weight[:1] or any(other.name in _FORWARD for other in inner):
+    image, weight = shape(call, first) or (), shape(call, first + 1) or ()
+    if image[1:2] != weight[:1] or any(other.name in _FORWARD for other in inner):
         return _kind(call, transposed=False)
     return "conv"

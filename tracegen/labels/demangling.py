@@ -3,7 +3,7 @@
 import re
 
 LONGEST_NAME = 4096
-"""How much of a name is read."""
+"""Only this many characters of a kernel's name are read."""
 _SHORT = 90
 _COMMON = re.compile(
     r"^void |\b(at|native|c10|std|detail|cutlass)::|\(anonymous namespace\)::|<unnamed>::|\((int|bool)\)"

@@ -1,6 +1,7 @@
-"""Rules that need evidence: each takes a call and the calls inside it, and returns a class name.
+"""Rules for operators whose L2 class depends on their arguments, or on the operators that they call.
 
-Where the evidence is absent they return an L1 class.
+A rule takes a call and the calls inside it, and returns a class name. If the profile lacks what would settle the L2
+class, the rule returns an L1 class.
 """
 
 from collections.abc import Callable, Sequence
@@ -38,7 +39,7 @@ def _inner_product(inner: Inner) -> str:
 
 
 def mm(first: int) -> Rule:
-    """A product of the matrices at arguments `first` and `first + 1`."""
+    """Make the rule for an operator that multiplies the matrices at argument positions `first` and `first + 1`."""
 
     def rule(call: Call, inner: Inner) -> str:
         left, right = shape(call, first), shape(call, first + 1)
@@ -48,11 +49,13 @@ def mm(first: int) -> Rule:
 
 
 def matmul(call: Call, inner: Inner) -> str:
+    """Tell GEMM, batched and matrix-vector products apart by the operands' shapes, or else by the inner call."""
     left, right = shape(call, 0), shape(call, 1)
     return _product(left, right) if left and right else _inner_product(inner)
 
 
 def linear(call: Call, inner: Inner) -> str:
+    """Classify `linear` as the product of its input and its transposed weight, or else by the inner call."""
     left, weight = shape(call, 0), shape(call, 1)
     return _product(left, weight[::-1]) if left and weight else _inner_product(inner)
 
@@ -70,6 +73,7 @@ def _is_broadcast_vector(small: Shape, large: Shape) -> bool:
 
 
 def add(call: Call, inner: Inner) -> str:
+    """Return `bias_add` if one operand is a vector that is broadcast over the other, and `add` otherwise."""
     if "_foreach_" in call.name:
         return "elementwise_add"
     operands = _operands(call)
@@ -79,6 +83,7 @@ def add(call: Call, inner: Inner) -> str:
 
 
 def mul(call: Call, inner: Inner) -> str:
+    """Tell multiplication by a scalar, by a broadcast vector (`scaling`) and by any other tensor apart."""
     if kind(call, 1) in ("Scalar", "ScalarList"):
         return "elementwise_scalar_multiplication"
     if kind(call, 1) == "TensorList":
@@ -93,7 +98,7 @@ def mul(call: Call, inner: Inner) -> str:
 
 
 def extreme(reduction: str) -> Rule:
-    """`max` or `min`: elementwise between two tensors, else a reduction."""
+    """Make the rule for `max` or `min`: elementwise between two tensors, and otherwise the class `reduction`."""
 
     def rule(call: Call, inner: Inner) -> str:
         if _inside(inner, "aten::maximum", "aten::minimum") or (dtype(call, 1) and len(call.types) == 2):
@@ -104,10 +109,12 @@ def extreme(reduction: str) -> Rule:
 
 
 def avg_pool(rank: int) -> Rule:
+    """Make the rule for average pooling over `rank` axes. It is global if an unpadded window covers the input."""
+
     def rule(call: Call, inner: Inner) -> str:
         first = int("backward" in call.name)
-        source, window = shape(call, first), integers(call, first + 1)
-        whole = source and window and source[-rank:] in (window, window * rank)
+        sizes, window = shape(call, first), integers(call, first + 1)
+        whole = sizes and window and sizes[-rank:] in (window, window * rank)
         padded = any(integers(call, first + 3) or ())
         return "pooling_global_avg_pool" if whole and not padded else "pooling_avg_pool"
 
@@ -115,6 +122,8 @@ def avg_pool(rank: int) -> Rule:
 
 
 def adaptive_avg_pool(rank: int) -> Rule:
+    """Make the rule for adaptive average pooling over `rank` axes. It is global if it has one output per channel."""
+
     def rule(call: Call, inner: Inner) -> str:
         output = shape(call, 0) if "backward" in call.name else integers(call, 1)
         if output:
@@ -129,24 +138,25 @@ def adaptive_avg_pool(rank: int) -> Rule:
 
 
 def norm(call: Call, inner: Inner) -> str:
+    """Return `l1norm` for order 1. Order 2 is `l2norm` over one axis, and `frobeniusnorm` over several."""
     call = _inside(inner, "aten::linalg_vector_norm") or call
-    order, source, over = number(call, 1), shape(call, 0), integers(call, 2)
+    order, sizes, over = number(call, 1), shape(call, 0), integers(call, 2)
     if order is None:
         return "normalization"
     if order != 2:
         return "normalization_l1norm" if order == 1 else "reduction"
-    rank = len(over or source or ())
+    rank = len(over or sizes or ())
     return "normalization_frobeniusnorm" if rank > 1 else "normalization_l2norm"
 
 
 def elu(call: Call, inner: Inner) -> str:
-    """SELU's backward arrives as ELU's with a scale."""
+    """Tell SELU from ELU by the scale, since PyTorch reports SELU's backward pass as `elu_backward`."""
     scale = number(call, 2)
     return "activation_selu" if scale is not None and 1.0506 < scale < 1.0508 else "activation_elu"
 
 
 def threshold(call: Call, inner: Inner) -> str:
-    """`threshold_backward` is how PyTorch names ReLU's backward."""
+    """Return ReLU if threshold and value are 0. PyTorch reports ReLU's backward pass as `threshold_backward`."""
     if "backward" in call.name:
         return "activation_other" if number(call, 2) else "activation_relu"
     settings = (number(call, 1), number(call, 2))
@@ -160,12 +170,13 @@ def _cast_or_copy(same: bool) -> str:
 
 
 def copy(call: Call, inner: Inner) -> str:
-    target, source = dtype(call, 0), dtype(call, 1)
-    return _cast_or_copy(target == source) if target and source else "memory_movement"
+    """Return a cast if the two tensors of `copy_` differ in dtype, and a plain copy if they agree."""
+    target, original = dtype(call, 0), dtype(call, 1)
+    return _cast_or_copy(target == original) if target and original else "memory_movement"
 
 
 def convert(call: Call, inner: Inner) -> str:
-    """`to` and its relatives, which name the new type by a tensor or by a code."""
+    """Tell a cast from a copy for `to` and its relatives, which give the new dtype as a tensor or as a number."""
     for pair in (_inside(inner, "aten::copy_"), call):
         if pair and dtype(pair, 0) and dtype(pair, 1):
             return copy(pair, ())

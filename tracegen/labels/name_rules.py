@@ -1,4 +1,4 @@
-"""The rules for kernel names. They are model-labelled, and serve only `predict`, never training.
+"""The rules for kernel names. They are model-labelled. `predict` uses them, and `import` with `labels=names`.
 
 Each is a class and a pattern that is searched for without regard to case. The first match wins. A rule
 gives an L1 class alone where one kernel serves several L2 classes.

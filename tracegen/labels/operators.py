@@ -17,7 +17,7 @@ _STEM = re.compile(
 
 
 def collective(calls: Sequence[Call]) -> str:
-    """The name of the outermost collective operator among `calls`, or nothing."""
+    """Return the name of the outermost collective operator among `calls`, such as an all-reduce, or ""."""
     return next((call.name for call in calls if call.name.startswith(libraries.COLLECTIVES)), "")
 
 
@@ -38,7 +38,7 @@ def label_calls(calls: Sequence[Call]) -> tuple[Label, str]:
 
 @lru_cache(maxsize=4096)
 def rule_for(operator: str) -> Rule | None:
-    """The rule under an operator's own name, else under its stem: `_foreach_add_.List` has that of `add`."""
+    """Return the rule for an operator's name, else for its stem, else None. `_foreach_add_.List` has the stem `add`."""
     namespace, _, name = operator.partition("::")
     name = name.partition(".")[0]
     if namespace != "aten":

@@ -36,7 +36,7 @@ class Label(NamedTuple):
 
     @property
     def name(self) -> str | None:
-        """The finest name that is known."""
+        """The L2 class's name, or the L1 class's if only that is known, or None if unlabelled."""
         return L2[self.l2] if self.l2 >= 0 else L1[self.l1] if self.l1 >= 0 else None
 
 
@@ -47,7 +47,7 @@ _BY_NAME |= {name: Label(PARENT[i], i) for i, name in enumerate(L2)}
 
 
 def label_named(name: str) -> Label:
-    """The label of an L1 or L2 class name."""
+    """Return the label for an L1 or L2 class name. Any other name raises `InputError`."""
     if name not in _BY_NAME:
         raise InputError(f"{name!r} is not a class; use a name from docs/labels.md, such as matmul or matmul_gemm")
     return _BY_NAME[name]

@@ -18,7 +18,7 @@ _FORM = "write `kernels:` or `operators:`, and indented below it lines such as `
 
 @dataclass(frozen=True)
 class UserRules:
-    """Classes by glob. The first match wins, and comes before the built-in rules of its kind."""
+    """Maps glob patterns to class names. The first match wins, and overrides the built-in rules of its kind."""
 
     kernels: dict[str, str] = field(default_factory=dict)
     """A glob may match any part of a kernel's name."""
@@ -31,13 +31,16 @@ class UserRules:
                 label_named(name)
 
     def for_kernel(self, name: str) -> str | None:
+        """Return the class of the first `kernels` pattern that occurs in the name, or None."""
         return next((c for glob, c in self.kernels.items() if fnmatchcase(name[:LONGEST_NAME], f"*{glob}*")), None)
 
     def for_operator(self, name: str) -> str | None:
+        """Return the class of the first `operators` pattern that matches the whole name, or None."""
         return next((c for glob, c in self.operators.items() if fnmatchcase(name[:LONGEST_NAME], glob)), None)
 
 
 def read_rules(path: str | Path) -> UserRules:
+    """Read a YAML or JSON file with the sections `kernels` and `operators`. A bad file raises `InputError`."""
     path = Path(path)
     try:
         with path.open("rb") as file:

@@ -14,6 +14,7 @@ from tracegen.traces.recording import Recording
 
 
 def identity_of(recording: Recording) -> str:
+    """Return 16 hex digits that digest the Recording's launches, names, contexts, transfers and metrics."""
     r, moves, metrics = recording, recording.transfers, sorted(recording.metrics)
     digest = hashlib.sha256(msgspec.json.encode([len(r), r.names, r.contexts, metrics, moves.kind.tolist()]))
     launches = (r.start_ns, r.end_ns, r.device, r.stream, r.name_id, r.context_id)

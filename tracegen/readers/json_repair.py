@@ -15,7 +15,7 @@ _PLAIN = re.compile(rb'"[ !#-\[\]-~]*"')
 
 
 def tokens(text: bytes) -> Iterator[tuple[re.Match[bytes], int]]:
-    """Each string and bracket, with the depth of nesting after it."""
+    """Yield each string and bracket in the text, with the depth of nesting after it."""
     depth = 0
     for match in _TOKEN.finditer(text):
         depth += _STEPS.get(text[match.start()], 0)

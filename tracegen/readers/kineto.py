@@ -24,10 +24,12 @@ _DETAILS = {
 
 
 def recognises(head: bytes) -> bool:
+    """Say whether a file starts like a JSON object or a list of objects."""
     return _JSON.match(head) is not None
 
 
 def read(source: Source, chunk_bytes: int = CHUNK_BYTES) -> Recording:
+    """Build a Recording from a Chrome trace, of which about `chunk_bytes` are decoded at a time."""
     collector = _Collector(source.path)
     handlers = collector.handlers()
     chunks = TraceEvents(source, Event, chunk_bytes)

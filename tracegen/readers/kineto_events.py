@@ -16,6 +16,8 @@ _NUMBER = msgspec.json.Decoder(decimal.Decimal)
 
 
 class Args(msgspec.Struct, frozen=True, gc=False):
+    """The entries of an event's `args` that are used. Operator arguments stay JSON text until a launch needs them."""
+
     correlation: Any = None
     external_id: Any = field(default=None, name="External id")
     dims: Raw = field(default=_ABSENT, name="Input Dims")
@@ -36,7 +38,7 @@ NO_ARGS = Args()
 
 
 class Event(msgspec.Struct, gc=False):
-    """Times stay text until they are needed: a float cannot hold 16 digits and three decimals."""
+    """One event of a Chrome trace. Its times stay text, since a float cannot hold 16 digits and three decimals."""
 
     ph: str | None = None
     cat: str | None = None
@@ -61,7 +63,7 @@ def interval(event: Event) -> tuple[int, int] | None:
 
 
 def integer(value: Any, default: int = -1) -> int:
-    """An id or a size, which may be written as `7`, `"7"` or `"stream 7"`."""
+    """Parse an id or a size written as `7`, `"7"` or `"stream 7"`. Anything else gives `default`."""
     if isinstance(value, str):
         digits = value.rpartition(" ")[2]
         value = int(digits) if digits.isdecimal() and len(digits) < 20 else None
@@ -71,7 +73,7 @@ def integer(value: Any, default: int = -1) -> int:
 
 
 def launch_shape(args: Args) -> list[float]:
-    """A row of `Recording.shape`. A kernel that ran has no zero but in its shared memory, so 0 is missing."""
+    """Return a kernel's row of `Recording.shape`. A 0 is read as missing, except for shared memory."""
     sizes = (*_triple(args.grid), *_triple(args.block), args.registers)
     return [
         *(_amount(size) or math.nan for size in sizes),

@@ -21,6 +21,7 @@ Thread = tuple[str, str]
 
 
 def table(rows: "array[int]", width: int) -> Ints:
+    """View a flat array of integers as rows of `width` columns, without copying it."""
     return np.frombuffer(rows, np.int64).reshape(-1, width)
 
 
@@ -33,10 +34,11 @@ class Nesting:
         self._calls: dict[Thread, array[int]] = defaultdict(lambda: array("q"))
 
     def add_span(self, thread: Thread, start: int, end: int, order: int, label: Hashable) -> None:
-        """Of two spans with the same times, the one with the lower `order` is the outer."""
+        """Add an operator, range or module. If two have the same times, the lower `order` encloses the other."""
         self._spans[thread].extend((start, end, order, self._labels.setdefault(label, len(self._labels))))
 
     def add_call(self, thread: Thread, start: int, end: int, correlation: int, name: str = "") -> None:
+        """Add a CUDA runtime or driver call. `correlation` is the id that it shares with the kernels it launched."""
         label = self._labels.setdefault(("api", name), len(self._labels))
         self._calls[thread].extend((start, end, correlation, label))
 
@@ -48,7 +50,7 @@ class Nesting:
         )
 
     def spans(self, threads: Sequence[host.Thread]) -> host.Spans:
-        """Every span and call. Their thread ids are indices into `threads`."""
+        """Return all spans and CUDA calls in start order. Their thread ids are indices into `threads`."""
         kinds_and_names = [host.SpanLabel(*label[:2]) for label in cast(Iterable[tuple[str, ...]], self._labels)]
         labels = {label: i for i, label in enumerate(sorted(set(kinds_and_names)))}
         label_id = np.array([labels[label] for label in kinds_and_names], np.int32)
@@ -93,9 +95,9 @@ class Nesting:
         return found
 
     def enclosing(self, correlations: Ints, process: str | None = None) -> dict[int, tuple[Hashable, ...]]:
-        """The labels around each call, outermost first, by correlation id.
+        """Return, by correlation id, the labels of the spans around each call, outermost first.
 
-        Without a `process`, an id that several use, as in merged profiles, has none: it could be either's.
+        Merged profiles may use one id in several processes. Unless `process` picks one, such an id gets no labels.
         """
         labels = list(self._labels)
         wanted = set(correlations.tolist())

@@ -16,9 +16,11 @@ from tracegen.traces.recording import Recording
 
 
 class Format(NamedTuple):
+    """A kind of profile: its name in messages, and the two functions of its reader."""
+
     name: str
     recognises: Callable[[bytes], bool]
-    """Judges `Source.head`."""
+    """Takes the start of a file, `Source.head`, and says whether the file has this format."""
     read: Callable[[Source], Recording]
 
 
@@ -33,7 +35,11 @@ FORMATS = (
 
 
 def read_profile(path: str | Path, max_bytes: int = 8 << 30) -> Recording:
-    """Read a profile of any known format, or raise `InputError`. `max_bytes` counts after decompression."""
+    """Read a file from the PyTorch profiler, Nsight Systems or Nsight Compute, and return its Recording.
+
+    The format is recognised by content, and the file may be gzipped. A file that cannot be used raises `InputError`,
+    and so does one with more than `max_bytes` after decompression.
+    """
     path = Path(path)
     if max_bytes < 1:
         raise InputError(f"max_bytes={max_bytes} is not positive; give the largest size in bytes")

@@ -15,7 +15,10 @@ _FOLDERS = (
 
 
 def find_program(name: str) -> Path | None:
-    """`TRACEGEN_<NAME>`, else the program on the PATH, else in the usual CUDA folders, newest version first."""
+    """Return the path of a program such as `ncu`, or None if it is not installed.
+
+    The variable `TRACEGEN_<NAME>` comes first, then the PATH, then the usual CUDA folders, newest version first.
+    """
     variable = f"TRACEGEN_{name.upper()}"
     if chosen := os.environ.get(variable):
         if not (found := shutil.which(user_path(chosen))):

@@ -16,19 +16,24 @@ _HEAD_BYTES = 1 << 16
 
 
 class NoKernels(InputError):
-    """The profile is sound, but holds no kernel."""
+    """The profile is valid, but no kernel ran while it was recorded."""
 
 
 def refusal(path: str | Path, cause: str, remedy: str, kind: type[InputError] = InputError) -> InputError:
+    """Make the error for a file that cannot be used, with the one-line message `path: cause; remedy`."""
     return kind(" ".join(f"{path}: {cause}; {remedy}".splitlines()))
 
 
 def cut_short(path: str | Path) -> InputError:
+    """Make the error for a file that ends too early."""
     return refusal(path, "the file is cut short", "copy it again, or let the profiler finish writing it")
 
 
 class Source:
-    """A file's content, decompressed and without a byte-order mark. Binary content passes unchanged."""
+    """An open profile, as a reader gets it: decompressed, in UTF-8, and without a byte-order mark.
+
+    Binary content passes unchanged. Reading more than `max_bytes` raises `InputError`.
+    """
 
     def __init__(self, path: str | Path, stream: BufferedIOBase, max_bytes: int) -> None:
         self.path = Path(path)
@@ -41,7 +46,7 @@ class Source:
         self._pending = self.head
 
     def read(self, size: int) -> bytes:
-        """About `size` further bytes; empty only at the end."""
+        """Return up to `size` further bytes. The result is empty only at the end of the file."""
         while not self._pending and (raw := self._read_raw(size)):
             self._pending = self._as_utf8(raw)
         data, self._pending = self._pending[:size], self._pending[size:]
@@ -49,7 +54,7 @@ class Source:
 
     @contextmanager
     def as_file(self) -> Iterator[Path]:
-        """For formats that cannot be streamed: the file itself, or a decompressed copy of it."""
+        """Yield a path for formats that cannot be streamed: the file itself, or a temporary decompressed copy."""
         if self.path.is_file() and not isinstance(self._stream, igzip.IGzipFile):
             yield self.path.resolve()
             return
@@ -57,6 +62,7 @@ class Source:
             yield self.copy_to(Path(folder, "content"))
 
     def copy_to(self, path: str | Path) -> Path:
+        """Write the content that has not been read yet to `path`, and return that path."""
         path = Path(path)
         with path.open("wb") as copy:
             while chunk := self.read(1 << 20):
@@ -83,6 +89,7 @@ def _too_large(path: Path, max_bytes: int) -> InputError:
 
 @contextmanager
 def open_source(path: str | Path, max_bytes: int) -> Iterator[Source]:
+    """Open a plain or gzipped profile. An unreadable file, or content over `max_bytes`, raises `InputError`."""
     path = Path(path)
     try:
         with path.open("rb") as file:

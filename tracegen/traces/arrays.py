@@ -14,6 +14,7 @@ _MOST_CARRIED = 256
 
 
 def no_ints() -> Ints:
+    """Return an empty int64 array, the default for a column without rows."""
     return np.zeros(0, np.int64)
 
 

@@ -41,6 +41,7 @@ class Bins:
 
     @classmethod
     def over(cls, start: Ints, end: Ints, count: int = BINS) -> "Bins":
+        """Cut the time that these launches span into `count` bins. A launch of no duration counts as 1 ns."""
         end = np.maximum(end, start + 1)
         whole, rest = divmod(max(int(end.max() - start.min()), count), count)
         steps = np.arange(count + 1)

@@ -12,14 +12,17 @@ from tracegen.traces.recording import Ints, Recording
 
 
 def label_of(name: str | None) -> Label:
-    """As `label_named`, but also for `communication` and for no class. Its `l1` is an index into `CLASSES`."""
+    """Like `label_named`, but also accepts `communication` and None. The result's `l1` indexes `CLASSES`."""
     if name == COMMUNICATION:
         return Label(CLASSES.index(COMMUNICATION), -1)
     return label_named(name) if name else UNLABELLED
 
 
 def labels_by_name(r: Recording, own: Sequence[str | None] = ()) -> tuple[Ints, Ints]:
-    """Each launch's index into `CLASSES` and into `L2`, or -1. `own` is what a user's rules say of each name."""
+    """Return each launch's index into `CLASSES` and into `L2`, or -1, judged from its kernel's name.
+
+    `own` holds the class that a user's rules give to each of `r.names`, and overrides the built-in rules.
+    """
     own = own or [None] * len(r.names)
     labels = [label_of(given or class_of_name(name)) for given, name in zip(own, r.names, strict=True)]
     l1, l2 = np.array(labels)[r.name_id].T

@@ -21,7 +21,7 @@ ChannelSet = Literal["counters", "throughput", "launch"]
 
 
 class Scale(Enum):
-    """What a set's values are. A model derives its features, and varies its training data, by this."""
+    """The kind of values that a set holds. It decides which features and augmentations a model uses."""
 
     FRACTIONS = auto()
     """Hardware counters, each from 0 to 1."""
@@ -46,7 +46,7 @@ class Channels:
     duplicates: tuple[str, ...] = ()
     """Channels that another set has too. A Recording with only these does not count as having this set."""
     read: int | None = None
-    """How many of the channels a model reads, where that is not all."""
+    """A model reads only this many of the first channels. None means all of them."""
     configuration: slice = field(default_factory=lambda: slice(None))
     """The channels that are equal when the same kernel runs again on the same problem."""
 
@@ -103,7 +103,7 @@ _PERCENT = " [Throughput %]"
 
 
 def joined(sets: Iterable[str]) -> str:
-    """The `channel_set` of those sets, in the registry's order."""
+    """Join names of sets with `+`, in the registry's order. An unknown name raises `InputError`."""
     chosen = {name for text in sets for name in text.split("+")}
     if not chosen or not chosen <= REGISTRY.keys():
         raise InputError(
@@ -114,12 +114,13 @@ def joined(sets: Iterable[str]) -> str:
 
 
 def sets_in(channel_set: str) -> dict[str, slice]:
-    """Each set's name, and its rows among the channels of all."""
+    """Return each set that `channel_set` names, with the slice of rows that its channels take in the stacked array."""
     sizes = {name: len(REGISTRY[name].names) for name in channel_set.split("+")}
     return {name: slice(end - sizes[name], end) for name, end in zip(sizes, accumulate(sizes.values()), strict=True)}
 
 
 def channel_names(channel_set: str) -> tuple[str, ...]:
+    """Return the name of each row that `channel_values` gives for this `channel_set`."""
     return tuple(channel for name in sets_in(channel_set) for channel in REGISTRY[name].names)
 
 

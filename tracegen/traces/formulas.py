@@ -45,11 +45,13 @@ def _or_else(values: Floats, stand_in: Floats) -> Floats:
 
 
 def launch_shapes(recording: Recording) -> Floats:
+    """Return the `launch` set: scaled logarithms of duration, grid, block, registers and shared memory; occupancy."""
     sizes = np.column_stack([recording.duration_ns, recording.shape[:, :-1]])
     return np.vstack([(np.log2(1 + np.maximum(sizes, 0)) / LAUNCH_BITS).T, recording.shape[:, -1] / 100])
 
 
 def counters(recording: Recording) -> Floats:
+    """Return KernelSight's 24 channels, each clamped to [0, 1]. docs/channels.md gives their formulas."""
     m = {short: _metric(recording, name) for short, name in METRICS.items()}
     # Many files lack the SMs' elapsed cycles, and have those of the GPC that ran longest.
     active, elapsed = (_metric(recording, name) for name in (ACTIVE_CYCLES, ELAPSED_CYCLES))
@@ -70,6 +72,7 @@ def counters(recording: Recording) -> Floats:
 
 
 def throughput(recording: Recording) -> Floats:
+    """Return the six percentages of the `throughput` set as fractions, each clamped to [0, 1]."""
     m = {short: _metric(recording, name) for short, name in THROUGHPUT.items()}
     # ncu's sections collect gpu__dram_throughput. Files made with --metrics mostly have dram__throughput instead.
     m["dram"] = _or_else(m["dram"], _metric(recording, THROUGHPUT["dram"].replace("gpu__dram_", "dram__")))

@@ -17,6 +17,8 @@ class Thread(NamedTuple):
 
 
 class SpanLabel(NamedTuple):
+    """The kind and name of a span on the host, such as the operator `aten::mm`."""
+
     kind: str
     """`range`, `operator`, `module`, or `api` for a call into the CUDA runtime or driver."""
     name: str

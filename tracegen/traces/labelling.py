@@ -1,4 +1,4 @@
-"""The classes of a Recording's launches, bins and whole."""
+"""Labels a Recording's launches, its time bins, and the Recording as a whole."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,13 +21,19 @@ DECLARED, OPERATOR, NAME = range(len(ORIGINS))
 
 
 def to_codes(l1: NDArray[np.integer], l2: NDArray[np.integer]) -> Ints:
+    """Combine arrays of L1 and L2 indices, where -1 is unknown, into one code per item.
+
+    `CODE_L1` and `CODE_L2` turn codes back into indices.
+    """
     return np.where(l2 >= 0, l2, np.where(l1 >= 0, len(L2) + l1, N_CODES - 1)).astype(np.int64)
 
 
 def launch_labels(recording: Recording, *, declared_wins: bool) -> tuple[Ints, Ints]:
-    """Each launch's code and origin. The declared class wins in time bins, and only fills gaps in launch steps.
+    """Return each launch's label code, and its index into `ORIGINS`.
 
-    Names come last, and only where the Recording's `label_policy` asks for them. Communication has no class.
+    With `declared_wins`, as for time bins, the Recording's declared class overrides the operators. Otherwise it labels
+    only launches that have no operator. Kernel names come last, and only if the Recording's `label_policy` asks for
+    them. Communication kernels get no class from their names.
     """
     policy, contexts = recording.label_policy, recording.contexts
     declared = label_named(recording.declared) if recording.declared else UNLABELLED
@@ -49,18 +55,19 @@ def launch_labels(recording: Recording, *, declared_wins: bool) -> tuple[Ints, I
 
 
 def launch_codes(recording: Recording, *, declared_wins: bool) -> Ints:
+    """Return the label codes of `launch_labels`, without their origins."""
     return launch_labels(recording, declared_wins=declared_wins)[0]
 
 
 def leading_codes(time: Floats) -> Ints:
-    """For rows of time per code: the leading code within the L1 class that has the most time."""
+    """Pick a code for each row of [..., codes] times: the one with most time within the L1 class with most time."""
     per_l1 = time @ _IN_L1
     code = (time * _IN_L1.T[per_l1.argmax(-1)]).argmax(-1)
     return np.where(per_l1.sum(-1) > 0, code, N_CODES - 1)
 
 
 def bin_time(recording: Recording, bins: Bins) -> Floats:
-    """[bins, codes] in nanoseconds."""
+    """Return [bins, codes]: the nanoseconds of kernel time that each label has in each bin."""
     return bins.time_per(launch_codes(recording, declared_wins=True), N_CODES)
 
 

@@ -1,4 +1,4 @@
-"""A Recording's launches, each with a class and where that came from."""
+"""A Recording's launches, each with its class and the origin of that class."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,6 +15,7 @@ CLASSES = (*L1, COMMUNICATION)
 ROWS = (*CLASSES, "copies", "unsure", "idle")
 """What a device's time is divided into."""
 SOURCES = ("operator", "twin", "name", "model")
+"""The origins that a label can have in `predict`. Its output files call them `source`."""
 COLUMNS = (
     "start_ns", "duration_ns", "device", "stream", "name", "operator", "module", "range", "l1", "l2", "confidence",
     "l2_confidence", "sure_of", "source",
@@ -32,6 +33,8 @@ def rows_of(*columns: NDArray[Any]) -> Iterator[tuple[Any, ...]]:
 
 @dataclass(frozen=True, eq=False)
 class Launches:
+    """The labels that `predict` gives to a Recording, as arrays with one entry per launch."""
+
     recording: Recording
     operators: list[str]
     """For each context: the operator that gave the class, or else the innermost."""
@@ -52,24 +55,28 @@ class Launches:
 
     @classmethod
     def unlabelled(cls, recording: Recording, operators: list[str]) -> "Launches":
+        """Start with no launch labelled. `operators` has an operator's name for each of the Recording's contexts."""
         n = len(recording)
         l1, l2, sure_of, source = np.full((4, n), -1)
         return cls(recording, operators, l1, l2, np.ones(n), np.ones(n), sure_of, source)
 
     def settle(self, l1: Ints, l2: Ints, source: str) -> None:
-        """Give a rule's classes to the launches that have none yet."""
+        """Give these classes to the launches that have none yet, in place.
+
+        `source` is their origin, one of `SOURCES`.
+        """
         new: NDArray[np.bool_] = (self.source < 0) & (l1 >= 0)
         self.l1[new], self.l2[new], self.source[new] = l1[new], l2[new], SOURCES.index(source)
         self.sure_of[new] = 1 + (l2[new] >= 0)
 
     @property
     def shown(self) -> Ints:
-        """Indices into `ROWS`: the class, or `unsure` below the model's threshold."""
+        """Each launch's index into `ROWS`: its class, or `unsure` if its confidence is below the model's threshold."""
         return np.where(self.sure_of > 0, self.l1, ROWS.index("unsure"))
 
     @property
     def shown_l2(self) -> Ints:
-        """-1 where L2 is unknown or unsure."""
+        """Each launch's index into `L2`, or -1 if that class is unknown or the model is unsure of it."""
         return np.where(self.sure_of == SURE_OF.index("l2"), self.l2, -1)
 
     def rows(self) -> Iterator[tuple[Any, ...]]:

@@ -1,4 +1,4 @@
-"""Reading `.npz` files from strangers without running them, and writing our own atomically."""
+"""Reads untrusted `.npz` files without running their pickles, and writes our own atomically."""
 
 import math
 import pickletools
@@ -35,12 +35,13 @@ _DAMAGE = (
 
 
 def write_arrays(path: str | Path, arrays: Mapping[str, Any]) -> None:
+    """Write named arrays to a compressed `.npz`, atomically and without pickles."""
     with atomic_write(path) as stream:
         np.savez_compressed(stream, allow_pickle=False, **arrays)
 
 
 def is_archive(path: str | Path) -> bool:
-    """By its first bytes, so that one that is cut short counts too."""
+    """Say whether a file starts like an `.npz`. One that is cut short counts too."""
     path = Path(path)
     with suppress(OSError):
         if path.is_file():
@@ -50,13 +51,14 @@ def is_archive(path: str | Path) -> bool:
 
 
 def is_intact(path: str | Path) -> bool:
+    """Say whether the file is an archive in which every checksum is right. This reads the whole file."""
     with suppress(*_DAMAGE), zipfile.ZipFile(path) as archive:
         return archive.testzip() is None
     return False
 
 
 def array_names(path: str | Path) -> set[str]:
-    """Empty for a damaged file, which `read_arrays` explains."""
+    """Return the names of the arrays in an `.npz`, or none if it is damaged. `read_arrays` reports the damage."""
     with suppress(*_DAMAGE), zipfile.ZipFile(path) as archive:
         return {name.removesuffix(".npy") for name in archive.namelist()}
     return set()
@@ -65,7 +67,11 @@ def array_names(path: str | Path) -> set[str]:
 def read_arrays(
     path: str | Path, required: Iterable[str], optional: Iterable[str] = (), max_bytes: int = MAX_ARRAY_BYTES
 ) -> Arrays:
-    """The named arrays. A pickled array of strings is read as text; no pickle is ever executed."""
+    """Return the `required` arrays by name, and those of the `optional` ones that the file has.
+
+    A pickled array of strings is read as text; no pickle is ever executed. A missing or damaged file raises
+    `InputError`, and so does an array of more than `max_bytes`.
+    """
     required = list(required)
     try:
         with zipfile.ZipFile(path) as archive:
@@ -91,7 +97,7 @@ def _read_member(archive: zipfile.ZipFile, key: str, max_bytes: int) -> NDArray[
         if size > max_bytes:
             raise InputError(
                 f"{archive.filename}: array {key!r} has {size} bytes, over the limit of {max_bytes}; "
-                "raise max_array_bytes if the file is sound"
+                "raise max_array_bytes if you trust the file"
             )
         if dtype.hasobject:
             return _pickled_strings(stream, count)

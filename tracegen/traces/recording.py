@@ -49,7 +49,7 @@ class Provenance(msgspec.Struct, frozen=True):
     backend: str
     """A capture backend, or the reader of an imported file."""
     group: str = ""
-    """What must stay on one side of a split. For a profile it is `profile:<identity>`, unless one is stated."""
+    """Recordings of one group stay on one side of a split. A profile's default group is `profile:<identity>`."""
     device: dict[str, Any] = {}
     """What is known of the GPU; `name` where anything is."""
     flags: tuple[str, ...] = ()
@@ -92,6 +92,7 @@ class Transfers:
         return f"<Transfers: {len(self):,} copies and memsets>"
 
     def take(self, rows: NDArray[Any]) -> "Transfers":
+        """Return the transfers that `rows`, an array of indices or a mask, selects."""
         return Transfers(**{f.name: getattr(self, f.name)[rows] for f in fields(self)})
 
 
@@ -141,6 +142,7 @@ class Recording:
 
     @property
     def duration_ns(self) -> Ints:
+        """How long each launch ran on the GPU."""
         return self.end_ns - self.start_ns
 
     @property
@@ -151,6 +153,7 @@ class Recording:
         return np.array([thread.process for thread in self.threads], np.str_)[self.thread_id]
 
     def with_provenance(self, **changes: Any) -> "Recording":
+        """Return a copy in which these fields of `provenance` are replaced. The arrays are shared."""
         return replace(self, provenance=msgspec.structs.replace(self.provenance, **changes))
 
     def take(self, rows: NDArray[Any]) -> "Recording":

@@ -37,6 +37,7 @@ class _Header(msgspec.Struct):
 
 
 def write_recording(path: str | Path, recording: Recording) -> None:
+    """Store a Recording as an `.npz` in the current format version, atomically."""
     header = _Header(
         RECORDING.version,
         recording.names,
@@ -74,7 +75,7 @@ def stored_version(path: str | Path) -> int:
 
 
 def read_provenance(path: str | Path) -> Provenance:
-    """Without reading the Recording's arrays."""
+    """Return where a stored Recording came from, without loading its arrays."""
     path = Path(path)
     return _header(path, read_arrays(path, ["header"])).provenance
 
@@ -88,6 +89,10 @@ def _header(path: Path, arrays: Arrays) -> _Header:
 
 
 def read_recording(path: str | Path, max_bytes: int = MAX_ARRAY_BYTES) -> Recording:
+    """Load a Recording that this or an earlier version stored.
+
+    A damaged file raises `InputError`, and so does an array of more than `max_bytes`.
+    """
     path = Path(path)
     arrays: Arrays = {
         "spans": np.zeros((len(_SPAN_COLUMNS), 0), np.int64),

@@ -26,6 +26,7 @@ class Samples:
         return f"<Samples: {len(self):,} periods of {len(self.metrics):,} metrics>"
 
     def take(self, rows: NDArray[Any]) -> "Samples":
+        """Return the sampling periods that `rows`, an array of indices or a mask, selects."""
         metrics = {name: values[rows] for name, values in self.metrics.items()}
         return Samples(self.start_ns[rows], self.end_ns[rows], self.device[rows], metrics)
 

@@ -1,4 +1,4 @@
-"""What a model reads: channels by steps, with no names in it."""
+"""A model's input: an array of channels by steps, without any kernel or operator names."""
 
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -17,6 +17,8 @@ StepKind = Literal["bins", "launches"]
 
 @dataclass(frozen=True, eq=False)
 class Steps:
+    """A trace as a model reads it, with its labels. A step is a time bin or a launch. Indexing selects steps."""
+
     values: NDArray[np.float32]
     """[channels, steps], NaN where missing. A bin holds the mean over its busy time, and NaN if idle.
 
@@ -27,7 +29,7 @@ class Steps:
     codes: Ints
     """Each step's label; see `tracegen.traces.labelling`."""
     origins: NDArray[np.integer] | None = None
-    """Where each label comes from. None for a trace that does not say, whose labels never come from names."""
+    """Each label's index into `ORIGINS`. None if the trace stores no origins; then no label comes from a name."""
 
     def __len__(self) -> int:
         return len(self.weight)
@@ -40,7 +42,7 @@ class Steps:
         return f"<Steps: {len(self.values)} channels x {len(self):,} steps, {(self.l1 >= 0).sum():,} labelled>"
 
     def labelled_only(self, steps: NDArray[np.bool_] | bool) -> "Steps":
-        """With the labels of all other steps removed."""
+        """Return a copy that keeps only the labels of the steps marked in `steps`. False removes all labels."""
         return replace(self, codes=np.where(steps, self.codes, N_CODES - 1), origins=None)
 
     @property
@@ -50,18 +52,22 @@ class Steps:
 
     @property
     def l1(self) -> Ints:
+        """Each step's index into `L1`, or -1 if it is unlabelled."""
         return CODE_L1[self.codes]
 
     @property
     def l2(self) -> Ints:
+        """Each step's index into `L2`, or -1 if its L2 class is unknown."""
         return CODE_L2[self.codes]
 
     @property
     def label(self) -> Label:
+        """The class of the whole trace: the one with the most time among its labelled steps."""
         return dominant(self.codes, self.weight)
 
 
 def make_steps(recording: Recording, channel_set: str, kind: StepKind) -> Steps:
+    """Compute a Recording's channels and labels, with a step for each of 512 time bins or for each launch."""
     if kind == "launches":
         values, weight = channel_values(recording, channel_set), np.maximum(recording.duration_ns, 1).astype(float)
         codes, origins = launch_labels(recording, declared_wins=False)

@@ -43,7 +43,7 @@ class Trace(NamedTuple):
 
 
 def make_trace(recording: Recording) -> Trace:
-    """The arrays of `tensor_input.npz` and of `labels.npz`. Times count from the first launch."""
+    """Bin a Recording into the arrays that a corpus stores. Times count from the start of the first launch."""
     bins, channel_set = Bins.over(recording.start_ns, recording.end_ns), richest_set(recording)
     names, values = np.array(CHANNELS[channel_set]), bin_values(recording, channel_set, bins)
     sampled = tuple(sampled_channels(recording, channel_set))

@@ -26,6 +26,8 @@ _PER_KERNEL_ROWS = 13
 
 @dataclass(frozen=True)
 class StoredTrace:
+    """A trace read from disk: its labelled bins, the classes that occur in it, and its counts of kernels."""
+
     steps: Steps
     channel_set: str
     meta: Meta | None
@@ -42,6 +44,8 @@ class StoredTrace:
 
 @dataclass(frozen=True)
 class StoredTensor:
+    """A `tensor_input.npz` read without its labels. `arrays` holds the arrays as they are stored."""
+
     steps: Steps
     """Without labels."""
     channel_set: str
@@ -53,6 +57,10 @@ class StoredTensor:
 
 
 def read_tensor(path: str | Path, max_bytes: int = MAX_ARRAY_BYTES, extra: Sequence[str] = ()) -> StoredTensor:
+    """Read and check a `tensor_input.npz`. `extra` names further arrays to load if the file has them.
+
+    A damaged file raises `InputError`, and so do unknown channels and an array of more than `max_bytes`.
+    """
     path = Path(path)
     optional = ("counter_names", "time_edges_ns", "kernels", "kernel_function_index", "meta", "data_missing", *extra)
     tensor = read_arrays(path, ["data"], optional, max_bytes)
@@ -80,6 +88,7 @@ def read_tensor(path: str | Path, max_bytes: int = MAX_ARRAY_BYTES, extra: Seque
 
 
 def read_trace(tensor_path: str | Path, labels_path: str | Path, max_bytes: int = MAX_ARRAY_BYTES) -> StoredTrace:
+    """Read a `tensor_input.npz` as `read_tensor` does, with the labels of its `labels.npz`."""
     labels_path = Path(labels_path)
     tensor = read_tensor(tensor_path, max_bytes)
     optional_labels = ("vocab_l1", "vocab_l2", "workload_l2_multihot", "workload_origin")

@@ -1,4 +1,4 @@
-"""Collects every numeric metric of a file, in base units. No value here ever gets a file refused."""
+"""Collects every numeric metric of a file, in base units. An unreadable value is skipped, and is never an error."""
 
 import itertools
 import math
@@ -18,6 +18,8 @@ _LIST = re.compile(r"[^({]*,\s")
 
 
 class Collected(NamedTuple):
+    """A file's metrics by name: one value per launch, and the unit."""
+
     values: dict[str, Floats]
     units: dict[str, str]
     ambiguous: list[str]
@@ -25,13 +27,15 @@ class Collected(NamedTuple):
 
 
 class AllMetrics:
+    """Gathers values while a file is parsed. Each is kept under both decimal marks until the file's is known."""
+
     def __init__(self) -> None:
         self._numbers = Numbers()
         self._cells: dict[tuple[str, str], array[float]] = defaultdict(lambda: array("d"))
         """By name and unit: rows of a launch's number, then its value under each decimal mark."""
 
     def add(self, launch: int, label: str, text: str, unit: str) -> None:
-        """Display names need not be unique. A launch's second value under one name is kept as `NAME #2`."""
+        """Add one cell of a launch, if it is a number. A second value under the same name is kept as `NAME #2`."""
         if not label or label in NOT_METRICS or not (readings := under_each_mark(text)) or _LIST.match(text):
             return
         self._numbers.observe(text, unit)
@@ -47,7 +51,10 @@ class AllMetrics:
                 return
 
     def collected(self, launches: Ints, count: int, mark: str | None) -> Collected:
-        """The values of those `launches`, out of `count`. `mark` is the decimal mark, where it is known already."""
+        """Return the metrics of the launches with these indices, in a file that has `count` launches.
+
+        `mark` is the file's decimal mark, or None to infer it from the values.
+        """
         result, mark = Collected({}, {}, []), mark or self._numbers.mark
         for (name, unit), cells in self._cells.items():
             name = f"{name} [{unit}]" if name in result.values else name

@@ -24,13 +24,14 @@ _LARGEST = 2.0**62
 
 
 def to_recording(table: Table) -> Recording:
+    """Build a Recording from the launches that have a duration, laid end to end on each device."""
     every = [table.launches[key] for key in sorted(table.launches)]
     launches = [launch for launch in every if _value(table, launch, DURATION) > 0]
     if not launches:
         raise refusal(table.path, "it holds no kernel durations", f"profile again with {DURATION} among --metrics")
     values = {metric: np.array([_value(table, launch, metric) for launch in launches]) for metric in names.SPELLINGS}
     if values[DURATION].sum() >= _LARGEST:
-        raise refusal(table.path, "its durations add up to centuries", EXPORT)
+        raise refusal(table.path, "its durations add up to centuries, so a value or a unit must be wrong", EXPORT)
     duration = np.rint(values[DURATION]).astype(np.int64)
     device = _indices(launches, "device")
     end = np.zeros_like(duration)

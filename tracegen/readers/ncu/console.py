@@ -28,17 +28,18 @@ def _heading(line: str) -> re.Match[str] | None:
 
 
 def is_heading(line: str) -> bool:
+    """Say whether this line opens a launch, as `kernel (8, 1, 1)x(128, 1, 1), Context 1, Stream 7` does."""
     return bool(_heading(line))
 
 
 def note_process(table: Table, line: str) -> None:
-    """A line such as `[1678] python@host` stands above the launches of each process."""
+    """If the line names a process, as `[1678] python@host` does, assign the launches below it to that process."""
     if found := _PROCESS.match(line[:1000]):
         table.process = found[1]
 
 
 def parse(table: Table, first: str, lines: Iterator[str]) -> None:
-    """`first` is the heading of a launch."""
+    """Add launches to `table` from the heading line `first` and all the remaining `lines`."""
     launch, in_stack, ruler = Launch(), False, None
     for line in chain([first], lines):
         text = line.strip()

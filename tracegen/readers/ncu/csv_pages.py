@@ -24,11 +24,12 @@ _METRIC_COLUMNS = ("Metric Name", "Metric Value", "Metric Unit")
 
 
 def is_header(line: str) -> bool:
+    """Say whether this line is the header of one of ncu's CSV layouts."""
     return bool(_TRANSPOSED.match(line) or _header(line))
 
 
 def parse(table: Table, first: str, lines: Iterator[str]) -> None:
-    """`first` is a header. Lines that are no rows, such as the program's own output, are skipped."""
+    """Add launches to `table` from the header `first` and the remaining `lines`, skipping lines that are not rows."""
     if _TRANSPOSED.match(first):
         delimiter = delimiter_of(first, _DELIMITERS)
         _parse_transposed(table, _cells(first, delimiter), _whole(table, lines), delimiter)
@@ -55,7 +56,7 @@ def _without_output(line: str) -> str:
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
-    """Of one line alone, so that a stray quote in a log line cannot swallow the rows after it."""
+    """Split one line by itself, so that a stray quote in a log line cannot swallow the rows after it."""
     line = _without_output(line)
     try:
         return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]

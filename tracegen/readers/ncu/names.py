@@ -87,7 +87,7 @@ TEXTS = {
     "minor": ("device__attribute_compute_capability_minor",),
     **{f"{part}_{axis}": (f"launch__{part}_dim_{axis}",) for part in ("grid", "block") for axis in "xyz"},
 }
-"""Likewise for what describes a launch."""
+"""For each property of a launch that is not a metric, the column names that a file may give it, best first."""
 
 USED = frozenset(name for table in (SPELLINGS, TEXTS) for names in table.values() for name in names)
 

@@ -35,24 +35,28 @@ def _readings(text: str) -> dict[str, float]:
 
 @lru_cache(maxsize=1 << 14)
 def under_each_mark(text: str) -> tuple[float, ...]:
-    """A value for each of `MARKS`, equal where the text has one reading. Empty for a missing value or no number."""
+    """Return the number's value with `.` as the decimal mark, and with `,`.
+
+    The two are equal if the text can be read in only one way. A missing value, or other text, gives an empty tuple.
+    """
     readings = _readings(text)
     only = next(iter(readings.values()), math.nan)
     return () if math.isnan(only) else tuple(readings.get(mark, only) for mark in MARKS)
 
 
 class Numbers:
-    """Learns a file's decimal mark from its values, since `1,234` alone has two readings."""
+    """Learns a file's decimal mark from its values, since `1,234` alone may mean 1234 or 1.234."""
 
     def __init__(self) -> None:
         self._marks: set[str] = set()
 
     @property
     def mark(self) -> str | None:
-        """None where the values show no mark, or both."""
+        """The file's decimal mark, or None if the values so far show neither or both."""
         return min(self._marks) if len(self._marks) == 1 else None
 
     def observe(self, text: str, unit: str) -> None:
+        """Note which decimal mark this value proves, if any. Nanoseconds are taken to be whole numbers."""
         if "," not in text and "." not in text:
             return
         readings = _readings(text)
@@ -63,7 +67,10 @@ class Numbers:
             self._marks.update(whole if len(whole) == 1 else ())
 
     def parse(self, text: str) -> float:
-        """NaN for a missing value. A ValueError says what is wrong with any other that cannot be read."""
+        """Return the value of a cell, or NaN for one such as `n/a`.
+
+        Unreadable or ambiguous text raises `ValueError`.
+        """
         readings = _readings(text)
         if not readings:
             raise ValueError("is not a number")

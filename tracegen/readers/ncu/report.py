@@ -16,11 +16,12 @@ _FLAGS = ("--csv", "--page", "raw", "--print-units", "base", "--print-kernel-bas
 
 
 def recognises(head: bytes) -> bool:
+    """Say whether a file starts with the magic bytes of an Nsight Compute report."""
     return head.startswith(MAGIC)
 
 
 def read(source: Source, timeout_s: float | None = None) -> Recording:
-    """Raises `subprocess.TimeoutExpired` if the export takes longer than `timeout_s`."""
+    """Export the report with `ncu` and read the result. Raises `subprocess.TimeoutExpired` after `timeout_s`."""
     ncu = find_ncu()
     if ncu is None:
         remedy = f"set TRACEGEN_NCU to its path, or {EXPORT} where it was recorded"

@@ -1,4 +1,4 @@
-"""What every text form is parsed into: each launch's cells that we check, still as text, and all its metrics."""
+"""The table that ncu's CSV and console text are both parsed into, before it becomes a Recording."""
 
 import re
 from dataclasses import dataclass, field
@@ -17,12 +17,16 @@ _LABEL_AND_NAME = re.compile(r" \((\w+__[\w.]+)\)$")
 
 
 class Cell(NamedTuple):
+    """A value as the file prints it, with its unit. It is parsed once the file's decimal mark is known."""
+
     text: str
     unit: str
 
 
 @dataclass
 class Launch:
+    """One profiled kernel launch: the cells that tracegen needs, by name, and the NVTX ranges around it."""
+
     cells: dict[str, Cell] = field(default_factory=dict)
     ranges: tuple[str, ...] = ()
     process: str = ""
@@ -30,12 +34,14 @@ class Launch:
     """Counts the launches in the order in which the file first names them."""
 
     def text(self, what: str) -> str:
-        """One of `TEXTS`, or blank."""
+        """Return the cell for a key of `TEXTS`, such as `name` or `grid`, or "" if the file has none."""
         return next((self.cells[name].text for name in TEXTS[what] if name in self.cells), "")
 
 
 @dataclass
 class Table:
+    """The launches and metrics that have been parsed from one file so far."""
+
     path: Path
     launches: dict[tuple[int, int], Launch] = field(default_factory=dict)
     """By run and ID. A file to which several runs were appended counts its IDs again in each."""
@@ -45,6 +51,7 @@ class Table:
     """In console text, the process whose launches follow."""
 
     def launch(self, run: int, number: int) -> Launch:
+        """Return the launch with the ID `number` in that run of ncu, and add it if it is new."""
         return self.launches.setdefault((run, number), Launch(process=self.process, index=len(self.launches)))
 
     def keep(self, launch: Launch, name: str, text: str, unit: str) -> None:
@@ -52,7 +59,7 @@ class Table:
         self.metrics.add(launch.index, _own_name(name), text, unit)
 
     def put(self, launch: Launch, name: str, text: str, unit: str = "") -> None:
-        """Keep a cell if we use it. The first of a name wins: `Grid Size` is a column, and then a metric."""
+        """Store a cell if its name is in `USED`. If a name occurs twice, as `Grid Size` does, the first value stays."""
         name = _own_name(name)
         if unit or (name in USED and name != "CC"):
             self.numbers.observe(text, unit)
@@ -66,5 +73,6 @@ def _own_name(name: str) -> str:
 
 
 def only_a_summary(path: str | Path) -> InputError:
+    """Make the error for the output of `--print-summary`, which lists no single launches."""
     cause = "it is a summary per kernel (--print-summary), which holds no launches"
     return refusal(path, cause, f"{EXPORT}, without --print-summary")

@@ -17,6 +17,7 @@ _LONGEST_LINE = 16 << 20
 
 
 def recognises(head: bytes) -> bool:
+    """Say whether the start of a file has a line of ncu's log, a CSV header of ncu's, or a launch heading."""
     lines = head.decode(errors="replace").splitlines()
     if any(_LOG.match(line) for line in lines):
         return True
@@ -24,6 +25,7 @@ def recognises(head: bytes) -> bool:
 
 
 def read(source: Source) -> Recording:
+    """Build a Recording from CSV or console text. If it has no launches, the error explains what ncu reported."""
     table, lines = Table(source.path), _lines(source)
     advice, error = None, ""
     for line in lines:

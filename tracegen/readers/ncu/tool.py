@@ -1,4 +1,4 @@
-"""Finds the `ncu` program and understands its complaints."""
+"""Finds the `ncu` program and explains its error messages."""
 
 import re
 from pathlib import Path
@@ -31,6 +31,7 @@ _FAILURES = {
 
 
 def find_ncu() -> Path | None:
+    """Return the path of `ncu` from `TRACEGEN_NCU`, the PATH or a CUDA folder, or None if there is none."""
     return find_program("ncu")
 
 

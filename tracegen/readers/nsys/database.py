@@ -14,6 +14,8 @@ UNKNOWN = -1
 
 
 class Database:
+    """An SQLite export, opened read-only. Queries tolerate tables and columns that this version lacks."""
+
     def __init__(self, path: str | Path) -> None:
         # Immutable, so that SQLite neither locks the file nor writes a journal beside it.
         path = Path(path)
@@ -21,23 +23,24 @@ class Database:
         self._connection.text_factory = lambda raw: raw.decode(errors="replace")
 
     def close(self) -> None:
+        """Release the file. No query works afterwards."""
         self._connection.close()
 
     def columns(self, table: str) -> set[str]:
-        """Empty if there is no such table. A view does not count, since it would run the file's own SQL."""
+        """Return a table's column names, or none if it is absent. Views are ignored, as they run the file's own SQL."""
         stored = "SELECT 1 FROM sqlite_master WHERE type = 'table' AND rootpage > 0 AND name = ?"
         if not self._connection.execute(stored, [table]).fetchone():
             return set()
         return {row[1] for row in self._connection.execute(f"PRAGMA table_info({table})")}
 
     def rows(self, table: str, names: Sequence[str], where: str = "1") -> Iterator[tuple[Any, ...]]:
-        """An absent column reads as None, and an absent table as empty."""
+        """Return the named columns of the rows that meet `where`. An absent column is None, an absent table empty."""
         present = self.columns(table)
         listed = ", ".join(f"[{name}]" if name in present else "NULL" for name in names)
         return self._connection.execute(f"SELECT {listed} FROM {table} WHERE {where}") if present else iter(())
 
     def integers(self, table: str, names: Sequence[str]) -> Ints:
-        """[columns, rows], `UNKNOWN` where there is no whole number."""
+        """Return the named columns as an array [columns, rows], with `UNKNOWN` for values that are not integers."""
         present = self.columns(table)
         listed = ", ".join(
             f"CASE typeof([{name}]) WHEN 'integer' THEN [{name}] ELSE {UNKNOWN} END"

@@ -25,16 +25,18 @@ _COPIES = {1: "HtoD", 2: "DtoH", 8: "DtoD", 9: "HtoH", 10: "PtoP", 11: "HtoD", 1
 
 
 def recognises(head: bytes) -> bool:
+    """Say whether a file is an SQLite database. Its tables are checked when it is read."""
     return head.startswith(b"SQLite format 3\0")
 
 
 def read(source: Source) -> Recording:
+    """Build a Recording from an export. A gzipped one is unpacked into a temporary file first."""
     with source.as_file() as file:
         return read_database(file, source.path)
 
 
 def read_database(file: str | Path, path: str | Path) -> Recording:
-    """`path` is how the user knows the file."""
+    """Build a Recording from the SQLite `file`. Errors name `path`, the file that the user gave."""
     path = Path(path)
     try:
         with closing(Database(file)) as database:

@@ -20,6 +20,7 @@ _ID_BITS = 24
 
 
 def pid_of(global_id: Any) -> Any:
+    """Extract the process id from a `globalPid` or `globalTid`, or from an array of them."""
     return (global_id >> _ID_BITS) % (1 << _ID_BITS)
 
 

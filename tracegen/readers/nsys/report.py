@@ -14,10 +14,12 @@ _EXPORT = "run `nsys export --type sqlite REPORT.nsys-rep` where it was recorded
 
 
 def recognises(head: bytes) -> bool:
+    """Say whether a file starts with the magic bytes of an Nsight Systems report."""
     return head.startswith(_MAGIC)
 
 
 def read(source: Source) -> Recording:
+    """Export the report to a temporary SQLite file with `nsys`, and build a Recording from that."""
     nsys = find_program("nsys")
     if nsys is None:
         raise refusal(source.path, "reading a report needs Nsight Systems' nsys, which is not installed", _EXPORT)

@@ -19,14 +19,14 @@ _LONGEST_PERIOD = 2
 
 
 def read_samples(database: Database) -> Samples:
-    """Metrics are found by name, since their ids differ between files."""
+    """Return the sampled metrics of all GPUs, if there are any. They are keyed by name, as their ids vary by file."""
     if not database.columns(_VALUES).issuperset(_COLUMNS):
         return Samples()
     names: dict[int, dict[int, str]] = {}
-    for source, metric, name in database.rows(_NAMES, ["typeId", "metricId", "metricName"]):
-        if isinstance(source, int) and isinstance(metric, int):
-            names.setdefault(source, {})[metric] = str(name)
-    parts = [_of_one_gpu(database, source, names[source]) for source in sorted(names)]
+    for type_id, metric, name in database.rows(_NAMES, ["typeId", "metricId", "metricName"]):
+        if isinstance(type_id, int) and isinstance(metric, int):
+            names.setdefault(type_id, {})[metric] = str(name)
+    parts = [_of_one_gpu(database, type_id, names[type_id]) for type_id in sorted(names)]
     if not (parts := [part for part in parts if len(part)]):
         return Samples()
     start, end, device = np.hstack([[part.start_ns, part.end_ns, part.device] for part in parts])
@@ -37,9 +37,9 @@ def read_samples(database: Database) -> Samples:
     return Samples(start, end, device, metrics).take(np.argsort(start, kind="stable"))
 
 
-def _of_one_gpu(database: Database, source: int, names: dict[int, str]) -> Samples:
+def _of_one_gpu(database: Database, type_id: int, names: dict[int, str]) -> Samples:
     """A sample covers the period that starts at its timestamp; `SM Active` fits the kernels best that way."""
-    listed = database.rows(_VALUES, ["timestamp", "metricId", "value"], f"typeId = {source} AND {_SOUND}")
+    listed = database.rows(_VALUES, ["timestamp", "metricId", "value"], f"typeId = {type_id} AND {_SOUND}")
     rows = np.fromiter(listed, _ROW)
     start, place = np.unique(rows["time"], return_inverse=True)
     if len(start) < 2:  # one sample does not show how long a period is
@@ -52,4 +52,4 @@ def _of_one_gpu(database: Database, source: int, names: dict[int, str]) -> Sampl
         if (own := rows["metric"] == metric).any():
             metrics[name] = np.full(len(start), np.nan)
             metrics[name][place[own]] = rows["value"][own]
-    return Samples(start, end, np.full(len(start), source & _GPU_BITS), metrics)
+    return Samples(start, end, np.full(len(start), type_id & _GPU_BITS), metrics)

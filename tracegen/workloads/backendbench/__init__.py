@@ -27,7 +27,11 @@ def workloads(
     max_argument_bytes: int = Limits.max_bytes,
     max_argument_depth: int = Limits.max_depth,
 ) -> Iterator[Workload | InputError]:
-    """One workload per distinct case. `op` and `model` are comma-separated globs."""
+    """Yield one workload per distinct recorded call, and an `InputError` for each file that cannot be read.
+
+    `source` is a file or folder; without it, BackendBench's data set is downloaded. `op` and `model` are
+    comma-separated globs that select calls, and `max_per_class` limits how many each class keeps.
+    """
     _require_count("kernel.max_argument_bytes", max_argument_bytes)
     _require_count("kernel.max_argument_depth", max_argument_depth)
     if max_per_class is not None:
@@ -46,7 +50,7 @@ def workloads(
 
 def _require_count(setting: str, value: object) -> None:
     if type(value) is not int or not 1 <= value < 2**30:
-        raise InputError(f"{setting}={value} is not a count; give a whole number from 1 to a billion")
+        raise InputError(f"{setting}={value} is not a valid number; give a whole number from 1 to a billion")
 
 
 def _workload(entry: Entry) -> tuple[Label, Workload]:

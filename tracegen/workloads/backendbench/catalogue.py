@@ -12,15 +12,17 @@ from tracegen.workloads.backendbench.syntax import Case, Limits, parse
 
 @dataclass
 class Entry:
+    """One distinct call, with the models that make it and how often they do so in total."""
+
     case: Case
     arguments: str
-    """As they were first recorded."""
+    """The text of the arguments, as the first record of this call spells it."""
     models: set[str] = field(default_factory=set)
     count: int = 0
 
 
 def read_catalogue(source: str | Path, limits: Limits) -> tuple[list[Entry], list[InputError]]:
-    """The cases of every good file, and a refusal for each bad one, which adds nothing."""
+    """Return the distinct calls in a file or folder, and an error for each bad file. Bad files add no calls."""
     source = Path(source)
     entries: dict[str, Entry] = {}
     refusals = []

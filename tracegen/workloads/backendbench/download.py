@@ -10,7 +10,7 @@ FILE = "backend_bench_problems.parquet"
 
 
 def download() -> Path:
-    """At a pinned revision, a file that is in the cache needs no network."""
+    """Return the path of the Parquet file at the pinned revision. Once it is cached, this needs no network."""
     import huggingface_hub
 
     try:

@@ -22,7 +22,7 @@ _NOT_REPLAYED = {
 
 
 def modernise(case: Case) -> Case:
-    """The same call under today's name. Raises `Skip` where there is none."""
+    """Rewrite a recorded call for the overload that the installed PyTorch has. Raises `Skip` if it has none."""
     if case.name in _NOT_REPLAYED:
         raise Skip(f"aten.{case.name} {_NOT_REPLAYED[case.name]}")
     if case.name.endswith("_backward") and "upsample_" in case.name and case.operator.endswith(".vec"):
@@ -35,7 +35,7 @@ def modernise(case: Case) -> Case:
 
 @cache
 def find(operator: str) -> Any:
-    """The overload, or None. TorchScript's builtins share the namespace, but are not operators on tensors."""
+    """Return the ATen overload called `name.overload`, or None. TorchScript's builtins in that namespace give None."""
     name, overload = operator.split(".")
     if not torch._C._dispatch_has_kernel(f"aten::{operator}".removesuffix(".default")):
         return None

@@ -25,6 +25,8 @@ _OTHER_CELLS_BYTES = 1 << 16
 
 
 class Record(NamedTuple):
+    """One recorded call, still as text. `place` is its line or row, and `calls` is how often `model` makes it."""
+
     place: str
     operator: str
     arguments: str
@@ -37,7 +39,10 @@ class Unrecognised(InputError):
 
 
 def read_records(path: str | Path, limits: Limits) -> Iterator[Record]:
-    """An InputError from here gives the place within the file, and leaves the file for the caller to name."""
+    """Yield the calls in one file, which may be gzipped.
+
+    An `InputError` from here names the line or row, but not the file. The caller adds that.
+    """
     path = Path(path)
     try:
         with path.open("rb") as file:
@@ -93,7 +98,9 @@ def _log(model: str, lines: Iterator[tuple[int, str]]) -> Iterator[Record]:
         elif operator is not None and (call := _CALL.fullmatch(line)):
             yield Record(place, operator, call[2], model, _count(call[1], place))
         elif line and not line.startswith("#"):
-            raise InputError(f"{place}: it is not `Operator: NAME`, nor `cnt: N, ARGS` below one; mend or remove it")
+            raise InputError(
+                f"{place}: expected `Operator: NAME`, or `cnt: N, ARGS` below such a line; fix or remove this line"
+            )
 
 
 def _roles(header: Sequence[str]) -> list[str]:

@@ -21,6 +21,10 @@ _SPARSE_SHARE = 0.01
 
 
 def build(recorded: Case, device: torch.device) -> Program:
+    """Make the call's inputs on `device`, and return a Program that calls its operator once per run.
+
+    Inputs that the operator overwrites are restored before each run. Raises `Skip` if the call cannot be replayed.
+    """
     case = modernise(recorded)
     if "cudnn" in case.name and device.type == "cpu":
         raise Skip(f"aten.{case.name} needs cuDNN")
@@ -38,11 +42,13 @@ def build(recorded: Case, device: torch.device) -> Program:
 
 
 def call(case: Case, arguments: dict[str, Any]) -> Any:
+    """Run the case's operator on the result of `make_arguments`, and return its output."""
     positional = list(arguments.values())[: len(case.args)]
     return find(case.operator)(*positional, **{name: arguments[name] for name in case.kwargs})
 
 
 def make_arguments(case: Case, device: torch.device) -> dict[str, Any]:
+    """Return the call's arguments by their names in the schema, with each tensor created on `device`."""
     recorded = named_arguments(case)
 
     def make(name: str, value: Any, position: int = 0) -> Any:
@@ -62,6 +68,7 @@ def make_arguments(case: Case, device: torch.device) -> dict[str, Any]:
 
 
 def written_by(case: Case, arguments: dict[str, Any]) -> list[Tensor]:
+    """Return the tensors among `arguments` that the operator's schema says it modifies."""
     schema = find(case.operator)._schema
     return tensors_in([arguments.get(a.name) for a in schema.arguments if a.alias_info and a.alias_info.is_write])
 

@@ -16,10 +16,12 @@ T = TypeVar("T")
 
 
 def digest(text: str) -> str:
+    """Return 12 hex digits of the text's SHA-256, for names and orderings that are the same on every machine."""
     return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:12]
 
 
 def matching(entries: list[Entry], op: str | None, model: str | None) -> list[Entry]:
+    """Keep the calls that match the comma-separated globs `op` and `model`. Raises `InputError` if none does."""
     for setting, globs, names_of in (("op", op, _operator_names), ("model", model, _model_names)):
         if globs is None:
             continue
@@ -39,7 +41,10 @@ def _model_names(entry: Entry) -> list[str]:
 
 
 def capped(labelled: list[tuple[Label, Workload]], limit: int) -> list[Workload]:
-    """Up to `limit` per class, of those that run. Operators take turns, and so do each operator's groups."""
+    """Choose up to `limit` workloads per class among those that are not skipped.
+
+    The choice goes round-robin over operators, and over each operator's groups, so that it is varied.
+    """
     running = sorted((pair for pair in labelled if not pair[1].skip), key=lambda pair: digest(pair[1].variant))
     chosen = []
     for members in _grouped(running, lambda pair: pair[0]):

@@ -31,6 +31,8 @@ _FORM = "write them as ((T([4, 8], f16), 1), {})"
 
 @dataclass(frozen=True)
 class Limits:
+    """How long the text of one call's arguments may be, and how deeply it may be nested."""
+
     max_bytes: int = 1 << 20
     max_depth: int = 50
 
@@ -50,6 +52,7 @@ class Spec:
 
     @property
     def numel(self) -> int:
+        """The number of elements in the shape, including those that a sparse tensor does not store."""
         return math.prod(self.shape)
 
     def __repr__(self) -> str:
@@ -61,7 +64,7 @@ class Spec:
 
 @dataclass(frozen=True)
 class Case:
-    """A call. Equal calls have equal texts, however they were spelled."""
+    """One parsed operator call, with a `Spec` in place of each tensor."""
 
     operator: str
     """`name.overload`, in the `aten` namespace."""
@@ -70,14 +73,17 @@ class Case:
 
     @property
     def name(self) -> str:
+        """The operator without its overload, such as `mm` for `mm.default`."""
         return self.operator.partition(".")[0]
 
     @property
     def text(self) -> str:
+        """A canonical spelling, which is equal for equal calls however their records were written."""
         return f"aten.{self.operator} {self.args} {sorted(self.kwargs.items())}"
 
     @property
     def tensors(self) -> list[Spec]:
+        """The tensors among the arguments, including those in lists: positional ones first, then by keyword."""
         return list(_specs([*self.args, *(value for _, value in sorted(self.kwargs.items()))]))
 
 
@@ -90,6 +96,7 @@ def _specs(value: Any) -> Iterator[Spec]:
 
 
 def parse(operator: str, arguments: str, limits: Limits) -> Case:
+    """Turn an operator such as `aten.mm.default` and the text of its arguments into a Case, or raise `InputError`."""
     named = re.fullmatch(r"(?:torch\.ops\.)?aten(?:\.|::)(\w{1,100})(?:\.(\w{1,100}))?", operator.strip(), re.ASCII)
     if not named:
         raise InputError(f"{operator[:80]!r} is not an ATen operator; name one such as aten.mm.default")
@@ -110,6 +117,7 @@ def parse(operator: str, arguments: str, limits: Limits) -> Case:
 
 
 def too_long(limits: Limits) -> InputError:
+    """Make the error for arguments that exceed `limits.max_bytes`."""
     return InputError(f"the arguments are longer than {limits.max_bytes:,} bytes; raise kernel.max_argument_bytes")
 
 
@@ -155,6 +163,7 @@ def _sizes(values: Any) -> tuple[int, ...]:
 
 
 def contiguous(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Return the strides of a row-major tensor of this shape, in elements."""
     return tuple(math.prod(max(n, 1) for n in shape[axis + 1 :]) for axis in range(len(shape)))
 
 

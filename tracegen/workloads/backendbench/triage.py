@@ -36,11 +36,14 @@ _TYPES = {
 
 
 class Verdict(NamedTuple):
+    """A call's class, and the reason to skip it, which is None for a call that launches a kernel."""
+
     label: Label
     skip: str | None
 
 
 def triage(recorded: Case) -> Verdict:
+    """Run the call on meta tensors, which needs no GPU, and return its class or the reason to skip it."""
     try:
         with warnings.catch_warnings(action="ignore"):
             return Verdict(_label_if_it_launches(modernise(recorded)), None)
@@ -94,10 +97,9 @@ def _moves_only(case: Case, arguments: dict[str, Any], inputs: list[Tensor], out
     storages = {tensor.untyped_storage()._cdata for tensor in inputs}
     if not written_by(case, arguments) and all(t.untyped_storage()._cdata in storages for t in outputs):
         return True
-    sources, result = tensors_in(arguments.get(_COPIED.get(case.name, ""))), outputs[0]
-    return (
-        len(sources) == 1 and sources[0].dtype == result.dtype and _axes(sources[0]) == _axes(result)
-    ) and _is_dense(result)
+    copied, result = tensors_in(arguments.get(_COPIED.get(case.name, ""))), outputs[0]
+    is_alike = len(copied) == 1 and copied[0].dtype == result.dtype and _axes(copied[0]) == _axes(result)
+    return is_alike and _is_dense(result)
 
 
 def _axes(tensor: Tensor) -> list[tuple[int, int]]:

@@ -1,4 +1,4 @@
-"""Which values a tensor argument may hold. Logs record none, and operators trust their indices."""
+"""Chooses the values of tensor arguments. Logs record none, and an index out of range would crash its kernel."""
 
 import math
 from collections.abc import Callable
@@ -81,7 +81,10 @@ _POSITIVE_OPERATORS = (
 
 
 def fill_for(operator: str, argument: str, position: int, spec: Spec, arguments: Arguments) -> Fill:
-    """The values of `spec`, which is the argument of that name, or at `position` in that list."""
+    """Return a function that makes valid values for the tensor `spec`, such as indices that are within range.
+
+    The tensor is the operator's argument called `argument`, or item `position` of it if that is a list.
+    """
     stem = operator.strip("_")
     if spec.dtype.is_floating_point or spec.dtype.is_complex:
         return _positive if argument in _POSITIVE_NAMES or stem in _POSITIVE_OPERATORS else _normal
@@ -95,6 +98,7 @@ def fill_for(operator: str, argument: str, position: int, spec: Spec, arguments:
 
 
 def is_mask(index: Spec | None) -> bool:
+    """Say whether a tensor used as an index is a boolean mask rather than a list of positions."""
     return index is not None and index.dtype in (torch.bool, torch.uint8)
 
 

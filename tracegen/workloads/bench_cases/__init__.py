@@ -30,7 +30,11 @@ def workloads(
     max_formula_bytes: int = 1 << 20,
     max_formula_depth: int = 50,
 ) -> Iterator[Workload | InputError]:
-    """The cases of a file or a folder of files. A bad file yields its refusal, and the others go on."""
+    """Yield a workload for each case in the file or folder `source`, and an `InputError` for each bad file.
+
+    `op` names the operator if the file's name does not, and `preset` keeps only the cases of those presets. With
+    `tune`, an operator for which tracegen has a CUDA kernel gives a workload per block size that the file lists.
+    """
     if not source:
         raise InputError("kernel=bench_cases needs source=PATH, a benchmark file or a folder of them")
     path = user_path(source)
@@ -67,20 +71,20 @@ def _read(file: Path) -> BenchFile:
     except OSError as error:
         raise InputError(f"{file}: cannot be read ({error.strerror}); give source= a benchmark file") from None
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
-        raise InputError(f"{file}: is not a whole benchmark file ({error}); see docs/bench_cases.md") from None
+        raise InputError(f"{file}: is not a valid benchmark file ({error}); see docs/bench_cases.md") from None
 
 
 def _variants(file: Path, name: str, case: Case, sizes: list[object], limits: tuple[int, int]) -> Iterator[Workload]:
     operator = OPERATORS[name]
-    step = "its operator refuses it"
+    step = "its inputs or outputs do not fit the operator"
     try:
         result = operator.make(case, torch.device("meta"))()
         for output in case.outputs.values():
             if output.shape not in (None, result.shape):
                 raise ValueError(f"the output is {list(result.shape)}, not {list(output.shape or ())}")
-        step = f"its {_TUNED} is refused"
+        step = f"its {_TUNED} is invalid"
         block_sizes = dict.fromkeys(msgspec.convert(sizes, _BlockSizes))
-        step = "its bandwidth formula is refused"
+        step = "its bandwidth formula is invalid"
         shapes = {key: operand.shape for key, operand in case.inputs.items()} | dict.fromkeys(
             case.outputs, result.shape
         )
@@ -89,7 +93,7 @@ def _variants(file: Path, name: str, case: Case, sizes: list[object], limits: tu
         moved = {"bytes": evaluate(formulas[0], names, *limits)} if formulas else {}
     except (ValueError, RuntimeError, TypeError, LookupError, ArithmeticError, msgspec.ValidationError) as error:
         cause = str(error).partition("\n")[0]
-        raise InputError(f"{file}: case {case.name!r}: {step}: {cause}; mend or remove the case") from None
+        raise InputError(f"{file}: case {case.name!r}: {step}: {cause}; fix or remove the case") from None
 
     # The digest keeps apart different cases of one name, also from different files.
     digest = hashlib.sha256(json.dumps(msgspec.to_builtins(case), sort_keys=True).encode()).hexdigest()[:6]

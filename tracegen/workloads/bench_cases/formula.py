@@ -21,7 +21,7 @@ def evaluate(formula: str, names: Mapping[str, Mapping[str, Any]], max_bytes: in
 
     def value(node: ast.expr, depth: int) -> Any:
         if depth > max_depth:
-            raise ValueError(f"it is nested over kernel.max_formula_depth={max_depth} deep")
+            raise ValueError(f"it is nested more deeply than kernel.max_formula_depth={max_depth}")
         match node:
             case ast.Constant(int() | float() | str() as constant):
                 return constant
@@ -46,7 +46,7 @@ def evaluate(formula: str, names: Mapping[str, Mapping[str, Any]], max_bytes: in
     try:
         result = float(value(ast.parse(formula, mode="eval").body, 0))
     except (SyntaxError, RecursionError, MemoryError, TypeError, LookupError, ArithmeticError) as error:
-        raise ValueError(f"it cannot be worked out ({type(error).__name__}: {error})") from None
+        raise ValueError(f"it cannot be evaluated ({type(error).__name__}: {error})") from None
     if not 0 <= result < math.inf:
         raise ValueError(f"it gives {result}, which is not a number of bytes")
     return result

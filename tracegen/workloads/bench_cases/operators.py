@@ -17,10 +17,12 @@ _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 @dataclass(frozen=True)
 class Operator:
+    """How to run one operator: its class, and a function that prepares a case on a device with PyTorch."""
+
     declared: str
     make: Callable[[Case, torch.device], Run]
     tuned: Callable[[Case, torch.device, int], Run] | None = None
-    """The same with a CUDA kernel of ours, at a block size."""
+    """Like `make`, but with tracegen's own CUDA kernel and a given block size."""
     library: str = ""
 
 
@@ -59,10 +61,10 @@ def _broadcast(case: Case, device: torch.device) -> tuple[Tensor, Tensor, Tensor
 def _expand(case: Case, device: torch.device) -> Run:
     _, view, out = _broadcast(case, device)
     # Only bits move, and PyTorch has few kernels for uint32.
-    source, target = (t if t.is_floating_point() else t.view(_BITS[t.itemsize]) for t in (view, out))
+    original, target = (t if t.is_floating_point() else t.view(_BITS[t.itemsize]) for t in (view, out))
 
     def run() -> Tensor:
-        target.copy_(source)
+        target.copy_(original)
         return out
 
     return run

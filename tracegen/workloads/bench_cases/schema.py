@@ -16,12 +16,16 @@ Size = Annotated[int, msgspec.Meta(ge=0, lt=2**40)]
 
 
 class Data(msgspec.Struct):
+    """A tensor's explicit content: one `value` for every element, or all its `values` in row-major order."""
+
     kind: Literal["constant", "values"]
     value: float | bool = 0
     values: list[int | float | bool] = []
 
 
 class Operand(msgspec.Struct):
+    """An input or output of a case: its shape and dtype, and either its `data` or a distribution to draw from."""
+
     shape: Annotated[tuple[Size, ...], msgspec.Meta(max_length=32)] | None = None
     dtype: str = "float32"
     dist: Literal["normal", "uniform", "linearMod", "empty"] = "normal"
@@ -40,6 +44,7 @@ class Operand(msgspec.Struct):
                 raise ValueError(f"{len(self.data.values)} values do not fill the shape {list(self.shape)}")
 
     def tensor(self, device: torch.device) -> Tensor:
+        """Create the tensor on `device`. Random values come from `seed`, so they repeat from call to call."""
         assert self.shape is not None
         dtype = DTYPES[self.dtype]
         exact = torch.float64 if dtype.is_floating_point else torch.int64
@@ -60,15 +65,24 @@ class Operand(msgspec.Struct):
 
 
 class Metric(msgspec.Struct):
+    """A figure that a case asks for.
+
+    Only the type `bandwidth` is used; its `value` is a formula for the bytes moved.
+    """
+
     type: str = ""
     value: str | float = ""
 
 
 class Bench(msgspec.Struct):
+    """The `bench` section of a case, which lists the figures to report."""
+
     metrics: list[Metric] = []
 
 
 class Case(msgspec.Struct):
+    """One call of the file's operator. `attrs` are the operator's attributes, and formulas may also use `vars`."""
+
     inputs: dict[str, Operand]
     outputs: dict[str, Operand] = {}
     name: str = "case"
@@ -84,5 +98,7 @@ class Case(msgspec.Struct):
 
 
 class BenchFile(msgspec.Struct):
+    """A whole file: its cases, and the values that each tuning parameter may take."""
+
     cases: list[Case]
     tunable_space: dict[str, list[Any]] = msgspec.field(default_factory=dict, name="tunableSpace")

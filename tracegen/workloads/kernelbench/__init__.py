@@ -23,7 +23,11 @@ def workloads(
     dtypes: Sequence[str] | str = ("fp32", "fp16", "bf16"),
     seeds: Sequence[int] | int = (42, 123),
 ) -> Iterator[Workload]:
-    """Each problem as it is written, and at every dtype and seed. No problem's code runs before `build`."""
+    """Yield each problem as it is written, and again at every combination of `dtypes` and `seeds`.
+
+    `source` is a checkout, a folder or a file; without it, the pinned commit is downloaded. `levels` chooses among a
+    checkout's levels. A problem's code does not run until its workload is built.
+    """
     levels = _listed("levels", levels, _is_whole, "whole numbers, such as [1,2]")
     seeds = _listed("seeds", seeds, _is_whole, "whole numbers from 0, such as [42,123]")
     dtypes = _listed("dtypes", dtypes, lambda name: str(name) in DTYPES, f"any of {', '.join(DTYPES)}")

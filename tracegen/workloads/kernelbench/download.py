@@ -24,7 +24,7 @@ _TIMEOUT_S = 30
 
 
 def pinned_checkout() -> Path:
-    """A folder with the commit's problems and licence. It exists only once it is whole."""
+    """Return the cached folder with the pinned commit's problems and licence, and download it if it is absent."""
     target = cache_dir("kernelbench") / COMMIT
     if target.is_dir():
         return target

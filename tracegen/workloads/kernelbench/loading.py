@@ -17,14 +17,14 @@ _MODULE = "tracegen_problem"
 
 
 def read_code(path: str | Path) -> bytes:
-    """The file's source, the same whatever its byte-order mark and line ends."""
+    """Return the file's code with UTF-16 converted to UTF-8, no byte-order mark, and CRLF turned into LF."""
     path = Path(path)
     code, _ = as_utf8(path.read_bytes())
     return code.replace(b"\r\n", b"\n")
 
 
 def flaw_in(code: bytes, path: str | Path) -> str | None:
-    """Why this is not a problem file, judged without running it."""
+    """Return why this code is not a valid problem file, or None if it is. The code is parsed, but not run."""
     path = Path(path)
     try:
         with warnings.catch_warnings(action="ignore"):

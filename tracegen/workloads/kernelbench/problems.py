@@ -17,6 +17,8 @@ _NUMBERED = re.compile(r"level(?P<level>[0-9]+)/(?P<number>[0-9]+)_(?P<title>.+)
 
 
 class Problem(NamedTuple):
+    """One problem file, with its workload name, the SHA-256 of its code, and the class that it declares, if any."""
+
     name: str
     path: Path
     digest: str
@@ -30,7 +32,7 @@ def find_problems(source: str | Path, levels: Sequence[int]) -> list[Problem]:
     source = Path(source)
     paths = sorted(_files(source.resolve(), levels), key=_natural)
     if not paths:
-        raise InputError(f"{source} has no .py files to run; pass source= a KernelBench checkout, or a problem file")
+        raise InputError(f"{source} has no .py files to run; set source= to a KernelBench checkout or a problem file")
     uses = Counter(map(_numbered_name, paths))
     problems: dict[str, Problem] = {}
     for path in paths:
@@ -44,7 +46,7 @@ def _files(source: Path, levels: Sequence[int]) -> list[Path]:
     if source.is_file():
         return [source]
     if not source.is_dir():
-        raise InputError(f"{source} is not a file or folder; pass source= a KernelBench checkout, or a problem file")
+        raise InputError(f"{source} is not a file or folder; set source= to a KernelBench checkout or a problem file")
     for root in (source / "KernelBench", source):
         present = sorted(path.name for path in root.glob("level[0-9]") if path.is_dir())
         if not present:

@@ -20,7 +20,10 @@ from tracegen.workloads.tensors import tensors_in
 
 
 def build(path: str | Path, dtype: torch.dtype | None, seed: int, device: torch.device) -> Program:
-    """Without a `dtype`, tensors keep the types that the file gives them."""
+    """Run a problem file, create its model and inputs on `device`, and return a Program for one forward pass.
+
+    Floating-point tensors are converted to `dtype`. If that is None, they keep the types that the file gives them.
+    """
     path = Path(path)
     place = partial(_placed, device=device, dtype=dtype)
     torch.manual_seed(seed)
