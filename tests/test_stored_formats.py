@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 from builders import listed, recording
 
 from tracegen.corpus.index import load_steps, read_index
@@ -43,6 +44,16 @@ def test_a_version_1_corpus_takes_new_traces(tracegen, tmp_path):
     before = json.loads((STORED / "v1/expected.json").read_text())["parts"]
     assert sum(map(len, parts.values())) == 8 and all(set(before[name]) <= set(parts[name]) for name in parts)
     assert all(path.read_bytes() == content for path, content in old.items())
+
+
+def test_a_version_1_run_resumes(tracegen, tmp_path):
+    shutil.copytree(STORED / "v1", tmp_path, dirs_exist_ok=True)
+    before = Model.load("run/last.ckpt")
+    words = ("channels=launch", "model.width=4", "fit.min_crops=160", "fit.learning_rate=1e-9", "trainer.max_epochs=2")
+    tracegen("train", "root=corpus", "out=run", "resume=true", *words)
+    after = Model.load("run/last.ckpt")
+    assert [(model.meta.format_version, model.meta.epoch) for model in (before, after)] == [(1, 1), (2, 2)]
+    assert all(map(torch.allclose, before.network.parameters(), after.network.parameters()))
 
 
 def test_a_file_gets_the_upgrades_after_its_version_and_a_newer_one_is_refused():

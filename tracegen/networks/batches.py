@@ -1,4 +1,6 @@
-"""Traces as the network reads them: idle steps dropped, equal neighbours merged, and laid end to end."""
+"""Traces as the network reads them. Idle steps are dropped, equal neighbours merge into rows, and the rows of
+several traces lie end to end.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -19,20 +21,24 @@ _OWN_SHARE = 0.4
 
 
 class Batch(NamedTuple):
+    """The rows of several traces, and the steps that were merged into them."""
+
     values: Tensor
     """[rows, channels]"""
     trace: Tensor
-    """The trace of each row."""
+    """Trace id per row."""
     kernel: Tensor
-    """Rows with one number here share their answer. Empty if none do."""
+    """Kernel id per row. Predictions are averaged over rows with the same id. Empty where kernels are unknown."""
     row: Tensor
-    """The row of each step. This and the next two have an item per step."""
+    """Row index per step."""
     weight: Tensor
+    """Weight per step."""
     codes: Tensor
+    """Label code per step; see `tracegen.traces.labelling`."""
 
 
 def condense(trace: Steps) -> tuple[NDArray[np.float32], Ints]:
-    """[rows, channels], and the row of each step. An idle step has the row before it."""
+    """Merge a trace's steps into rows [rows, channels], and give each step's row. An idle step gets the row before."""
     busy = trace.weight > 0 if trace.weight.any() else np.ones(len(trace), bool)
     values = trace.values.T[busy]
     known = np.where(np.isnan(values), np.float32(-1), values)
@@ -42,12 +48,13 @@ def condense(trace: Steps) -> tuple[NDArray[np.float32], Ints]:
 
 
 def distinct(rows: NDArray[np.floating]) -> Ints:
-    """Numbers that equal rows share."""
+    """An id per row, which is the same for equal rows."""
     packed = np.ascontiguousarray(np.nan_to_num(rows, nan=-1))
     return np.unique(packed.view(f"V{packed.itemsize * packed.shape[1]}").ravel(), return_inverse=True)[1]
 
 
 def collate(traces: Sequence[Steps], by_kernel: bool) -> Batch:
+    """Condense the traces and lay them end to end. With `by_kernel`, rows also get their kernel ids."""
     parts, rows = zip(*map(condense, traces), strict=True)
     lengths = np.array(list(map(len, parts)))
     values, trace = np.concatenate(parts), np.repeat(np.arange(len(parts)), lengths)
@@ -61,13 +68,14 @@ def collate(traces: Sequence[Steps], by_kernel: bool) -> Batch:
 
 
 def weighted_means(probabilities: Tensor, index: Tensor, weight: Tensor) -> Tensor:
+    """The weighted mean of the rows of probabilities that share each value of `index`."""
     totals = probabilities.new_zeros(int(index.max()) + 1, probabilities.shape[1])
     totals.index_add_(0, index, probabilities * weight[:, None])
     return totals / totals.sum(1, keepdim=True)
 
 
 def row_probabilities(network: Network, batch: Batch) -> Tensor:
-    """[rows, 73]"""
+    """L2 probabilities [rows, 73]: the mean over the members, blended with the mean over each kernel's rows."""
     members = network(batch.values, batch.trace).float().softmax(-1)
     own = members.mean(0) if len(members) > 1 else members[0]
     if not len(batch.kernel):

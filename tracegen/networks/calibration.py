@@ -25,6 +25,7 @@ class Curve(msgspec.Struct, frozen=True):
     """An answer whose calibrated confidence is below this is unsure."""
 
     def __call__(self, probability: NDArray[np.floating]) -> NDArray[np.float32]:
+        """The chance that an answer with this probability is right."""
         return np.asarray((1 + np.tanh((self.slope * _logit(probability) + self.offset) / 2)) / 2, np.float32)
 
 
@@ -55,7 +56,7 @@ def outcomes(
 def calibrate(
     traces: Sequence[Steps], predictions: Sequence[Prediction], groups: Sequence[str], accuracy: float
 ) -> Calibration:
-    """From uncalibrated predictions of held-out traces. Answers above the threshold reach `accuracy` there."""
+    """Fit the curves to uncalibrated predictions of held-out traces, on which sure answers then reach `accuracy`."""
     return {key: _curve(*outcomes(key, traces, predictions, groups), accuracy) for key in UNCALIBRATED}
 
 
@@ -81,7 +82,7 @@ def _curve(confidence: Floats, right: NDArray[np.bool_], weight: Floats, accurac
 
 
 def assess(confidence: Floats, right: NDArray[np.bool_], weight: Floats, threshold: float) -> dict[str, Any]:
-    """The expected calibration error over equal bins, and what the threshold leaves."""
+    """The expected calibration error, and the share and accuracy of the answers at or above the threshold."""
     cell = np.minimum((confidence * _BINS).astype(int), _BINS - 1)
     sure = weight * (confidence >= threshold)
     return {

@@ -11,8 +11,10 @@ import torch
 from tracegen.errors import InputError
 from tracegen.files import atomic_write, set_aside
 from tracegen.labels.taxonomy import L1, L2
+from tracegen.networks.architectures.protocol import Design
+from tracegen.networks.architectures.registry import stored_design
 from tracegen.networks.calibration import UNCALIBRATED, Calibration
-from tracegen.networks.network import Architecture, Network, Scaling
+from tracegen.networks.network import Network, Scaling, upgrade_weight_names
 from tracegen.progress import notice
 from tracegen.traces.channels import REGISTRY, SHAPE_SET, channel_names
 from tracegen.traces.npz import is_intact
@@ -20,12 +22,19 @@ from tracegen.traces.steps import StepKind
 from tracegen.traces.versions import CHECKPOINT
 
 BEST, LAST = "model.ckpt", "last.ckpt"
-_EVALUATION = ("metrics.json", "report.html", "per_class.csv", "predictions.csv", "confusion_l[12]*")
+CONFIG, CURVES = "config.yaml", "metrics.csv"
+_RECORDS = (CONFIG, CURVES)
+_BESIDE_CHECKPOINTS = (
+    "tensorboard", "epochs", "metrics.json", "report.html", "per_class.csv", "predictions.csv", "confusion_l[12]*",
+    "curves.png",
+)  # fmt: skip
 
 
 class ModelMeta(msgspec.Struct, frozen=True, kw_only=True):
+    """What a checkpoint says about its weights: what they read, what they were trained on, and how well they did."""
+
     format_version: int
-    architecture: Architecture
+    architecture: Design
     steps: StepKind
     channel_set: str
     """One set, or several joined by `+`."""
@@ -50,39 +59,52 @@ class ModelMeta(msgspec.Struct, frozen=True, kw_only=True):
     left_out: tuple[str, ...] = ()
     """The public profiles that its corpus lacked."""
 
+    def __repr__(self) -> str:
+        return (
+            f"<ModelMeta: {self.architecture}, `{self.channel_set}` channels in {self.steps}, epoch {self.epoch} on "
+            f"{len(self.training_traces):,} {self.source} traces>"
+        )
+
     @property
     def by_kernel(self) -> bool:
-        """Whether launches of one kernel can be recognised, and so share their answers."""
+        """Whether the channels tell which launches run the same kernel, so that their predictions can be averaged."""
         return (self.steps, self.channel_set) == ("launches", SHAPE_SET)
 
 
-def checkpoint_at(path: Path) -> Path:
-    """A run's folder stands for its best checkpoint."""
+def checkpoint_at(path: str | Path) -> Path:
+    """The best checkpoint of a run's folder. Any other path is returned as it is."""
+    path = Path(path)
     return path / BEST if path.is_dir() else path
 
 
-def set_aside_checkpoints(out: Path) -> None:
-    """Their scores go with them, or those would pass for the new model's."""
-    if earlier := [out / name for name in (LAST, BEST) if (out / name).exists()]:
-        scores = [path for pattern in _EVALUATION for path in out.glob(pattern)]
-        notice(f"The earlier run is kept in {set_aside(earlier + scores)}.")
+def set_aside_checkpoints(out: str | Path) -> None:
+    """Move an earlier run in `out` to `out/earlier/N`. Its logs and scores go too, or they would pass for new."""
+    out = Path(out)
+    checkpoints = [out / name for name in (LAST, BEST) if (out / name).exists()]
+    patterns = _RECORDS + (_BESIDE_CHECKPOINTS if checkpoints else ())
+    if earlier := checkpoints + [path for pattern in patterns for path in out.glob(pattern)]:
+        notice(f"The earlier run is kept in {set_aside(earlier)}.")
 
 
-def write_model(path: Path, meta: ModelMeta, network: Network) -> None:
+def write_model(path: str | Path, meta: ModelMeta, network: Network) -> None:
+    """Write a checkpoint that holds the network's weights and `meta`, in today's format version."""
+    meta = msgspec.structs.replace(meta, format_version=CHECKPOINT.version)
     weights = {name: tensor.cpu() for name, tensor in network.state_dict().items()}
     write_checkpoint(path, {"state_dict": weights, "meta": msgspec.json.encode(meta).decode()})
 
 
-def write_checkpoint(path: Path, content: dict[str, Any]) -> None:
-    with atomic_write(path) as stream:
+def write_checkpoint(path: str | Path, content: dict[str, Any]) -> None:
+    """Save `content` with `torch.save`. A kill at any moment leaves the old file or the new one."""
+    with atomic_write(Path(path)) as stream:
         try:
             torch.save(content, stream)
         except RuntimeError as error:  # how torch reports a failed write, such as on a full disk
             raise OSError(f"could not write {path}") from error
 
 
-def read_checkpoint(path: Path) -> tuple[ModelMeta, dict[str, Any]]:
-    """The meta and the weights. Nothing in the file is executed."""
+def read_checkpoint(path: str | Path) -> tuple[ModelMeta, dict[str, Any]]:
+    """A checkpoint's meta and weights. Nothing in the file is executed, and nothing that it names is imported."""
+    path = Path(path)
     remedy = "give the model.ckpt that `tracegen train` wrote"
     if not path.is_file():
         raise InputError(f"{path}: no such checkpoint; {remedy}")
@@ -92,8 +114,9 @@ def read_checkpoint(path: Path) -> tuple[ModelMeta, dict[str, Any]]:
         with warnings.catch_warnings(action="ignore"):
             content = torch.load(path, map_location="cpu", weights_only=True)
         fields = msgspec.json.decode(content["meta"], type=dict)
-        meta = msgspec.convert(CHECKPOINT.upgraded(path, fields), ModelMeta)
+        meta = msgspec.convert(CHECKPOINT.upgraded(path, fields), ModelMeta, dec_hook=lambda _, own: stored_design(own))
         weights = {name.removeprefix("network."): tensor for name, tensor in content["state_dict"].items()}
+        upgrade_weight_names(weights)
     except pickle.UnpicklingError:
         raise InputError(f"{path}: holds pickled objects, which are never loaded; {remedy}") from None
     except InputError:

@@ -25,6 +25,7 @@ def launch_sizes(values: Tensor) -> Tensor:
 
 
 def launch_channels(sizes: Tensor) -> Tensor:
+    """The inverse of `launch_sizes`."""
     return torch.log2(1 + sizes) / sizes.new_tensor(LAUNCH_BITS)
 
 
@@ -60,4 +61,5 @@ def features_of(values: Tensor, channel_set: str) -> Tensor:
 
 
 def columns_read(channel_set: str) -> list[int]:
+    """The indices of the channels that a network reads. The others are stored only for people."""
     return [own.start + i for name, own in sets_in(channel_set).items() for i in range(CHANNELS_READ[name])]

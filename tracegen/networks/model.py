@@ -1,17 +1,23 @@
 """A trained model, ready to label traces."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.utils.data import Dataset
 
+from tracegen.corpus.dataset import steps_of
 from tracegen.errors import InputError
 from tracegen.networks.answers import Answers, Prediction
+from tracegen.networks.architectures.registry import ARCHITECTURES, named_again
 from tracegen.networks.batches import Batch, collate, row_probabilities, weighted_means
-from tracegen.networks.checkpoint import ModelMeta, read_checkpoint
+from tracegen.networks.checkpoint import ModelMeta, checkpoint_at, read_checkpoint
 from tracegen.networks.hierarchy import decide
 from tracegen.networks.network import Network
 from tracegen.traces.steps import Steps
@@ -21,35 +27,80 @@ _STEPS_PER_BATCH = 8192
 
 @dataclass(frozen=True)
 class Model:
+    """A trained network, with what its checkpoint says about it."""
+
     meta: ModelMeta
     network: Network
+    path: Path | None = field(default=None, compare=False)
+    """The checkpoint that it was loaded from."""
+
+    def __repr__(self) -> str:
+        meta, size = self.meta, sum(weights.numel() for weights in self.network.parameters())
+        return (
+            f"<Model: {meta.architecture.name}, {size:,} parameters, reads `{meta.channel_set}` channels in "
+            f"{meta.steps}, trained on {len(meta.training_traces):,} {meta.source} traces>"
+        )
 
     @classmethod
-    def load(cls, path: Path) -> "Model":
+    def load(cls, path: str | Path, architecture: str | type[nn.Module] | None = None) -> "Model":
+        """Load a checkpoint, or the best one in a run's folder.
+
+        Nothing that the file names is imported. If it was trained with your own architecture, give that again, as the
+        class or as `module.Class`.
+        """
+        path = checkpoint_at(path)
         meta, weights = read_checkpoint(path)
-        with torch.device("meta"):  # so that a damaged architecture allocates nothing
-            shapes = Network(meta.architecture, meta.scaling, meta.channel_set).state_dict()
+        try:
+            if architecture:
+                meta = msgspec.structs.replace(meta, architecture=named_again(meta.architecture, architecture))
+            # On the meta device, damaged settings allocate nothing. A user's class may not be able to start there.
+            with torch.device("meta" if meta.architecture.name in ARCHITECTURES else "cpu"):
+                shapes = Network(meta.architecture, meta.scaling, meta.channel_set).state_dict()
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
         if {k: v.shape for k, v in shapes.items()} != {k: getattr(v, "shape", None) for k, v in weights.items()}:
             raise InputError(f"{path}: its weights do not fit its architecture; train it again")
         network = Network(meta.architecture, meta.scaling, meta.channel_set)
         network.load_state_dict(weights)
-        if not all(tensor.isfinite().all() for tensor in weights.values()):
+        if not all(tensor.isfinite().all() for tensor in network.parameters()):
             raise InputError(f"{path}: its weights are not finite; train it again with a lower fit.learning_rate")
-        return cls(meta, network.eval())
-
-    def predict(self, traces: Sequence[Steps]) -> list[Prediction]:
-        """A trace's result does not depend on the others."""
-        size = max(_STEPS_PER_BATCH // max(map(len, traces), default=1), 1)
-        return [one for first in range(0, len(traces), size) for one in self._predict(traces[first : first + size])]
+        return cls(meta, network.eval(), path)
 
     @torch.inference_mode()
-    def _predict(self, traces: Sequence[Steps]) -> list[Prediction]:
-        batch = collate(traces, self.meta.by_kernel)
-        rows = row_probabilities(self.network, Batch(*(x.to(self.network.mean.device) for x in batch))).cpu()
-        time = torch.bincount(batch.row, batch.weight + 1e-9)
-        steps, wholes = self._answers(rows, "step"), self._answers(weighted_means(rows, batch.trace, time), "trace")
-        row, spans = batch.row.numpy(), pairwise(np.cumsum([0, *map(len, traces)]))
-        return [Prediction(steps[row[first:end]], wholes[i]) for i, (first, end) in enumerate(spans)]
+    def predict(self, traces: Sequence[Steps] | Dataset) -> list[Prediction]:
+        """The classes of each trace and of its steps. A trace's result does not depend on the others."""
+        predictions = []
+        for some, batch in self._batches(traces):
+            rows = row_probabilities(self.network, self._on_device(batch)).cpu()
+            steps = self._answers(rows, "step")
+            wholes = self._answers(weighted_means(rows, batch.trace, _time_per_row(batch)), "trace")
+            row, spans = batch.row.numpy(), pairwise(np.cumsum([0, *map(len, some)]))
+            predictions += [Prediction(steps[row[first:end]], wholes[i]) for i, (first, end) in enumerate(spans)]
+        return predictions
+
+    @torch.inference_mode()
+    def embed(self, traces: Sequence[Steps] | Dataset) -> NDArray[np.float32]:
+        """A vector per trace, as [traces, members * width]: the mean of the encoder's output, weighted by time."""
+        vectors = [torch.zeros(0, self.network.head.weight.shape[:2].numel())]
+        for _, batch in self._batches(traces):
+            rows = self.network.encode(*self._on_device(batch)[:2]).float().cpu().transpose(0, 1).flatten(1)
+            time = _time_per_row(batch)
+            share = time / torch.bincount(batch.trace, time)[batch.trace]
+            sums = rows.new_zeros(int(batch.trace[-1]) + 1, rows.shape[1])
+            vectors.append(sums.index_add_(0, batch.trace, rows * share[:, None]))
+        return torch.cat(vectors).numpy()
+
+    def _batches(self, traces: Sequence[Steps] | Dataset) -> Iterator[tuple[Sequence[Steps], Batch]]:
+        """A data set is read with the model's own channels and kind of steps, whichever it was opened with."""
+        steps = steps_of(traces, self.meta.channel_set, self.meta.steps) if isinstance(traces, Dataset) else traces
+        if len(steps) and not isinstance(steps[0], Steps):
+            raise InputError(f"a model cannot read a {type(steps[0]).__name__}; give it corpus.dataset(PART)")
+        size = max(_STEPS_PER_BATCH // max(map(len, steps), default=1), 1)
+        for first in range(0, len(steps), size):
+            yield steps[first : first + size], collate(steps[first : first + size], self.meta.by_kernel)
+
+    def _on_device(self, batch: Batch) -> Batch:
+        return Batch(*(tensor.to(self.network.mean.device) for tensor in batch))
 
     def _answers(self, probabilities: torch.Tensor, unit: str) -> Answers:
         l1, l2, coarse, fine = (tensor.numpy() for tensor in decide(probabilities))
@@ -57,3 +108,7 @@ class Model:
         coarse = first(coarse)
         fine = np.minimum(second(fine), coarse)
         return Answers(l1, l2, coarse, fine, (coarse >= first.threshold) * (1 + (fine >= second.threshold)))
+
+
+def _time_per_row(batch: Batch) -> Tensor:
+    return torch.bincount(batch.row, batch.weight + 1e-9)

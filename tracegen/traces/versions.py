@@ -20,6 +20,8 @@ class UnknownVersion(InputError):
 
 @dataclass(frozen=True)
 class StoredFormat:
+    """A kind of stored file, with the upgrades from each of its versions to the next."""
+
     upgrades: tuple[Callable[[Fields], Fields], ...] = ()
     """The first turns version 1 into 2, the second 2 into 3, and so on."""
 
@@ -54,10 +56,15 @@ def _trace_2(meta: Fields) -> Fields:
     return meta | {"sets": {"counters": False, "throughput": False, "launch": True}, "sampled": []}
 
 
+def _checkpoint_2(meta: Fields) -> Fields:
+    """Version 1 had the dilated architecture alone, whose meta is unchanged. `Network` renames its weights."""
+    return meta
+
+
 RECORDING = StoredFormat((_recording_2,))
 TRACE = StoredFormat((_trace_2,))
 SPLIT = StoredFormat()
-CHECKPOINT = StoredFormat()
+CHECKPOINT = StoredFormat((_checkpoint_2,))
 RESULTS = StoredFormat()
 """`metrics.json`, `summary.json` and `benchmark.json`."""
 

@@ -33,7 +33,7 @@ _TILE_SHARED_MEMORY, _TILE_REGISTERS, _TILE_BLOCKS = 8000, 64, (128, 256, 384)
 
 
 def drop_channels(values: Tensor, crop: Ints, share: float, rng: np.random.Generator) -> Tensor:
-    """That share of the crops lose some of their channels."""
+    """Set some channels to NaN in that share of the crops."""
     crops = (crop[-1] + 1, 1)
     rate = _MOST_DROPPED * rng.random(crops) * (rng.random(crops) < share)
     return values.masked_fill(torch.from_numpy((rng.random((len(rate), values.shape[1])) < rate)[crop]), torch.nan)

@@ -15,10 +15,14 @@ from tracegen.training.settings import FitSettings, TrainSettings
 
 
 class Crops:
-    """All training rows, end to end. A batch costs the same however many there are."""
+    """All training rows, end to end. A batch takes the same time however large the corpus is.
 
-    def __init__(self, examples: Examples, settings: TrainSettings) -> None:
+    A crop has `reach` rows on each side of its centre, or `fit.reach` if that is more.
+    """
+
+    def __init__(self, examples: Examples, settings: TrainSettings, reach: int = 0) -> None:
         self.fit: FitSettings = settings.fit
+        self.reach = max(reach, self.fit.reach)
         self.channel_set = examples.channel_set
         values, codes, shares = [], [], []
         for trace in examples.traces:
@@ -38,8 +42,8 @@ class Crops:
         self._cumulative = np.concatenate([[0], weight.cumsum()])
         # A row is in the crops of all its neighbours. Dividing by their weights leaves it with its own.
         rows = np.arange(len(weight))
-        first = np.maximum(rows - self.fit.reach, np.searchsorted(self.trace, self.trace))
-        end = np.minimum(rows + self.fit.reach + 1, np.searchsorted(self.trace, self.trace, "right"))
+        first = np.maximum(rows - self.reach, np.searchsorted(self.trace, self.trace))
+        end = np.minimum(rows + self.reach + 1, np.searchsorted(self.trace, self.trace, "right"))
         self._emphasis = (weight / np.maximum(self._cumulative[end] - self._cumulative[first], 1e-12)).astype("f4")
         self._by_class = np.argsort(CODE_L1[self.codes], kind="stable")
         self._class_ends = np.bincount(CODE_L1[self.codes] + 1).cumsum()
@@ -55,14 +59,16 @@ class Crops:
         return 1 / np.bincount(configuration)[configuration]
 
     def draw(self, count: int, rng: np.random.Generator) -> Ints:
+        """The indices of `count` rows, drawn by their weight."""
         return np.searchsorted(self._cumulative, rng.random(count) * self._cumulative[-1], "right") - 1
 
     def batches(self, count: int, rng: np.random.Generator) -> Iterator[Batch]:
+        """`count` training batches of varied crops."""
         return (self._batch(rng) for _ in range(count))
 
     def _batch(self, rng: np.random.Generator) -> Batch:
         fit, centres = self.fit, self.draw(self.fit.batch_size, rng)
-        around = centres[:, None] + np.arange(-fit.reach, fit.reach + 1)
+        around = centres[:, None] + np.arange(-self.reach, self.reach + 1)
         inside = around.clip(0, len(self.trace) - 1)
         kept = (inside == around) & (self.trace[inside] == self.trace[centres, None])
         crop, places = np.nonzero(kept)[0], inside[kept]
@@ -74,7 +80,7 @@ class Crops:
         return Batch(values, *map(torch.from_numpy, rest))
 
     def _swapped(self, rows: Ints, rng: np.random.Generator) -> Ints:
-        """Some rows give their place to another of their L1 class, drawn by weight."""
+        """Replace some rows by others of the same L1 class, drawn by weight."""
         l1 = CODE_L1[self.codes[rows]]
         low, high = (self._class_cumulative[self._class_ends[index]] for index in (l1, l1 + 1))
         drawn = np.searchsorted(self._class_cumulative, low + rng.random(len(rows)) * (high - low), "right") - 1

@@ -30,7 +30,10 @@ class _Loader:
 
 
 class Traces(L.LightningDataModule):
-    """An epoch's crops depend on the seed, the epoch and the process alone, so a resumed run sees the same ones."""
+    """Crops for training, and whole traces for validation.
+
+    An epoch's crops depend only on the seed, the epoch and the process, so a resumed run sees the same ones.
+    """
 
     def __init__(self, crops: Crops, val: Sequence[Steps], by_kernel: bool, seed: int) -> None:
         super().__init__()
@@ -38,6 +41,7 @@ class Traces(L.LightningDataModule):
         self._val_batches: list[Batch] = []
 
     def train_dataloader(self) -> _Loader:
+        """This process's share of the epoch's crops."""
         assert self.trainer is not None
         fit, trainer = self.crops.fit, self.trainer
         count = max(_CROPS_PER_TRACE * int(self.crops.trace[-1] + 1), fit.min_crops)

@@ -1,21 +1,13 @@
 """Training a model on a split."""
 
-import logging
-import os
-import sys
 import tempfile
-import warnings
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
-from unittest import mock
 
 import lightning as L
 import msgspec
 import numpy as np
 import torch
-from lightning.fabric.utilities.exceptions import MisconfigurationException
-from lightning.pytorch.callbacks import RichProgressBar
 
 from tracegen.corpus.failures import left_out_files
 from tracegen.corpus.index import common_source
@@ -23,9 +15,10 @@ from tracegen.corpus.selection import choose_channels, parts_without
 from tracegen.corpus.splits import Split
 from tracegen.errors import InputError
 from tracegen.labels.taxonomy import LEVELS
+from tracegen.networks.architectures.registry import class_of
 from tracegen.networks.checkpoint import BEST, LAST, ModelMeta, read_checkpoint, set_aside_checkpoints
 from tracegen.networks.model import Model
-from tracegen.networks.network import Network, Scaling
+from tracegen.networks.network import Network, Scaling, checked_reach
 from tracegen.progress import notice
 from tracegen.traces.channels import channel_names
 from tracegen.traces.versions import CHECKPOINT
@@ -33,19 +26,32 @@ from tracegen.training.crops import Crops
 from tracegen.training.data import Traces
 from tracegen.training.examples import Examples, load_examples
 from tracegen.training.module import Learner
-from tracegen.training.saving import AtomicCheckpointIO, KeepBestAndLast, cannot_resume
+from tracegen.training.saving import KeepBestAndLast, cannot_resume
 from tracegen.training.settings import TrainSettings
+from tracegen.training.tracking import LogEpochs, Tracking
+from tracegen.training.trainer import make_trainer, quiet_lightning
 
 _SCALING_ROWS = 8192
 
 
-def train(split: Split, out: Path, settings: TrainSettings, *, resume: bool = False, quiet: bool = False) -> Path:
-    """Train on `split`, and return the path of the best epoch's checkpoint. The test part is not loaded."""
+def train(
+    split: Split,
+    out: str | Path,
+    settings: TrainSettings,
+    *,
+    resume: bool = False,
+    quiet: bool = False,
+    tracking: Tracking | None = None,
+) -> Path:
+    """Train on `split` into the folder `out`, and return the path of the best epoch's checkpoint.
+
+    The test part is not loaded. With `resume`, the run in `out` goes on from its `last.ckpt`.
+    """
+    out = Path(out)
     settings = replace(settings, channels=_channels(split, settings, out / LAST if resume else None))
     corpus = load_examples(split.parts["train"] + split.parts["val"], settings)
-    return fit(
-        corpus.only(split.parts["train"]), corpus.only(split.parts["val"]), out, settings, resume=resume, quiet=quiet
-    )
+    parts = corpus.only(split.parts["train"]), corpus.only(split.parts["val"])
+    return fit(*parts, out, settings, resume=resume, quiet=quiet, tracking=tracking)
 
 
 def _channels(split: Split, settings: TrainSettings, last: Path | None) -> str:
@@ -67,17 +73,19 @@ def _channels(split: Split, settings: TrainSettings, last: Path | None) -> str:
 def fit(
     train: Examples,
     val: Examples | None,
-    out: Path,
+    out: str | Path,
     settings: TrainSettings,
     *,
     resume: bool = False,
     quiet: bool = False,
+    tracking: Tracking | None = None,
 ) -> Path:
-    """Without `val`, the model is the last epoch's, and is not calibrated."""
+    """As `train`, on traces that are already loaded. Without `val`, the model is the last epoch's, uncalibrated."""
+    out, tracking = Path(out), tracking or Tracking()
     for name, part in (("train", train), ("val", val)):
         if part and not any((trace.l1 >= 0).any() for trace in part.traces):
             raise InputError(f"the {name} part has no labelled step; add labelled traces and split again")
-    crops = Crops(train, settings)
+    crops = Crops(train, settings, checked_reach(settings.model, train.channel_set))
     meta = _describe(train, crops, settings)
     resumed = resume and (out / LAST).exists()
     if resumed:
@@ -88,16 +96,16 @@ def fit(
     elif resume:
         notice(f"{out} has no {LAST}, so training starts from the beginning.")
 
-    for name in ("lightning.pytorch", "lightning.fabric"):
-        logging.getLogger(name).setLevel(logging.WARNING)
-    # Lightning leaves its ranks in the environment, where the next run of a sweep would take them for its own.
-    with mock.patch.dict(os.environ), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*(many workers|LeafSpec|GPU available but not used|`DataLoader`|srun).*")
+    with quiet_lightning():
         L.seed_everything(settings.seed, verbose=False)
         learner = Learner(Network(meta.architecture, meta.scaling, meta.channel_set), settings.fit)
-        trainer = _trainer(settings, KeepBestAndLast(out, meta, val, resumed=resumed, quiet=quiet))
-        if not resumed and trainer.is_global_zero:
-            set_aside_checkpoints(out)
+        keeper = KeepBestAndLast(out, meta, val, resumed=resumed, quiet=quiet)
+        callbacks = [LogEpochs(out, meta.epoch), *tracking.callbacks]
+        trainer = make_trainer(settings.trainer, tracking.loggers_for(out), callbacks, keeper)
+        if trainer.is_global_zero:
+            if not resumed:
+                set_aside_checkpoints(out)
+            tracking.save_config(out, settings)
         data = Traces(crops, val.traces if val else (), meta.by_kernel, settings.seed)
         trainer.fit(learner, data, ckpt_path=out / LAST if resumed else None, weights_only=True)
         if torch.distributed.is_available() and torch.distributed.is_initialized():
@@ -108,29 +116,13 @@ def fit(
     return out / BEST
 
 
-def fit_in_memory(train: Examples, val: Examples | None, settings: TrainSettings) -> Model:
+def fit_in_memory(
+    train: Examples, val: Examples | None, settings: TrainSettings, tracking: Tracking | None = None
+) -> Model:
+    """As `fit`, but it returns the model and keeps no checkpoint. By default it logs nothing."""
     with tempfile.TemporaryDirectory() as out:
-        return Model.load(fit(train, val, Path(out), settings, quiet=True))
-
-
-def _trainer(settings: TrainSettings, keeper: KeepBestAndLast) -> L.Trainer:
-    bars = [RichProgressBar(console_kwargs={"stderr": True})] if sys.stderr.isatty() and not keeper.quiet else []
-    unvalidated: dict[str, Any] = {} if keeper.val else {"limit_val_batches": 0}
-    try:
-        return L.Trainer(
-            callbacks=[keeper, *bars],
-            plugins=[AtomicCheckpointIO()],
-            logger=False,
-            enable_checkpointing=False,
-            enable_model_summary=False,
-            enable_progress_bar=bool(bars),
-            num_sanity_val_steps=0,
-            reload_dataloaders_every_n_epochs=1,
-            use_distributed_sampler=False,
-            **settings.trainer | unvalidated,
-        )
-    except (MisconfigurationException, TypeError, ValueError) as error:
-        raise InputError(f"Lightning refuses the trainer settings ({error}); try trainer=cpu") from None
+        checkpoint = fit(train, val, out, settings, quiet=True, tracking=tracking or Tracking(loggers=()))
+        return replace(Model.load(checkpoint, class_of(settings.model)), path=None)
 
 
 def _describe(train: Examples, crops: Crops, settings: TrainSettings) -> ModelMeta:

@@ -22,6 +22,8 @@ _TIE_BREAK = 0.01
 
 
 class Learner(L.LightningModule):
+    """Trains a `Network` with AdamW, a short warm-up and a cosine schedule."""
+
     levels: Tensor
 
     def __init__(self, network: Network, fit: FitSettings) -> None:
@@ -31,6 +33,7 @@ class Learner(L.LightningModule):
         self.val_l1 = MulticlassConfusionMatrix(len(L1), ignore_index=-1, validate_args=False)
         self.val_l2 = MulticlassConfusionMatrix(len(L2), ignore_index=-1, validate_args=False)
         self.val_loss = MeanMetric(nan_strategy="disable")
+        self.train_loss = MeanMetric(nan_strategy="disable")
         self.validation: dict[str, float] = {}
 
     def losses(self, probabilities: Tensor, batch: Batch) -> Tensor:
@@ -47,15 +50,19 @@ class Learner(L.LightningModule):
         return l1 + self.fit.l2_weight * l2
 
     def training_step(self, batch: Batch, index: int) -> Tensor:
-        # The rate is a function of progress, with no state, so a resume with more epochs stretches it.
+        """Set the learning rate, and return the batch's weighted loss."""
+        # The schedule has no state and follows the progress alone, so a resume with more epochs stretches it.
         done = (self.current_epoch + index / self.trainer.num_training_batches) / (self.trainer.max_epochs or 1)
         factor = min(1, (self.global_step + 1) / _WARM_UP_STEPS) * (1 + math.cos(math.pi * done)) / 2
         for group in self.trainer.optimizers[0].param_groups:
             group["lr"] = self.fit.learning_rate * factor
         losses = self.losses(self.network(batch.values, batch.trace).float().softmax(-1), batch)
-        return (losses * batch.weight).sum() / (batch.weight.sum() * len(losses) ** 0.5)  # a norm for any members
+        self.train_loss.update(losses.detach().mean(0), batch.weight)
+        # The square root keeps the gradient's norm the same for any number of members.
+        return (losses * batch.weight).sum() / (batch.weight.sum() * len(losses) ** 0.5)
 
     def validation_step(self, batch: Batch) -> None:
+        """Add the batch's steps to the confusion matrices and the loss."""
         probabilities = row_probabilities(self.network, batch)
         truths = self.levels[:, batch.codes]
         for metric, answers, truth in zip((self.val_l1, self.val_l2), decide(probabilities), truths, strict=False):
@@ -63,6 +70,7 @@ class Learner(L.LightningModule):
         self.val_loss.update(self.losses(probabilities, batch), truths[0] >= 0)
 
     def on_validation_epoch_end(self) -> None:
+        """Work out the scores over all processes. Callbacks can monitor them as `val_loss`, `val_score` and so on."""
         l1, l2 = (Confusion(metric.compute().cpu().numpy()) for metric in (self.val_l1, self.val_l2))
         loss = float(self.val_loss.compute())
         target = l2 if self.fit.target == "l2" and l2.counts.any() else l1
@@ -75,6 +83,19 @@ class Learner(L.LightningModule):
         }
         for metric in (self.val_l1, self.val_l2, self.val_loss):
             metric.reset()
+        self.log_dict(self._logged_validation(), logger=False, sync_dist=True)
+
+    def finish_epoch(self) -> dict[str, float]:
+        """The values to log for the epoch that just ended. Every process has to call it."""
+        row = {"train_loss": float(self.train_loss.compute())}
+        row["learning_rate"] = self.trainer.optimizers[0].param_groups[0]["lr"]
+        self.train_loss.reset()
+        self.log_dict(row, logger=False, sync_dist=True)
+        return row | self._logged_validation()
+
+    def _logged_validation(self) -> dict[str, float]:
+        return {f"val_{name}": float(value) for name, value in self.validation.items() if name != "steps"}
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
+        """AdamW over all weights. `training_step` sets its learning rate."""
         return torch.optim.AdamW(self.parameters(), self.fit.learning_rate, weight_decay=self.fit.weight_decay)

@@ -8,6 +8,7 @@ import numpy as np
 
 from tracegen.corpus.folds import cross_validation
 from tracegen.corpus.index import Entry
+from tracegen.errors import InputError
 from tracegen.evaluation.confusion import Confusion
 from tracegen.labels.taxonomy import L2
 from tracegen.networks.calibration import assess, calibrate, outcomes
@@ -17,13 +18,20 @@ from tracegen.progress import notice
 from tracegen.training.examples import load_examples
 from tracegen.training.fitting import fit_in_memory
 from tracegen.training.settings import TrainSettings
+from tracegen.training.tracking import Tracking
 
 
-def train_on_all(entries: Sequence[Entry], folds: int, out: Path, settings: TrainSettings) -> Path:
-    """The confidence and the validation scores come from models that each left one fold out.
+def train_on_all(
+    entries: Sequence[Entry], folds: int, out: str | Path, settings: TrainSettings, tracking: Tracking | None = None
+) -> Path:
+    """Train on every trace into the folder `out`, and return the checkpoint's path.
 
-    The checkpoint names its corpus without a path, so that it can be shared.
+    The confidence and the validation scores come from models that each left one fold out. Only the final training is
+    logged. The checkpoint names its corpus without a path, so that it can be shared.
     """
+    out, tracking = Path(out), tracking or Tracking()
+    if tracking.callbacks:
+        raise InputError("a run with folds= trains several models and takes no callbacks; leave out one of the two")
     settings.require_one_process("folds=")
     corpus = load_examples(entries, settings)
     splits = cross_validation(corpus.entries, folds)
@@ -34,7 +42,9 @@ def train_on_all(entries: Sequence[Entry], folds: int, out: Path, settings: Trai
         model = fit_in_memory(corpus.only(split.parts["train"] + split.parts["val"]), None, settings)
         predictions += model.predict(corpus.only(split.parts["test"]).traces)
     notice("Training on everything.")
-    model = fit_in_memory(corpus, None, settings)
+    set_aside_checkpoints(out)
+    tracking.save_config(out, settings)
+    model = fit_in_memory(corpus, None, settings, Tracking(tracking.loggers_for(out)))
 
     calibration = calibrate(held_out.traces, predictions, held_out.groups, settings.fit.sure_accuracy)
     scores = {}
@@ -52,6 +62,5 @@ def train_on_all(entries: Sequence[Entry], folds: int, out: Path, settings: Trai
         scores |= {f"{level}_{name}": value for name, value in figures.items() if value is not None}
     name = entries[0].location.root.resolve().name
     meta = msgspec.structs.replace(model.meta, calibration=calibration, validation=scores, corpus=name)
-    set_aside_checkpoints(out)
     write_model(out / BEST, meta, model.network)
     return out / BEST

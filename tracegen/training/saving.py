@@ -22,11 +22,15 @@ from tracegen.training.module import Learner
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
+    """Makes Lightning write its checkpoints so that a kill never leaves half of one."""
+
     def save_checkpoint(self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None) -> None:
+        """Write `checkpoint` to `path` in one step."""
         write_checkpoint(Path(path), checkpoint)
 
 
 def cannot_resume(last: Path, what: str, before: object, now: object) -> InputError:
+    """The error for a resume whose setting `what` differs from the run's."""
     return InputError(
         f"{last}: was trained with {what} {before}, not {now}; "
         "repeat that run's experiment= and other settings, or leave out resume=true"
@@ -34,7 +38,10 @@ def cannot_resume(last: Path, what: str, before: object, now: object) -> InputEr
 
 
 class KeepBestAndLast(L.Callback):
-    """Without a validation part, every epoch counts as the best."""
+    """Saves the best and the latest epoch, and stops after `fit.patience` epochs without a better score.
+
+    Without a validation part, every epoch counts as the best.
+    """
 
     def __init__(self, out: Path, meta: ModelMeta, val: Examples | None, *, resumed: bool, quiet: bool) -> None:
         self.out, self.meta, self.val, self.quiet = out, meta, val, quiet
@@ -43,7 +50,23 @@ class KeepBestAndLast(L.Callback):
             self.best = read_checkpoint(out / BEST)[0].validation.get("score", self.best)
         self.waited = 0
 
+    def state_dict(self) -> dict[str, Any]:
+        """What `last.ckpt` keeps for a resume: how many validated epochs have passed since the best one."""
+        return {"waited": self.waited}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Go on counting where the run stopped."""
+        self.waited = state_dict["waited"]
+
+    def on_train_start(self, trainer: L.Trainer, learner: L.LightningModule) -> None:
+        """A run that stopped early stays stopped when it is resumed."""
+        assert isinstance(learner, Learner)
+        if self.waited >= learner.fit.patience:
+            trainer.should_stop = True
+            notice(f"{self.out} has not improved for {self.waited} epochs; raise fit.patience to train further.")
+
     def on_train_epoch_end(self, trainer: L.Trainer, learner: L.LightningModule) -> None:
+        """Save the epoch, report its scores, and decide whether to stop."""
         assert isinstance(learner, Learner)
         scores, learner.validation = learner.validation, {}
         if math.isnan(scores.get("loss", 0)) or not all(weights.isfinite().all() for weights in learner.parameters()):
@@ -67,11 +90,13 @@ class KeepBestAndLast(L.Callback):
             )
 
     def on_save_checkpoint(self, trainer: L.Trainer, learner: L.LightningModule, checkpoint: dict[str, Any]) -> None:
+        """Add the meta, so that every checkpoint of the run loads as a model."""
         assert isinstance(learner, Learner)
         checkpoint["meta"] = msgspec.json.encode(self.meta).decode()
         checkpoint["target"] = learner.fit.target
 
     def on_load_checkpoint(self, trainer: L.Trainer, learner: L.LightningModule, checkpoint: dict[str, Any]) -> None:
+        """Refuse a resume with another `fit.target`, whose scores could not be compared with the earlier ones."""
         assert isinstance(learner, Learner)
         if (target := checkpoint.get("target", learner.fit.target)) != learner.fit.target:
             raise cannot_resume(self.out / LAST, "fit.target", target, learner.fit.target)
@@ -79,6 +104,7 @@ class KeepBestAndLast(L.Callback):
     def _calibrated(self, learner: Learner) -> ModelMeta:
         if not self.val:
             return self.meta
-        predictions = Model(self.meta, learner.network).predict(self.val.traces)
+        predictions = Model(self.meta, learner.network.eval()).predict(self.val.traces)
+        learner.network.train()
         calibration = calibrate(self.val.traces, predictions, self.val.groups, learner.fit.sure_accuracy)
         return msgspec.structs.replace(self.meta, calibration=calibration)

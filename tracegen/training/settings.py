@@ -4,31 +4,34 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from tracegen.errors import InputError
-from tracegen.networks.network import Architecture
+from tracegen.networks.architectures.dilated import Architecture
+from tracegen.networks.architectures.registry import design_of
 from tracegen.traces.channels import joined
 from tracegen.traces.steps import StepKind
 
 
 @dataclass(frozen=True)
 class FitSettings:
+    """The loss, the optimiser, and how training crops are drawn and varied. These are the `fit.*` settings."""
+
     target: Literal["l1", "l2"] = "l2"
     """The level whose validation macro-F1 picks the best epoch."""
     l2_weight: float = 1.0
     """The L2 loss's weight beside the L1 loss."""
     balance: float = 0.5
-    """A class's weight is its share of the data to the power of minus this."""
+    """0 weights all steps alike, and 1 all classes. A class's weight is its share of the data to the power -balance."""
     learning_rate: float = 5e-3
     weight_decay: float = 0.05
     batch_size: int = 160
     """Crops per batch."""
     reach: int = 3
-    """Rows on each side of a crop's centre."""
+    """The least number of rows on each side of a crop's centre. An architecture with a larger reach gets that."""
     min_crops: int = 32_000
-    """Crops per epoch, where the corpus has too few traces for eight each."""
+    """The least number of crops per epoch. A large corpus gets eight per trace."""
     splice: float = 0.5
     """The share of crops that are joined to the one before."""
     swap: float = 0
-    """The share of rows that give their place to another of their L1 class."""
+    """The share of rows that are replaced by another row of the same L1 class."""
     drop_channels: float = 0.3
     """The share of crops that lose some of their channels."""
     patience: int = 10
@@ -50,11 +53,14 @@ class FitSettings:
 
 @dataclass(frozen=True)
 class TrainSettings:
+    """Everything that decides a training run's result, except its data."""
+
     steps: StepKind = "bins"
     channels: str | tuple[str, ...] = "auto"
     """`auto`, a set of channels, or several: as a list, or joined by `+`."""
     seed: int = 0
-    model: Architecture = field(default_factory=Architecture)
+    model: Any = field(default_factory=Architecture)
+    """An `Architecture`, a name such as `gru`, your own class, or a dict with `_target_`. It is kept as a `Design`."""
     fit: FitSettings = field(default_factory=FitSettings)
     trainer: dict[str, Any] = field(
         default_factory=lambda: {"max_epochs": 20, "accelerator": "cpu", "gradient_clip_val": 1.0}
@@ -66,6 +72,7 @@ class TrainSettings:
             object.__setattr__(
                 self, "channels", joined([self.channels] if isinstance(self.channels, str) else self.channels)
             )
+        object.__setattr__(self, "model", design_of(self.model))
         epochs = self.trainer.get("max_epochs")
         if not isinstance(epochs, int) or epochs < 1:
             raise InputError(f"trainer.max_epochs={epochs} is not a positive whole number; give one")
@@ -73,5 +80,6 @@ class TrainSettings:
             raise InputError(f"seed={self.seed} is out of range; use 0 to {2**32 - 1}")
 
     def require_one_process(self, what: str) -> None:
+        """Refuse a trainer with several processes. `what` names the feature that cannot use them."""
         if "strategy" in self.trainer or self.trainer.get("devices", 1) != 1:
             raise InputError(f"{what} trains many small models in turn; use trainer=cpu or trainer=gpu")

@@ -1,0 +1,77 @@
+"""Lightning's Trainer, set up for a run."""
+
+import logging
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import lightning as L
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.callbacks import Checkpoint, ModelSummary, ProgressBar, RichProgressBar
+from lightning.pytorch.loggers import Logger
+
+from tracegen.errors import InputError
+from tracegen.process import environment
+from tracegen.spelling import require_parameters
+from tracegen.training.saving import AtomicCheckpointIO, KeepBestAndLast
+
+_FIXED: dict[str, Any] = {
+    "num_sanity_val_steps": 0,
+    "reload_dataloaders_every_n_epochs": 1,
+    "use_distributed_sampler": False,
+    "enable_autolog_hparams": False,
+}
+_OURS = (
+    *_FIXED, "callbacks", "plugins", "logger", "enable_checkpointing", "enable_model_summary", "enable_progress_bar",
+)  # fmt: skip
+_HINTS = ".*(many workers|LeafSpec|GPU available but not used|`DataLoader`|srun|logs directory|logging interval).*"
+"""Lightning's advice that does not apply here."""
+
+
+def check_trainer_settings(settings: dict[str, Any]) -> None:
+    """Refuse the keys that Lightning's Trainer does not take, and those that tracegen sets itself."""
+    for group in {"logger", "callbacks"} & settings.keys():
+        raise InputError(f"trainer.{group} is not a setting; choose {group}=NAME, as docs/training.md shows")
+    require_parameters(L.Trainer, "trainer", settings, _OURS)
+
+
+def make_trainer(
+    settings: dict[str, Any], loggers: Sequence[Logger], callbacks: Sequence[L.Callback], keeper: KeepBestAndLast
+) -> L.Trainer:
+    """A Trainer with these arguments. `keeper` comes last, so `last.ckpt` has the other callbacks' latest state."""
+    check_trainer_settings(settings)
+    everything = [*callbacks, keeper]
+
+    def has(kind: type) -> bool:
+        return any(isinstance(callback, kind) for callback in everything)
+
+    if sys.stderr.isatty() and not keeper.quiet and not has(ProgressBar):
+        everything.append(RichProgressBar(console_kwargs={"stderr": True}))
+    unvalidated: dict[str, Any] = {} if keeper.val else {"limit_val_batches": 0}
+    try:
+        return L.Trainer(
+            callbacks=everything,
+            plugins=[AtomicCheckpointIO()],
+            logger=list(loggers) or False,
+            enable_checkpointing=has(Checkpoint),
+            enable_model_summary=has(ModelSummary),
+            enable_progress_bar=has(ProgressBar),
+            **_FIXED | settings | unvalidated,
+        )
+    except (MisconfigurationException, TypeError, ValueError) as error:
+        raise InputError(f"Lightning refuses the trainer settings ({error}); try trainer=cpu") from None
+
+
+@contextmanager
+def quiet_lightning() -> Iterator[None]:
+    """Hide Lightning's hints, and undo its changes to the environment.
+
+    It leaves its ranks there, where the next run of a sweep would take them for its own.
+    """
+    for name in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    with environment(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", _HINTS)
+        yield
