@@ -1,4 +1,5 @@
 ckpt: null  # the shipped model that fits the file's channels
+architecture: null  # module.Class, if the checkpoint was trained with your own architecture
 labels: auto  # operator, twin, name, then model; or model, for the model alone
 rules: null  # a YAML file of your own rules; see docs/predict.md
 out: null  # runs/<time>; with several files, a folder in it for each

@@ -2,9 +2,12 @@ defaults:
   - _self_
   - data: default  # or public, public_counters, simulated, kernelsight; used where root is not given
   - split: grouped  # used where the corpus has no split
-  - model: default
+  - model: dilated  # or gru, transformer, or your own: see docs/architectures.md
   - trainer: cpu  # or gpu, ddp: arguments of Lightning's Trainer, such as trainer.max_epochs
+  - logger: csv  # or tensorboard, none
+  - callbacks: default  # or early_stopping, every_epoch
   - experiment: l2_classifier
+  - optional experiment/model@model: ${experiment}-${model}  # what an experiment sets for one architecture alone
 
 root: null
 out: null  # runs/<time>
@@ -21,11 +24,11 @@ fit:
   balance: 0.5  # 0 weights all steps alike, 1 all classes
   learning_rate: 0.005
   weight_decay: 0.05
-  batch_size: 160  # crops
-  reach: 3  # rows on each side of a crop's centre
-  min_crops: 32000  # per epoch, where the corpus has too few traces for eight each
+  batch_size: 160  # crops per batch
+  reach: 3  # the least number of rows on each side of a crop's centre; a model with a larger reach gets that
+  min_crops: 32000  # the least number of crops per epoch; a large corpus gets eight per trace
   splice: 0.5  # the share of crops that are joined to the one before
-  swap: 0.0  # the share of rows that give their place to another of their L1 class
+  swap: 0.0  # the share of rows that are replaced by another row of the same L1 class
   drop_channels: 0.3  # the share of crops that lose some of their channels
   patience: 10  # epochs without a better score before training stops
   sure_accuracy: 0.9  # the validation accuracy of the answers that are not unsure

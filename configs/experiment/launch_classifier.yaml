@@ -1,10 +1,8 @@
 # @package _global_
 # Labels each launch from what any PyTorch profile records.
+# With model=dilated, model/launch_classifier-dilated.yaml beside this file also makes the network larger.
 steps: launches
 channels: launch
-model:
-  width: 128
-  members: 8
 trainer:
   max_epochs: 5
 fit:

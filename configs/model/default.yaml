@@ -1,3 +1,3 @@
-width: 64
-dilations: [1]  # a block for each, which reads the rows that far before and after
-members: 1  # networks whose probabilities are averaged
+# Another name for model=dilated.
+defaults:
+  - dilated

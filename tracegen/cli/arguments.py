@@ -1,36 +1,33 @@
 """One parser for every command: Hydra's `key=value` settings, and files by position."""
 
+import argparse
 import os
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal, TypeVar, get_args, get_origin
-from unittest import mock
 
-import hydra
 import msgspec
-from hydra.core.hydra_config import HydraConfig
-from hydra.core.override_parser.types import Quote, QuotedString
-from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
+from tracegen.cli.composing import TEXT_KEYS, Configs, plain, quoted
+from tracegen.cli.known_keys import require_known_keys
+from tracegen.cli.multirun import multirun
 from tracegen.errors import InputError
 from tracegen.files import user_path
 from tracegen.resources import bundled
 
 T = TypeVar("T")
 
-_TEXT_KEYS = {
-    "root", "out", "ckpt", "source", "only", "op", "preset", "kernelbench", "backendbench", "bench_cases",
-    "predictions", "rules", "kernel.source", "kernel.op", "kernel.model", "kernel.preset", "data.source", "label",
-    "group",
-}  # fmt: skip
-"""Paths, globs and names, which Hydra would take for lists, numbers or sweeps."""
 _SETTING = re.compile(r"[+~]{0,2}[A-Za-z_][\w./@]*=.*", re.DOTALL)
+_FLAGS = """\
+--cfg prints the config and runs nothing. --config-dir DIR adds your own configs.
+With --config-name NAME too, DIR/NAME.yaml takes the place of the defaults below.
+"""
 
 
 @dataclass(frozen=True)
@@ -47,15 +44,20 @@ class Invocation:
     """The settings that the user wrote."""
     command: list[str] = field(default_factory=list)
     """The words after `--`."""
+    config: DictConfig | None = None
+    """The settings as Hydra composed them, before any `${...}` is resolved."""
 
     def get(self, key: str, kind: type[T] | Any) -> T:
+        """The setting `key`, checked against the type `kind`."""
         return typed(self.settings[key], kind, key)
 
     def path(self, key: str) -> Path | None:
+        """The setting `key` as a path, or None where it is not set."""
         return user_path(str(self.settings[key])) if self.settings[key] else None
 
 
 def typed(value: Any, kind: type[T] | Any, key: str) -> T:
+    """Convert a value to the type `kind`. The refusal names it as the setting `key`."""
     try:
         return msgspec.convert(value, kind)
     except msgspec.ValidationError as error:
@@ -68,107 +70,115 @@ def typed(value: Any, kind: type[T] | Any, key: str) -> T:
         raise InputError(f"{f'bad setting {key}'.strip()}: {problem}; {remedy}") from None
 
 
+def invocation(configs: Configs, config: DictConfig, overrides: Sequence[str], **fields: Any) -> Invocation:
+    """What a command is run with, once its composed config is checked. `fields` are those of `Invocation`."""
+    with configs.explained():
+        require_known_keys(configs.command, config)
+        given = frozenset(word.partition("=")[0].lstrip("+") for word in overrides)
+        return Invocation(plain(config), given=given, config=config, **fields)
+
+
 def run_command(name: str, module: ModuleType, arguments: Sequence[str]) -> int:
-    """Run `module.run`.
+    """Parse a command's arguments, call `module.run`, and return the exit status.
 
     A module with `TAKES_FILES` gets files, one with `TAKES_COMMAND` the words after `--`, and one with `SWEEPS`
     accepts `--multirun`. Its `ALIASES` give the full keys of settings that Hydra would take for a config group.
     """
-    command = []
+    start, command = sys.argv[: max(len(sys.argv) - len(arguments), 1)], []
     if getattr(module, "TAKES_COMMAND", False):
         cut = next((i for i, word in enumerate(arguments) if word == "--"), len(arguments))
         arguments, command = arguments[:cut], list(arguments[cut + 1 :])
-    if {"-h", "--help"} & set(arguments):
-        print(f"{module.__doc__}\nSettings, as key=value, with their defaults:\n\n{_defaults(name, arguments)}")
+    flags, words = _flags(arguments, sweeps=getattr(module, "SWEEPS", False))
+    configs = Configs(name, user_path(flags.config_dir) if flags.config_dir else None, flags.config_name)
+    if flags.help:
+        print(
+            f"{module.__doc__}\n{_FLAGS}\nSettings, as key=value, with their defaults:\n\n{_defaults(configs, words)}"
+        )
         return 0
-    multirun = {"-m", "--multirun"} & set(arguments) if getattr(module, "SWEEPS", False) else set()
-    files, overrides = [], []
-    for argument in arguments:
-        if argument in multirun:
-            continue
-        is_setting = _SETTING.fullmatch(argument)
-        is_file = os.path.lexists(argument) or not (is_setting or argument.startswith("--"))
-        if is_file and getattr(module, "TAKES_FILES", False):
-            files.append(Path(argument))
-        elif is_setting:
-            key, _, value = argument.partition("=")
-            overrides.append(_quoted(f"{getattr(module, 'ALIASES', {}).get(key, key)}={value}"))
-        else:
-            raise InputError(f"{argument!r} is not a setting; write key=value, and see `tracegen {name} --help`")
-    if multirun:
-        literal = [word for word in arguments if word.partition("=")[0].lstrip("+") in _TEXT_KEYS]
-        return _sweep(name, module.run, overrides, [*sys.argv[: max(len(sys.argv) - len(arguments), 1)], *literal])
-    return module.run(Invocation(compose(name, overrides), files, None, sys.argv, _keys(overrides), command)) or 0
+    files, overrides = _files_and_overrides(name, module, words)
+    if flags.cfg:
+        _print_config(configs, overrides, flags.cfg, flags.resolve)
+        return 0
+    if flags.multirun:
+        start += [f"--config-{key}={value}" for key in ("dir", "name") if (value := vars(flags)[f"config_{key}"])]
+        start += [word for word in words if word.partition("=")[0].lstrip("+") in TEXT_KEYS]
+
+        def run_job(config: DictConfig, job: int, swept: list[str]) -> int:
+            return module.run(invocation(configs, config, overrides, job=job, argv=[*start, *swept])) or 0
+
+        multirun(configs, overrides, run_job)
+        return 0
+    config = configs.compose(overrides)
+    return module.run(invocation(configs, config, overrides, files=files, argv=sys.argv, command=command)) or 0
 
 
 def compose(name: str, overrides: Sequence[str] = ()) -> dict[str, Any]:
+    """The settings of the command `name` with these Hydra overrides, as dicts and lists."""
+    configs = Configs(name)
+    return invocation(configs, configs.compose(overrides), overrides).settings
+
+
+def _flags(arguments: Sequence[str], *, sweeps: bool) -> tuple[argparse.Namespace, list[str]]:
+    """Hydra's flags, and all other words in their order."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    parser.add_argument("--help", "-h", action="store_true")
+    parser.add_argument("--config-dir", "-cd", action="append")
+    parser.add_argument("--config-name", "-cn")
+    parser.add_argument("--cfg", "-c", choices=("job", "hydra", "all"))
+    parser.add_argument("--resolve", action="store_true")
+    parser.set_defaults(multirun=False)
+    if sweeps:
+        parser.add_argument("--multirun", "-m", action="store_true")
+    words = []
+    for word, following in zip_longest(arguments, arguments[1:]):
+        if word.startswith("-") and os.path.lexists(word):  # a file, which argparse would take for a flag
+            word = f"./{word}"
+        words.append("--cfg=job" if word in ("--cfg", "-c") and following not in ("job", "hydra", "all") else word)
     try:
-        with hydra.initialize_config_dir(str(bundled("configs")), version_base="1.3"):
-            return _plain(hydra.compose(name, list(overrides)))
-    except (HydraException, OmegaConfBaseException) as error:
-        raise _refusal(name, error) from None
+        flags, others = parser.parse_known_args(words)
+    except argparse.ArgumentError as error:
+        raise InputError(f"{error}; see --help") from None
+    if len(flags.config_dir or ()) > 1:
+        raise InputError("--config-dir is given more than once; put your configs into one folder")
+    if flags.resolve and not flags.cfg:
+        raise InputError("--resolve only changes what --cfg prints; add --cfg, or leave it out")
+    flags.config_dir = flags.config_dir and flags.config_dir[0]
+    return flags, others
 
 
-def _defaults(name: str, arguments: Sequence[str]) -> str:
+def _files_and_overrides(name: str, module: ModuleType, words: Sequence[str]) -> tuple[list[Path], list[str]]:
+    files, overrides = [], []
+    for word in words:
+        is_setting = _SETTING.fullmatch(word)
+        is_file = os.path.lexists(word) or not (is_setting or word.startswith("--"))
+        if is_file and getattr(module, "TAKES_FILES", False):
+            files.append(Path(word))
+        elif is_setting:
+            key, _, value = word.partition("=")
+            overrides.append(quoted(f"{getattr(module, 'ALIASES', {}).get(key, key)}={value}"))
+        elif re.fullmatch(r"~[A-Za-z_][\w.]*", word):  # Hydra's way to remove a key
+            overrides.append(word)
+        else:
+            raise InputError(f"{word!r} is not a setting; write key=value, and see `tracegen {name} --help`")
+    return files, overrides
+
+
+def _print_config(configs: Configs, overrides: Sequence[str], part: str, resolve: bool) -> None:
+    config = configs.compose(overrides)
+    invocation(configs, config, overrides)
+    if part != "job":
+        config = configs.compose(overrides, with_hydra=True)
+        config = OmegaConf.masked_copy(config, "hydra") if part == "hydra" else config
+    with configs.explained():
+        print(OmegaConf.to_yaml(config, resolve=resolve), end="")
+
+
+def _defaults(configs: Configs, words: Sequence[str]) -> str:
     """The command's file, with its comments, then what its config groups add. `kernel=NAME` and the like choose."""
-    configs = bundled("configs")
-    text = (configs / f"{name}.yaml").read_text()
-    groups = {path.name for path in configs.iterdir() if path.is_dir()}
-    options = {f"{path.parent.name}={path.stem}" for path in configs.glob("*/*.yaml")}
-    choices = [word for word in arguments if word in options]
-    if added := {key: value for key, value in compose(name, choices).items() if key in groups and value}:
-        text += f"\n# From the choices under defaults; set them as group.key=value.\n{OmegaConf.to_yaml(added)}"
+    text = (bundled("configs") / f"{configs.command}.yaml").read_text()
+    groups = {path.name for path in bundled("configs").iterdir() if path.is_dir()}
+    config = configs.compose([word for word in words if configs.is_choice(word)])
+    if added := [key for key in config if key in groups and config[key]]:
+        text += "\n# From the choices under defaults; set them as group.key=value.\n"
+        text += OmegaConf.to_yaml(OmegaConf.masked_copy(config, list(map(str, added))))
     return text
-
-
-def _sweep(name: str, run: Callable[[Invocation], int | None], overrides: list[str], start: list[str]) -> int:
-    argv = sys.argv
-
-    def job(config: DictConfig) -> None:
-        sys.argv = argv
-        number = int(HydraConfig.get().job.num)
-        swept = [word for word in HydraConfig.get().overrides.task if _quoted(word) == word]
-        if status := run(Invocation(_plain(config), job=number, argv=[*start, *swept], given=_keys(overrides))):
-            raise InputError(f"job {number} ended with status {status}; see its messages above")
-
-    ours = [
-        "hydra.sweep.dir=runs/${now:%Y-%m-%d_%H-%M-%S}",
-        "hydra/job_logging=none",
-        "hydra/hydra_logging=none",
-    ]
-    words = [argv[0], "--multirun", "--config-path", str(bundled("configs")), *ours, *overrides]
-    try:
-        with mock.patch.object(sys, "argv", words), mock.patch.dict(os.environ, HYDRA_FULL_ERROR="1"):
-            hydra.main(None, name, version_base="1.3")(job)()
-    except (HydraException, OmegaConfBaseException) as error:
-        raise _refusal(name, error) from None
-    return 0
-
-
-def _keys(overrides: Sequence[str]) -> frozenset[str]:
-    return frozenset(word.partition("=")[0].lstrip("+") for word in overrides)
-
-
-def _plain(config: DictConfig) -> dict[str, Any]:
-    settings = OmegaConf.to_container(config, resolve=True)
-    assert isinstance(settings, dict)
-    return {str(key): value for key, value in settings.items()}
-
-
-def _quoted(setting: str) -> str:
-    key, _, value = setting.partition("=")
-    if key.lstrip("+") not in _TEXT_KEYS:
-        return setting
-    literal = re.sub(r"(\\*)\$\{", r"\1\1\\${", value)
-    return f"{key}={QuotedString(literal, Quote.single).with_quotes()}"
-
-
-def _refusal(name: str, error: Exception) -> InputError:
-    cause = str(error).strip().splitlines()[0].rstrip(".")
-    if isinstance(error, MissingConfigException) and error.options:
-        return InputError(f"{cause}; choose from {', '.join(error.options)}")
-    if "Ambiguous value" in cause:
-        return InputError(f"{cause}; write a list as [a,b], or add --multirun to sweep")
-    if key := re.fullmatch(r"Could not override '((?:trainer|kernel\.(?:sweep|baseline))\.\w+)'", cause):
-        return InputError(f"{cause}; check its spelling, or write +{key[1]}=VALUE to add one that has no default")
-    return InputError(f"{cause}; `tracegen {name} --help` lists the settings")

@@ -12,6 +12,7 @@ from tracegen.cli.corpora import training_corpus, training_settings
 from tracegen.cli.places import new_run
 from tracegen.cli.tables import print_table
 from tracegen.corpus.failures import left_out_warning
+from tracegen.errors import InputError
 
 _MAIN = [f"{unit}.{level}.macro_f1" for unit in ("trace", "step") for level in ("l1", "l2")]
 
@@ -23,6 +24,8 @@ def run(call: Invocation) -> None:
 
     settings: BenchmarkSettings = typed(call.settings, BenchmarkSettings, "")
     training = training_settings(call)
+    if any(key.partition(".")[0] in ("logger", "callbacks") for key in call.given):
+        raise InputError("the benchmark trains many models and logs none; leave out logger= and callbacks=")
     entries = training_corpus(call, call.path("root"))
     out = call.path("out") or new_run()
     result = benchmark(entries, settings, training, call.path("predictions"))

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from tracegen.cli.arguments import Invocation, typed
 from tracegen.cli.places import CAPTURED, COMBINED, DATA, ESTIMATED, KERNELSIGHT
@@ -34,10 +34,15 @@ _CHANNELS_OF = {"public_counters": "counters+throughput"}
 
 
 def training_settings(call: Invocation) -> "TrainSettings":
+    """The checked settings of a training run. A corpus that exists for certain channels chooses those."""
     from tracegen.training.settings import TrainSettings
+    from tracegen.training.trainer import check_trainer_settings
 
     settings: TrainSettings = typed(call.settings, TrainSettings, "")
-    name: str = call.get("data", dict)["name"]
+    check_trainer_settings(settings.trainer)
+    name: str = typed(
+        call.get("data", dict).get("name"), Literal["default", "simulated", "kernelsight", *CORPORA], "data.name"
+    )
     if call.path("root") or not (own := _CHANNELS_OF.get(name)):
         return settings
     if "channels" not in call.given or settings.channels == "auto":

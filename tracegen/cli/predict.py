@@ -26,6 +26,7 @@ _OUTPUTS = ("launches.csv", "summary.json", "perfetto.json", "report.html", "com
 
 
 def run(call: Invocation) -> int:
+    """Label the files. The exit status is 2 if any of them was refused."""
     out = call.path("out") or new_run()
     found = expand(call.files)
     earlier = {path for path in found if path.name in _OUTPUTS and out.resolve() in path.resolve().parents}
@@ -36,20 +37,23 @@ def run(call: Invocation) -> int:
 
 def options_of(call: Invocation) -> dict[str, Any]:
     """The arguments of `predict`, checked once for all files."""
-    from tracegen.networks.checkpoint import checkpoint_at
     from tracegen.networks.model import Model
 
     checkpoint, rules = call.path("ckpt"), call.path("rules")
+    architecture: str | None = call.get("architecture", str | None)
+    if architecture and not checkpoint:
+        raise InputError("architecture= names the class of your own model; give that model with ckpt=FILE")
     return {
         "labels": call.get("labels", Literal["auto", "model"]),
         "rules": read_rules(rules) if rules else None,
-        "model": Model.load(checkpoint_at(checkpoint)) if checkpoint else None,
+        "model": Model.load(checkpoint, architecture) if checkpoint else None,
         "max_bytes": call.get("max_bytes", int),
         "max_array_bytes": call.get("max_array_bytes", int),
     }
 
 
 def label_files(files: Sequence[Path], out: Path, options: Mapping[str, Any]) -> int:
+    """Label each file with these `options_of`, write and print the results, and compare them if there are several."""
     from tracegen.analysis import predict
     from tracegen.report.comparison import comparison, write_comparison
     from tracegen.report.prediction import write_prediction

@@ -21,17 +21,18 @@ def _source(config: dict[str, Any], changes: dict[str, Any]) -> Source:
     options = {key: value for key, value in config.items() if key != "module"}
     for key in changes.keys() - options.keys():
         raise InputError(f"this kernel takes no {key}=; docs/workloads.md says which kernel=NAME does")
-    return Source(config["module"], options | changes)
+    return Source(str(config["module"]), options | changes)
 
 
 def read_source(name: str, **changes: Any) -> Source:
+    """The workloads of `kernel=name`, with some of its settings changed."""
     config = OmegaConf.to_container(OmegaConf.load(bundled("configs") / "kernel" / f"{name}.yaml"), resolve=True)
     assert isinstance(config, dict)
     return _source({str(key): value for key, value in config.items()}, changes)
 
 
 def built_in_sources(**changes: Any) -> list[Source]:
-    """Those that need no files from elsewhere."""
+    """Every `kernel=NAME` that needs no files from elsewhere."""
     names = sorted(path.stem for path in (bundled("configs") / "kernel").glob("*.yaml") if path.stem != "all")
     return [read_source(name, **changes) for name in names if "source" not in read_source(name).options]
 
@@ -50,7 +51,12 @@ def gather(sources: Sequence[Source]) -> tuple[list[Workload], int]:
 
 
 def chosen_workloads(call: Invocation) -> tuple[list[Workload], int]:
+    """The workloads that `kernel=` and `only=` choose, and an exit status as from `gather`."""
     config: dict[str, Any] = call.get("kernel", dict)
+    if config and "module" not in config:
+        raise InputError(
+            f"kernel.{next(iter(config))} is set without kernel.module; choose kernel=NAME, or set the module"
+        )
     changes = {key: call.settings[key] for key in _SHORTCUTS if call.settings[key] is not None}
     workloads, status = gather([_source(config, changes)] if "module" in config else built_in_sources(**changes))
     only: str | None = call.get("only", str | None)

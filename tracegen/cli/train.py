@@ -1,4 +1,4 @@
-"""usage: tracegen train [experiment=NAME] [data=NAME | root=DIR] [out=DIR] [resume=true] [trainer.max_epochs=N]
+"""usage: tracegen train [experiment=NAME] [model=NAME] [data=NAME | root=DIR] [out=DIR] [resume=true] [logger=NAME]
 
 Trains a model, splitting the corpus first if it has no split.
 Experiments: l2_classifier, l1_classifier, launch_classifier.
@@ -7,25 +7,32 @@ data=public and data=public_counters download measured profiles; data.source=DIR
 
 import sys
 from pathlib import Path
-from unittest import mock
+from typing import TYPE_CHECKING
 
 from tracegen.cli.arguments import Invocation
 from tracegen.cli.corpora import training_corpus, training_settings, training_split
 from tracegen.cli.places import new_run, newest
 from tracegen.corpus.failures import left_out_warning
+from tracegen.corpus.index import Entry
 from tracegen.errors import InputError
+from tracegen.process import command_line
+
+if TYPE_CHECKING:
+    from tracegen.training.settings import TrainSettings
+    from tracegen.training.tracking import Tracking
 
 SWEEPS = True
+ALIASES = {"+model._target_": "++model._target_"}
 
 
-def run(call: Invocation) -> None:
-    from lightning.pytorch.utilities import rank_zero_only
-
+def train_model(call: Invocation, settings: "TrainSettings", extra: "Tracking | None" = None) -> Path:
+    """Train as the command's settings say, and return the checkpoint's path. `extra` adds loggers and callbacks."""
+    from tracegen.cli.tracking import saved_config, tracking_of
     from tracegen.networks.checkpoint import LAST, read_checkpoint
     from tracegen.training.fitting import train
     from tracegen.training.refit import train_on_all
+    from tracegen.training.tracking import Tracking
 
-    settings = training_settings(call)
     resume: bool = call.get("resume", bool)
     folds: int | None = call.get("folds", int | None)
     if folds and resume:
@@ -40,13 +47,29 @@ def run(call: Invocation) -> None:
     if resume and out and not root and (out / LAST).exists():
         root = Path(read_checkpoint(out / LAST)[0].corpus)
     out = out or new_run()
+    own, extra = tracking_of(call, out), extra or Tracking()
+
+    def tracking(entry: Entry) -> Tracking:
+        config = saved_config(call, out, entry.location.root, str(settings.channels))
+        return Tracking([*(own.loggers or ()), *(extra.loggers or ())], [*own.callbacks, *extra.callbacks], config)
+
     if folds:
-        checkpoint = train_on_all(training_corpus(call, root), folds, out, settings)
-    else:
-        split = training_split(call, root)
-        # Lightning starts its other processes with this command line.
-        with mock.patch.object(sys, "argv", [*call.argv, f"out={out}"]):
-            checkpoint = train(split, out, settings, resume=resume)
+        entries = training_corpus(call, root)
+        return train_on_all(entries, folds, out, settings, tracking(entries[0]))
+    split = training_split(call, root)
+    # Lightning starts its other processes with this command line.
+    with command_line([*call.argv, f"out={out}"] if call.argv else sys.argv):
+        return train(split, out, settings, resume=resume, tracking=tracking(split.parts["train"][0]))
+
+
+def run(call: Invocation) -> None:
+    """Train a model, and print its validation scores and where it is."""
+    from lightning.pytorch.utilities import rank_zero_only
+
+    from tracegen.networks.architectures.registry import ARCHITECTURES
+    from tracegen.networks.checkpoint import read_checkpoint
+
+    checkpoint, folds = train_model(call, training_settings(call)), call.settings["folds"]
     if getattr(rank_zero_only, "rank", 0):
         return
     meta = read_checkpoint(checkpoint)[0]
@@ -72,3 +95,5 @@ def run(call: Invocation) -> None:
     if meta.left_out:
         print(left_out_warning(meta.left_out))
     print(f"Model: {checkpoint}")
+    if meta.architecture.name not in ARCHITECTURES:
+        print(f"To evaluate it or predict with it, give architecture={meta.architecture.name}.")

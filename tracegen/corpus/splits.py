@@ -16,6 +16,7 @@ from tracegen.errors import InputError
 from tracegen.files import set_aside, write_json
 from tracegen.labels.taxonomy import L1, L2
 from tracegen.progress import notice
+from tracegen.text import encoding_of
 from tracegen.traces.versions import SPLIT
 
 MORE = "import more profiles, or add every class with `tracegen capture kernel=ops`"
@@ -62,7 +63,8 @@ def read_listing(path: str | Path) -> tuple[list[str], SplitRule | None]:
     """The paths of the traces that a split or tag file lists, and the rule that made it, if it names one."""
     path = Path(path)
     try:
-        fields = msgspec.json.decode(path.read_bytes().decode("utf-8-sig"), type=dict)
+        content = path.read_bytes()
+        fields = msgspec.json.decode(content.decode(encoding_of(content)), type=dict)
         # KernelSight's own split files carry no version.
         listing = msgspec.convert(SPLIT.upgraded(path, {"format_version": 1} | fields), _File)
     except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:

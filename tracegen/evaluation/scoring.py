@@ -9,6 +9,7 @@ import numpy as np
 from tracegen.corpus.failures import left_out_files, left_out_warning
 from tracegen.corpus.index import Entry, common_source, load_steps, read_index
 from tracegen.corpus.layout import profile_window
+from tracegen.corpus.privacy import placeholder
 from tracegen.corpus.selection import with_channels
 from tracegen.errors import InputError
 from tracegen.evaluation.confusion import Confusion
@@ -25,6 +26,8 @@ UNIT = {"bins": "bin", "launches": "launch"}
 
 @dataclass(frozen=True)
 class Evaluation:
+    """A model's scores on some traces, with the traces and its predictions for them."""
+
     entries: Sequence[Entry]
     traces: Sequence[Steps]
     predictions: Sequence[Prediction]
@@ -33,7 +36,19 @@ class Evaluation:
     metrics: dict[str, Any]
     """The content of `metrics.json`."""
 
+    def __repr__(self) -> str:
+        data = self.metrics["data"]
+        scores = (
+            f"{confusion.macro_f1:.3f} ({level.upper()} per {unit})"
+            for (unit, level), confusion in self.confusions.items()
+            if confusion.macro_f1 is not None
+        )
+        warnings = "".join(f"\n {text}" for text in self.metrics["warnings"])
+        traces = f"{data['n_traces']:,} {data['source']} traces ({data['part']})"
+        return f"<Evaluation on {traces}: macro-F1 {', '.join(scores)}{warnings}>"
+
     def per_class(self) -> list[dict[str, Any]]:
+        """The rows of `per_class.csv`: each class's support, precision, recall and F1."""
         return [
             {
                 "unit": unit,
@@ -50,6 +65,7 @@ class Evaluation:
         ]
 
     def per_trace(self) -> list[dict[str, Any]]:
+        """The rows of `predictions.csv`: each trace's true and predicted classes."""
         rows = []
         for entry, trace, prediction in zip(self.entries, self.traces, self.predictions, strict=True):
             row: dict[str, Any] = {"path": entry.path, "group": entry.group, "source": entry.source}
@@ -62,7 +78,7 @@ class Evaluation:
 
 
 def evaluate(model: Model, entries: Sequence[Entry], part: str = "all") -> Evaluation:
-    """Traces that have none of the model's channels are left out, with a notice."""
+    """Score a model on these traces, which `part` names. Those without its channels are left out, with a notice."""
     meta, asked = model.meta, len(entries)
     entries = with_channels(entries, meta.channel_set, meta.steps)
     traces = load_steps(entries, meta.channel_set, meta.steps)
@@ -106,7 +122,7 @@ def evaluate(model: Model, entries: Sequence[Entry], part: str = "all") -> Evalu
 
 
 def _by_name(trace: Steps) -> bool:
-    """Whether names label most of the time that its dominant L1 class has."""
+    """Whether most of the time in the trace's dominant L1 class has its label from a name."""
     weight = trace.weight * (trace.l1 == trace.label.l1)
     return bool(2 * weight[trace.by_name].sum() > weight.sum())
 
@@ -114,19 +130,20 @@ def _by_name(trace: Steps) -> bool:
 def _seen_in_training(meta: ModelMeta, entries: Sequence[Entry]) -> tuple[int, int]:
     """How many of the traces the model was trained on, and how many share a group with its training traces.
 
-    An imported trace is known by its profile's identity, since its name and its group may have changed.
+    An imported trace is known by its profile's identity, since its name and its group may have changed. Groups
+    are compared by their placeholders, which an export puts in the place of private names.
     """
-    groups, paths = set(meta.training_groups), set(meta.training_traces)
+    groups, paths = set(map(placeholder, meta.training_groups)), set(meta.training_traces)
     windows = {own[1:] for own in map(profile_window, paths) if own}
 
     def was_trained_on(entry: Entry) -> bool:
         own = profile_window(entry.path)
-        return own[1:] in windows if own else entry.path in paths and entry.group in groups
+        return own[1:] in windows if own else entry.path in paths and placeholder(entry.group) in groups
 
     if windows and any(profile_window(entry.path) for entry in entries):
         corpus = read_index(entries[0].location.root, entries[0].max_bytes)
-        groups |= {entry.group for entry in corpus if was_trained_on(entry)}
-    return sum(map(was_trained_on, entries)), sum(entry.group in groups for entry in entries)
+        groups |= {placeholder(entry.group) for entry in corpus if was_trained_on(entry)}
+    return sum(map(was_trained_on, entries)), sum(placeholder(entry.group) in groups for entry in entries)
 
 
 def _context(meta: ModelMeta, entries: Sequence[Entry], part: str) -> dict[str, Any]:
@@ -158,6 +175,7 @@ def _context(meta: ModelMeta, entries: Sequence[Entry], part: str) -> dict[str, 
             "steps": meta.steps,
             "channels": meta.channel_set,
             "epoch": meta.epoch,
+            "architecture": meta.architecture.name,
         },
         "warnings": [text for text, applies in warnings.items() if applies],
     }

@@ -9,7 +9,8 @@ import numpy as np
 
 from tracegen.files import write_bytes, write_csv, write_json
 from tracegen.labels.taxonomy import L1, LEVELS
-from tracegen.report.figures import confusion_figure, png, trace_figure
+from tracegen.report.curves import Curves, curves_figure
+from tracegen.report.figures import confusion_figure, png, shown_classes, trace_figure
 from tracegen.report.page import write_page
 from tracegen.traces.channels import channel_names
 from tracegen.traces.recording import Ints
@@ -22,18 +23,20 @@ _CONFUSIONS = 12
 
 
 def write_evaluation(
-    out: Path,
+    out: str | Path,
     metrics: Row,
     confusions: Mapping[tuple[str, str], Ints],
     per_class: Sequence[Row],
     per_trace: Sequence[Row],
     traces: Sequence[Steps],
     predicted_l1: Sequence[Ints],
+    curves: Curves | None = None,
 ) -> Path:
     """Write the tables, figures and page, and return the page's path.
 
     `confusion_l1` and `confusion_l2` count traces; the same names with `_bin` or `_launch` count steps.
     """
+    out = Path(out)
     simulated = "simulated" in (metrics["data"]["source"], metrics["model"]["source"])
     mark = "simulated" if simulated else "measured"
     matrices = []
@@ -43,18 +46,29 @@ def write_evaluation(
         write_bytes(out / f"{stem}.png", image)
         rows = ([name, *row] for name, row in zip(names, counts.tolist(), strict=True))
         write_csv(out / f"{stem}.csv", [f"true class ({mark})", *names], rows)
-        matrices.append({"unit": unit, "level": level, "image": image, "mistakes": _commonest(counts, names)})
+        matrices.append(
+            {
+                "unit": unit,
+                "level": level,
+                "image": image,
+                "mistakes": _commonest(counts, names),
+                "left_out": len(names) - len(shown_classes(counts)),
+            }
+        )
     per_class = [{**row, "source": mark} for row in per_class]
     for name, table in (("per_class", per_class), ("predictions", per_trace)):
         write_csv(out / f"{name}.csv", list(table[0]), (list(row.values()) for row in table))
     write_json(out / "metrics.json", metrics)
 
+    model, training = metrics["model"], None
+    if curves:
+        training = png(curves_figure(curves, model["epoch"], f"Training on {model['source']} traces"))
+        write_bytes(out / "curves.png", training)
     examples = []
     for i in _examples(per_trace):
         row, trace = per_trace[i], traces[i]
         strips = {"true L1": trace.l1, "predicted L1": np.where(trace.weight > 0, predicted_l1[i], -1)}
         title = f"true: {row['true_l2'] or row['true_l1'] or 'unlabelled'}, predicted: {row['l2']} ({mark})"
-        model = metrics["model"]
         figure = trace_figure(trace.values, channel_names(model["channels"]), strips, title, model["steps"])
         examples.append({"path": row["path"], "image": png(figure)})
     page = out / "report.html"
@@ -63,6 +77,7 @@ def write_evaluation(
         "evaluation.html",
         m=metrics,
         mark=mark,
+        training=training,
         matrices=matrices,
         per_class=per_class,
         examples=examples,

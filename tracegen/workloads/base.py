@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import importlib
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from tracegen.errors import InputError
+from tracegen.spelling import require_parameters
+from tracegen.user_code import import_named
 
 if TYPE_CHECKING:
     import torch
@@ -28,7 +29,10 @@ class Program:
 
 @dataclass(frozen=True)
 class Workload:
+    """One program to capture, which becomes one trace."""
+
     motif: str
+    """The family of workloads that it belongs to, and its folder in a corpus."""
     variant: str
     """A relative path, empty for the motif's baseline."""
     group: str
@@ -46,6 +50,7 @@ class Workload:
 
     @property
     def name(self) -> str:
+        """`motif/variant`, as `tracegen list` prints it."""
         return f"{self.motif}/{self.variant}".rstrip("/")
 
 
@@ -64,8 +69,14 @@ class Source:
     options: Mapping[str, Any] = field(default_factory=dict)
 
     def workloads(self, on_refusal: Callable[[InputError], None] | None = None) -> list[Workload]:
-        """A source may yield the refusal of one file among several. It is raised, unless `on_refusal` takes it."""
-        make = importlib.import_module(self.module).workloads
+        """Call the module, and return its workloads without duplicates.
+
+        A module that reads several files may yield an `InputError` for a bad one. That is passed to `on_refusal`, or
+        else raised.
+        """
+        if not callable(make := getattr(import_named(self.module), "workloads", None)):
+            raise InputError(f"the module {self.module} has no function workloads; add one, as docs/workloads.md shows")
+        require_parameters(make, "kernel", self.options)
         try:
             inspect.signature(make).bind(**self.options)
         except TypeError as error:
@@ -74,6 +85,8 @@ class Source:
         for item in make(**self.options):
             if isinstance(item, Workload):
                 found.setdefault(item.name, item)
+            elif not isinstance(item, InputError):
+                raise InputError(f"{self.module}.workloads gave a {type(item).__name__}; yield Workload objects")
             elif on_refusal:
                 on_refusal(item)
             else:

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import msgspec
 
 from tracegen.errors import InputError
+from tracegen.spelling import unknown_setting
 from tracegen.workloads.base import Workload
 from tracegen.workloads.cuda.attention import Attention
 from tracegen.workloads.cuda.gemm import Fp8Gemm, Gemm, GroupedGemm, OverlappedGemm, SparseGemm
@@ -37,6 +38,11 @@ def workloads(
         base = msgspec.convert(baseline, dict[str, Any])
         axes = msgspec.convert(sweep, dict[str, list[Any]])
         named: dict[str, dict[str, Any]] = {"": {}} | msgspec.convert(short_names or {}, dict[_Name, dict[str, Any]])
+        known = MOTIFS[motif].__struct_fields__
+        for section, keys in (("kernel.baseline", base), ("kernel.sweep", axes)):
+            for key in keys.keys() - set(known):
+                takes = f"{motif} takes {', '.join(known)}"
+                raise unknown_setting(f"{section}.{key}", (f"{section}.{name}" for name in known), takes)
         problems = {name: msgspec.convert(base | changes, MOTIFS[motif]) for name, changes in named.items()}
         for values in product(*axes.values()):
             problem = msgspec.convert(base | dict(zip(axes, values, strict=True)), MOTIFS[motif])

@@ -1,0 +1,2 @@
+defaults:
+  - launch_classifier-dilated

@@ -1,0 +1,2 @@
+# No logs, and so no curves in the report.
+{}

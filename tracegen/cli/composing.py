@@ -1,0 +1,131 @@
+"""Hydra's side of a command: composing its config from tracegen's files, the user's files and the overrides."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import hydra
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException, MissingConfigException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
+
+from tracegen.cli.known_keys import OPEN_SECTIONS, known_keys
+from tracegen.errors import InputError
+from tracegen.resources import bundled
+from tracegen.spelling import nearest, unknown_setting
+from tracegen.user_code import search_in
+
+TEXT_KEYS = {
+    "root", "out", "ckpt", "source", "only", "op", "preset", "kernelbench", "backendbench", "bench_cases",
+    "predictions", "rules", "kernel.source", "kernel.op", "kernel.model", "kernel.preset", "data.source", "label",
+    "group",
+}  # fmt: skip
+"""Paths, globs and names, which Hydra would take for lists, numbers or sweeps."""
+
+
+@dataclass(frozen=True)
+class Configs:
+    """Where a command's config comes from."""
+
+    command: str
+    folder: Path | None = None
+    """The user's `--config-dir`, which adds options to tracegen's config groups."""
+    primary: str | None = None
+    """The user's `--config-name`: a file in that folder that takes the place of the command's own."""
+
+    def __post_init__(self) -> None:
+        if not self.folder:
+            if self.primary:
+                raise InputError("--config-name needs the folder of that file; add --config-dir DIR")
+            return
+        if not self.folder.is_dir():
+            raise InputError(f"{self.folder}: no such folder; give --config-dir the one that holds model/ or kernel/")
+        ours = bundled("configs")
+        for path in sorted(ours.rglob("*.yaml")):
+            if (theirs := self.folder / path.relative_to(ours)).exists() and not theirs.samefile(path):
+                raise InputError(f"{theirs}: tracegen has a config of that name, and only one can be read; rename it")
+        search_in(self.folder)
+
+    def search_path(self) -> tuple[str, list[str]]:
+        """The folder of the primary config, and the override that makes Hydra search the other folder too."""
+        folders = [bundled("configs"), *([self.folder.resolve()] if self.folder else [])]
+        first, *others = reversed(folders) if self.primary else folders
+        return str(first), [f"hydra.searchpath=[{_in_quotes(f'file://{other}')}]" for other in others]
+
+    def compose(self, overrides: Sequence[str] = (), *, with_hydra: bool = False) -> DictConfig:
+        """The config with these overrides. Its keys are not checked yet, and its `${...}` are not resolved."""
+        folder, search = self.search_path()
+        with self.explained(overrides), own_hydra(), hydra.initialize_config_dir(folder, version_base="1.3"):
+            return hydra.compose(self.primary or self.command, [*search, *overrides], return_hydra_config=with_hydra)
+
+    @contextmanager
+    def explained(self, overrides: Sequence[str] = ()) -> Iterator[None]:
+        """Turn the errors of Hydra and OmegaConf into one line with a remedy."""
+        try:
+            yield
+        except (HydraException, OmegaConfBaseException) as error:
+            raise self._refusal(error, overrides) from None
+        except (YAMLError, UnicodeDecodeError) as error:
+            raise InputError(f"a config is not valid YAML in UTF-8 ({' '.join(str(error).split())}); mend it") from None
+
+    def _refusal(self, error: Exception, overrides: Sequence[str]) -> InputError:
+        cause = (str(error).strip() or str(error.__cause__)).splitlines()[0].rstrip(".")
+        see_help = f"`tracegen {self.command} --help` lists the settings"
+        if isinstance(error, MissingConfigException) and error.options:
+            own = "" if self.folder else ", or add a folder of your own configs with --config-dir DIR"
+            return InputError(f"{cause}; choose from {', '.join(error.options)}{own}")
+        if "Ambiguous value" in cause:
+            return InputError(f"{cause}; write a list as [a,b], or add --multirun to sweep")
+        if not (found := re.fullmatch(r"Could not override '([\w.]+)'", cause)):
+            return InputError(f"{cause}; {see_help}")
+        key, choices = found[1], [word for word in overrides if self.is_choice(word)]
+        known = known_keys(self.command, self.compose(choices))
+        if key.partition(".")[0] in OPEN_SECTIONS and key.partition(".")[0] in known:
+            meant = nearest(key, known)
+            hint = f"did you mean {meant}? Or else" if meant else "check its spelling, or"
+            return InputError(f"{key} is not in the config; {hint} write +{key}=VALUE to add it")
+        return unknown_setting(key, known, see_help)
+
+    def is_choice(self, word: str) -> bool:
+        """Whether an override such as `model=gru` chooses an option of a config group."""
+        paths = (path for folder in (bundled("configs"), self.folder) if folder for path in folder.glob("*/*.yaml"))
+        return any(word == f"{path.parent.name}={path.stem}" for path in paths)
+
+
+@contextmanager
+def own_hydra() -> Iterator[None]:
+    """Hydra has one global instance. Set aside that of a program that calls tracegen, and then put it back."""
+    theirs = GlobalHydra.instance().hydra
+    GlobalHydra.instance().clear()
+    try:
+        yield
+    finally:
+        GlobalHydra.instance().hydra = theirs
+
+
+def plain(config: DictConfig) -> dict[str, Any]:
+    """The config as dicts and lists, with every `${...}` resolved."""
+    settings = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+    assert isinstance(settings, dict)
+    return {str(key): value for key, value in settings.items()}
+
+
+def escaped(text: str) -> str:
+    """Text in which OmegaConf finds no `${...}` to resolve."""
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+
+
+def quoted(setting: str) -> str:
+    """An override whose value is taken literally, if its key is one of `TEXT_KEYS`. Others stay as they are."""
+    key, _, value = setting.partition("=")
+    return f"{key}={_in_quotes(escaped(value))}" if key.lstrip("+") in TEXT_KEYS else setting
+
+
+def _in_quotes(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()

@@ -1,0 +1,34 @@
+"""`--multirun`: one job for each combination of the swept settings, run by Hydra's launcher."""
+
+import sys
+from collections.abc import Callable, Sequence
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig
+
+from tracegen.cli.composing import Configs, own_hydra, quoted
+from tracegen.errors import InputError
+from tracegen.process import command_line, environment
+from tracegen.user_code import search_in
+
+_QUIET = ("hydra.sweep.dir=runs/${now:%Y-%m-%d_%H-%M-%S}", "hydra/job_logging=none", "hydra/hydra_logging=none")
+
+
+def multirun(configs: Configs, overrides: Sequence[str], run: Callable[[DictConfig, int, list[str]], int]) -> None:
+    """Call `run` with each job's config, its number and its own overrides, except those that are taken literally."""
+    argv = sys.argv
+
+    def job(config: DictConfig) -> None:
+        if configs.folder:  # a launcher may run the job in a new process
+            search_in(configs.folder)
+        number = int(HydraConfig.get().job.num)
+        with command_line(argv):
+            status = run(config, number, [word for word in HydraConfig.get().overrides.task if quoted(word) == word])
+        if status:
+            raise InputError(f"job {number} ended with status {status}; see its messages above")
+
+    folder, search = configs.search_path()
+    words = [argv[0], "--multirun", "--config-path", folder, *search, *_QUIET, *overrides]
+    with configs.explained(overrides), own_hydra(), command_line(words), environment(HYDRA_FULL_ERROR="1"):
+        hydra.main(None, configs.primary or configs.command, version_base="1.3")(job)()
