@@ -1,7 +1,54 @@
-"""Which operation is this GPU running? Labelled GPU traces, and a classifier for them."""
+"""Which operation is this GPU running? Labelled GPU traces, and a classifier for them. See docs/python.md.
 
+Each name is imported when it is first used, so `import tracegen` is quick and loads no PyTorch.
+"""
+
+import importlib
 import sys
+from typing import TYPE_CHECKING
 
 from tracegen.moved import MovedModules
 
+if TYPE_CHECKING:
+    from tracegen.analysis import Result
+    from tracegen.api.corpora import Corpus, open_corpus
+    from tracegen.api.models import evaluate, load_model, train
+    from tracegen.api.profiles import Results, predict
+    from tracegen.errors import InputError
+    from tracegen.labels.taxonomy import L1, L2
+    from tracegen.networks.architectures.windowed import Windowed
+    from tracegen.networks.model import Model
+    from tracegen.readers.profile import read_profile
+    from tracegen.workloads.base import Program, Workload
+
+__all__ = [
+    "L1", "L2", "Corpus", "InputError", "Model", "Program", "Result", "Results", "Windowed", "Workload",
+    "evaluate", "load_model", "open_corpus", "predict", "read_profile", "train",
+]  # fmt: skip
+
+_MODULES = {
+    "analysis": ("Result",),
+    "api.corpora": ("Corpus", "open_corpus"),
+    "api.models": ("evaluate", "load_model", "train"),
+    "api.profiles": ("Results", "predict"),
+    "errors": ("InputError",),
+    "labels.taxonomy": ("L1", "L2"),
+    "networks.architectures.windowed": ("Windowed",),
+    "networks.model": ("Model",),
+    "readers.profile": ("read_profile",),
+    "workloads.base": ("Program", "Workload"),
+}
+
 sys.meta_path.insert(0, MovedModules())
+
+if not TYPE_CHECKING:  # a type checker would take any misspelt name for one of these
+
+    def __getattr__(name: str) -> object:
+        for module, names in _MODULES.items():
+            if name in names:
+                return getattr(importlib.import_module(f"tracegen.{module}"), name)
+        raise AttributeError(f"module 'tracegen' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -2,24 +2,42 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from tracegen.analysis import by_model, by_rules
 from tracegen.analysis.inputs import read_input
 from tracegen.analysis.summary import summarise
 from tracegen.errors import InputError
 from tracegen.labels.user_rules import UserRules, read_rules
-from tracegen.networks.checkpoint import checkpoint_at
 from tracegen.networks.model import Model
-from tracegen.traces.launches import Launches
+from tracegen.traces.launches import COLUMNS, Launches
 from tracegen.traces.npz import MAX_ARRAY_BYTES
+
+if TYPE_CHECKING:
+    import pandas
 
 
 @dataclass(frozen=True)
 class Result:
+    """One profile's labelled launches, and where its GPU time went."""
+
     launches: Launches
     summary: dict[str, Any]
     """The content of `summary.json`."""
+
+    def __repr__(self) -> str:
+        data, total = self.summary["data"], sum(self.time_ns.values()) or 1
+        largest = sorted(self.time_ns.items(), key=lambda pair: -pair[1])[:3]
+        shares = ", ".join(f"{name} {ns / total:.0%}" for name, ns in largest if ns)
+        return f"<Result {Path(self.summary['file']).name}: {data['n_launches']:,} {data['source']} launches; {shares}>"
+
+    def to_frame(self) -> "pandas.DataFrame":
+        """A row per launch, with the columns of `launches.csv`. It needs pandas."""
+        try:
+            import pandas
+        except ImportError as error:
+            raise ImportError("to_frame needs pandas; install it, or read the rows from launches.rows()") from error
+        return pandas.DataFrame(self.launches.rows(), columns=COLUMNS).astype({"l2_confidence": float})
 
     @property
     def time_ns(self) -> dict[str, int]:
@@ -42,7 +60,7 @@ def predict(
     path = Path(path)
     rules = read_rules(Path(rules)) if isinstance(rules, str | Path) else rules or UserRules()
     profile = read_input(path, max_bytes, max_array_bytes)
-    model = Model.load(checkpoint_at(Path(model))) if isinstance(model, str | Path) else model
+    model = Model.load(model) if isinstance(model, str | Path) else model
     chosen = by_model.choose(profile, model, path)
     launches = Launches.unlabelled(profile.recording, by_rules.operator_names(profile.recording))
     agreement = by_rules.label(launches, rules) if labels == "auto" else None

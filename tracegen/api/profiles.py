@@ -1,0 +1,60 @@
+"""`tracegen.predict`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from tracegen import analysis
+from tracegen.cli.inputs import expand
+from tracegen.errors import InputError
+from tracegen.files import user_path
+from tracegen.networks.model import Model
+from tracegen.traces.npz import MAX_ARRAY_BYTES
+
+if TYPE_CHECKING:
+    import pandas
+
+
+class Results(dict[str, analysis.Result]):
+    """The results of several files, by path, in the order in which they were given."""
+
+    def __repr__(self) -> str:
+        launches = sum(len(result.launches.recording) for result in self.values())
+        return f"<Results: {launches:,} launches in {len(self):,} files>"
+
+    def to_frame(self) -> "pandas.DataFrame":
+        """A row per launch, with the columns of `launches.csv` and then `file`. It needs pandas."""
+        frames = [result.to_frame().assign(file=path) for path, result in self.items()]
+        import pandas
+
+        return pandas.concat(frames, ignore_index=True)
+
+
+def predict(
+    path: str | Path | Sequence[str | Path],
+    *more: str | Path,
+    model: str | Path | Model | None = None,
+    labels: Literal["auto", "model"] = "auto",
+    rules: str | Path | None = None,
+    max_bytes: int = 8 << 30,
+    max_array_bytes: int = MAX_ARRAY_BYTES,
+) -> analysis.Result | Results:
+    """Label each launch of a profile, and say where the GPU's time went. Nothing is written.
+
+    One file gives a `Result`. Several files, a list or a folder give `Results`, and the first bad file among them
+    raises `InputError`. `model` is a `Model`, a checkpoint or a run's folder; by default it is the shipped model.
+    `labels="model"` uses no rules, and `rules` is a YAML file of your own. See docs/predict.md.
+    """
+    is_one = isinstance(path, str | Path)
+    paths = [user_path(own) for own in [*([path] if isinstance(path, str | Path) else path), *more]]
+    model = Model.load(user_path(model)) if isinstance(model, str | Path) else model
+    options: dict[str, Any] = {"labels": labels, "max_bytes": max_bytes, "max_array_bytes": max_array_bytes}
+
+    def label(file: Path) -> analysis.Result:
+        if file.is_dir():
+            raise InputError(f"{file}: is an empty folder; name a profile, or a folder of them")
+        return analysis.predict(file, model=model, rules=rules and user_path(rules), **options)
+
+    if is_one and not more and not paths[0].is_dir():
+        return label(paths[0])
+    return Results({str(file): label(file) for file in expand(paths)})
