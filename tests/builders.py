@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import sqlite3
 import subprocess
 import sys
@@ -157,3 +158,16 @@ def write_ncu(path, launches):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("".join(",".join(f'"{cell}"' for cell in row) + "\n" for row in rows))
     return path
+
+
+def code_blocks(page, language):
+    """The examples in that language on a page of the docs."""
+    return re.findall(rf"^```{language}\n(.*?)^```", (REPOSITORY / "docs" / page).read_text(), re.DOTALL | re.MULTILINE)
+
+
+def documented_files(page, folder):
+    """Write the page's examples that begin with a comment naming their file."""
+    for block in code_blocks(page, "(?:python|yaml)"):
+        if named := re.match(r"# (\S+)\n", block):
+            (folder / named[1]).parent.mkdir(parents=True, exist_ok=True)
+            (folder / named[1]).write_text(block)

@@ -9,7 +9,9 @@ import pytest
 import torch
 from builders import REPOSITORY, planted_corpus, run_python, write_kernelsight_trace
 
+from tracegen import evaluate, train
 from tracegen.labels.taxonomy import L1, L2
+from tracegen.networks.architectures.registry import ARCHITECTURES
 from tracegen.networks.calibration import UNCALIBRATED
 from tracegen.networks.checkpoint import read_checkpoint
 
@@ -24,17 +26,15 @@ def epoch(path):
     return json.loads(torch.load(path, weights_only=True)["meta"])["epoch"]
 
 
+@pytest.mark.parametrize("model", [pytest.param(m, marks=[pytest.mark.slow] * (m != "dilated")) for m in ARCHITECTURES])
 @pytest.mark.parametrize(("shuffle", "low", "high"), [(False, 0.95, 1.01), (True, 0, 0.05)])
-def test_planted_signatures_are_learnt_and_shuffled_labels_are_not(tracegen, tmp_path, shuffle, low, high):
+def test_planted_signatures_are_learnt_and_shuffled_labels_are_not(tmp_path, model, shuffle, low, high):
     planted_corpus(tmp_path / "c", range(len(L2)), groups=6, bins=32, shuffle=shuffle)
-    tracegen("train", "root=c", "out=run", "trainer.max_epochs=2")
-    tracegen("evaluate", "ckpt=run")
-    scores = metrics(tmp_path / "run")
-    print("L2 macro-F1 per trace and bin:", scores["trace"]["l2"]["macro_f1"], scores["bin"]["l2"]["macro_f1"])
-    assert all(low <= scores[unit]["l2"]["macro_f1"] < high for unit in ("trace", "bin"))
-    rows = list(csv.DictReader((tmp_path / "run/predictions.csv").open()))
-    assert len(rows) == 73
-    assert all(row["l2"].startswith(row["l1"]) for row in rows)
+    result = evaluate(train(tmp_path / "c", tmp_path / "run", model=model, trainer={"max_epochs": 2}))
+    print(result)
+    assert all(low <= result.metrics[unit]["l2"]["macro_f1"] < high for unit in ("trace", "bin"))
+    assert len(result.per_trace()) == 73
+    assert all(row["l2"].startswith(row["l1"]) for row in result.per_trace())
 
 
 def test_steps_with_only_an_l1_label_teach(tracegen, tmp_path):
@@ -70,7 +70,8 @@ def test_a_seed_repeats_and_a_second_run_sets_the_first_aside(tracegen, tmp_path
         tracegen("train", *QUICK, "trainer.max_epochs=2", f"seed={seed}")
         if seed == 1 and not (tmp_path / "run/earlier").exists():
             tracegen("evaluate", "ckpt=run")
-    assert sorted(path.name for path in (tmp_path / "run").iterdir()) == ["earlier", "last.ckpt", "model.ckpt"]
+    names = {path.name for path in (tmp_path / "run").iterdir()}
+    assert names == {"earlier", "last.ckpt", "model.ckpt", "config.yaml", "metrics.csv"}
     assert metrics(tmp_path / "run/earlier/1")["data"]["n_traces"] == 4
     first, second, third = (
         read_checkpoint(tmp_path / "run" / folder / "model.ckpt")[0] for folder in ("earlier/1", "earlier/2", "")
@@ -125,7 +126,7 @@ def test_bad_checkpoints_are_refused(tracegen, tmp_path):
     for content, cause in [
         (good | {"meta": good["meta"].replace("hit: l2", "hit: l3")}, "hit: l3"),
         (good | {"meta": good["meta"].replace("loss_mse", "loss_mae")}, "loss_mae"),
-        (good | {"meta": good["meta"].replace('"format_version":1', '"format_version":9')}, "upgrade"),
+        (good | {"meta": good["meta"].replace('"format_version":2', '"format_version":9')}, "upgrade"),
         (good | {"extra": subprocess.Popen}, "never loaded"),
         (good | {"meta": good["meta"].replace('"width":16', '"width":16000000')}, "do not fit"),
         ({"weights": 1}, "not a tracegen checkpoint"),
