@@ -20,6 +20,7 @@ from tracegen.corpus.failures import left_out_files
 from tracegen.corpus.index import Entry, common_source, richest_common_set
 from tracegen.corpus.splits import Split
 from tracegen.errors import InputError
+from tracegen.networks.architectures.registry import config_of
 from tracegen.progress import notice
 from tracegen.resources import usable_cores
 from tracegen.traces.steps import Steps
@@ -131,7 +132,12 @@ def benchmark(
             "n_without_channels": len(entries) - len(corpus.entries),
             "left_out": left_out_files(root),
         },
-        "model": {"steps": training.steps, "channels": corpus.channel_set, "seeds": settings.seeds},
+        "model": {
+            "steps": training.steps,
+            "channels": corpus.channel_set,
+            "seeds": settings.seeds,
+            "architecture": config_of(training.model),
+        },
         "slices": {name: summarise(own, OURS) for name, own in scores.items()},
         "cores": usable_cores(),
         "speed": {

@@ -35,6 +35,7 @@ def run(call: Invocation) -> None:
     part = result["slices"][headline]
     models = part["models"]
     print(f"{data['n_traces']} {data['source']} traces, {data['method']} ({headline}):")
+    print(f"The model called tracegen has the {training.model.name} architecture.")
     rows = [[name, *(_value(own[name]) for own in models.values())] for name in next(iter(models.values()))]
     for key in ("training_s", "traces_per_s"):
         rows.append([key, *(f"{result['speed'][m][key]:.1f}" if m in result["speed"] else None for m in models)])
