@@ -4,7 +4,7 @@ defaults:
 
 root: null  # the corpus; data/captured, or data/estimated if only that exists
 out: null  # a new or empty folder outside the corpus; required
-licence: null  # for the data card, as Hugging Face names it, such as cc-by-4.0; by default the card states none
-hide: []  # further words to take out, such as the names of other hosts: hide=[node17,alice]
+licence: null  # for the data card; must be a Hugging Face licence id, such as cc-by-4.0, and is not checked
+hide: []  # further words to take out, in any case, such as the names of other hosts: hide=[node17,alice]
 seed: 0  # of the split
 max_array_bytes: 1073741824  # the largest array in an .npz

@@ -24,6 +24,7 @@ from tracegen.corpus.store import store
 from tracegen.corpus.tags import TAGS
 from tracegen.errors import InputError
 from tracegen.labels.call import Call
+from tracegen.labels.taxonomy import L1, L2, PARENT
 from tracegen.traces.host import Thread
 from tracegen.traces.recording import Context
 from tracegen.traces.recording_file import read_recording
@@ -198,7 +199,8 @@ def test_a_stored_corpus_gives_the_same_steps_and_split(tmp_path, version):
         ("root=c out=link/x", "is inside the corpus"),
         ("root=c out=.", "already holds c"),
         ("root=c out=file", "is not a folder"),
-        ("root=nowhere out=x", "holds no traces"),
+        ("root=nowhere out=x", "holds no traces, since there is no such folder"),
+        ("root=c/kernels out=x", "holds no traces; fill it"),
         ("root=mixed out=x", "mixes measured"),
     ],
 )
@@ -231,3 +233,33 @@ def test_a_failed_or_killed_export_leaves_no_corpus_and_a_rerun_finishes(tmp_pat
     with pytest.raises(InputError, match="holds no traces"):
         read_index(tmp_path / "killed")
     assert contents(export_corpus(root, tmp_path / "killed").out) == contents(export_corpus(root, out).out)
+
+
+def test_hosts_in_profiles_and_in_nested_details_and_home_folders_are_hidden(tracegen, tmp_path):
+    small_corpus(tmp_path / "c")
+    events = kineto_events([("k", 100, 10, "aten::mm")])
+    Path("p.json").write_text(json.dumps({"traceEvents": events, "host_name": "node17"}))
+    tracegen("import", "p.json", "root=c", "group=node17-job")
+    details = {"runs": [{"hostname": "dgx9"}], "note": "ran on dgx9", "data": "~alice/codename"}
+    made = recording([(0, 9)]).with_provenance(details=details)
+    store(Location(tmp_path / "c", "m", "home/alice/codename/n64_1"), made)
+    store(Location(tmp_path / "c", "m", "an/ordinary/variant"), made)
+    tracegen("export", "root=c", "out=x")
+    assert found_in("x", [*SECRETS, "an/ordinary/variant"]) == {"an/ordinary/variant"}
+    assert "0 new" in tracegen("import", "x", "root=c").out
+
+
+@pytest.mark.parametrize(("word", "hide"), [("Alice", "[alice]"), ("987654", "[bob,987654]"), ("987654", "987654")])
+def test_a_word_to_hide_may_have_any_case_or_be_a_number(tracegen, tmp_path, word, hide):
+    small_corpus(tmp_path / "c", word + "_{}")
+    tracegen("export", "root=c", "out=x", f"hide={hide}")
+    assert not found_in("x", [word])
+
+
+def test_the_default_corpus_is_named_and_the_card_explains_the_arrays(tracegen, tmp_path):
+    planted_corpus(tmp_path / "data/estimated")
+    assert "traces from data/estimated to x" in tracegen("export", "out=x").out
+    card = Path("x/README.md").read_text()
+    assert f"| 1 | {L1[1]} |" in card and f"| 72 | {L2[72]} | {L1[PARENT[72]]} |" in card
+    assert "| 13 | " in card and "sass_compute_fma" in card
+    assert len(listed(Path("x"), "iid")) == len(listed(Path("x"), "val") + listed(Path("x"), "test"))

@@ -1,13 +1,16 @@
 import shutil
+from itertools import permutations
 from pathlib import Path
 
 import numpy as np
 import pytest
 from builders import REPOSITORY, planted_corpus, recording, write_kernelsight_trace, write_ncu
 
+from tracegen.corpus.export import export_corpus
 from tracegen.corpus.index import read_index
 from tracegen.corpus.layout import Location
 from tracegen.corpus.merging import merge_corpus
+from tracegen.corpus.privacy import placeholder
 from tracegen.corpus.store import store
 from tracegen.traces.recording_file import read_recording, write_recording
 
@@ -114,3 +117,25 @@ def test_an_interrupted_merge_goes_on_and_another_recording_is_not_overwritten(t
     write_recording(Location(root, "m", "b").recording, recording([(0, 7)]))
     assert merge_corpus(root, other)[1:4] == (2, 0, 1)
     assert read_recording(Location(root, "m", "b").recording).end_ns.tolist() == [7]
+
+
+@pytest.mark.parametrize(("root", "other"), [("c", "x"), ("x", "c")])
+def test_a_hidden_folder_is_the_folder_that_it_stands_for(tmp_path, root, other):
+    planted_corpus(tmp_path / "c")
+    export_corpus(tmp_path / "c", tmp_path / "x", hide=["L1_P1"])
+    root, other = tmp_path / root, tmp_path / other
+    assert merge_corpus(root, other)[1:3] == (0, 20)
+
+    for problem, value in (("L1_P1", 1), (placeholder("L1_P1"), 2)):
+        write_kernelsight_trace(other, "kernelbench", f"{problem}/dt-bf16", np.full((24, 8), value), np.ones(8, int))
+    assert [merge_corpus(root, other).new for _ in range(2)] == [2, 0]
+    entries = read_index(root)
+    assert (len(entries), len({entry.group for entry in entries})) == (22, 20)
+
+
+@pytest.mark.parametrize(("ours", "theirs"), list(permutations(["team/job", placeholder("team/job")])))
+def test_a_hidden_group_is_the_group_that_it_stands_for(tracegen, ours, theirs):
+    tracegen("import", profile(0), "root=c", f"group={ours}")
+    tracegen("import", profile(1), profile(2), "root=other", f"group={theirs}")
+    assert merge_corpus("c", "other").regrouped == 2
+    assert {entry.group for entry in read_index("c")} == {ours}

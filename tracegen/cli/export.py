@@ -1,7 +1,7 @@
 """usage: tracegen export root=DIR out=DIR [licence=NAME] [hide=[WORD,...]]
 
 Writes a corpus to publish: its traces without paths, host names and GPU UUIDs, its split and tags, checksums, and
-README.md as its data card. A corpus that has no split is split first.
+README.md as its data card. A corpus that has no split is split first. licence= takes a Hugging Face licence id.
 """
 
 from tracegen.cli.arguments import Invocation
@@ -17,13 +17,13 @@ def run(call: Invocation) -> None:
     root, out, rule = corpus_root(call), call.path("out"), split_rule(call)
     if not out:
         raise InputError("export needs a folder to write to; give a new or an empty one as out=DIR")
-    hide: list[str] | str = call.get("hide", list[str] | str)
+    hide: list[str | int] | str | int = call.get("hide", list[str | int] | str | int)
     result = export_corpus(
         root,
         out,
         rule,
         licence=call.get("licence", str | None),
-        hide=hide,
+        hide=hide if isinstance(hide, list) else [hide],
         published=public_credits(),
         max_bytes=call.get("max_array_bytes", int),
     )
@@ -33,7 +33,7 @@ def run(call: Invocation) -> None:
     if leaked := split.leaked():
         notice(f"{leaked} of {len(split.parts['test'])} test traces share a group with training.")
     sizes = ", ".join(f"{len(part)} {name}" for name, part in split.parts.items())
-    print(f"Exported {result.traces} {result.source} traces to {out}: {sizes}.")
+    print(f"Exported {result.traces} {result.source} traces from {root} to {out}: {sizes}.")
     print("Tags: " + ", ".join(f"{size} {name}" for name, size in result.tags.items()) + ".")
     if result.hidden_groups:
         print(f"{result.hidden_groups} groups were renamed, since their names may hold a path or a host name.")

@@ -10,6 +10,8 @@ from tracegen.corpus.assign import PARTS
 from tracegen.corpus.index import Entry
 from tracegen.corpus.public_copy import Copy
 from tracegen.corpus.splits import Split
+from tracegen.labels.taxonomy import L1, L2, PARENT
+from tracegen.traces.channels import CHANNELS
 
 _TEMPLATE = Path(__file__).with_name("card.md.jinja")
 _MOST_GROUPS = 200
@@ -38,6 +40,8 @@ def data_card(
 
     credits = Counter((copy.credit.address, copy.credit.licence or "not stated") for copy in copies if copy.credit)
     origins = Counter(origin for copy in copies for origin in copy.origins)
+    l1 = Counter(name for entry in entries for name in entry.l1_labels)
+    l2 = Counter(name for entry in entries for name in entry.l2_labels)
     groups = len({entry.group for entry in entries})
     data = DatasetCardData(
         pretty_name="Simulated GPU traces" if source == "simulated" else "Measured GPU traces",
@@ -66,6 +70,15 @@ def data_card(
         ),
         tag_table=_table(["Tag", "Traces", "Holds"], [[name, *own] for name, own in tags.items()]),
         classes=per_part("Dominant class", lambda entry: [entry.label.name or "(unlabelled)"]),
+        l1_table=_table(["workload_l1", "L1 class", "Traces"], [[i, name, l1[name]] for i, name in enumerate(L1)]),
+        l2_table=_table(
+            ["workload_l2", "L2 class", "Within", "Traces"],
+            [[i, name, L1[PARENT[i]], l2[name]] for i, name in enumerate(L2)],
+        ),
+        channel_names={
+            name: _table(["Row", "Channel"], list(enumerate(CHANNELS[name])))
+            for name in sorted({entry.channel_set for entry in entries})
+        },
         motifs=per_part("Motif", lambda entry: [entry.location.motif]),
         groups=per_part("Group", lambda entry: [entry.group], _MOST_GROUPS),
         devices=per_part("Device", lambda entry: [entry.device]),

@@ -53,7 +53,7 @@ def export_corpus(
     rule: SplitRule | None = None,
     *,
     licence: str | None = None,
-    hide: Iterable[str] = (),
+    hide: Iterable[str | int] = (),
     published: Published | None = None,
     max_bytes: int = MAX_ARRAY_BYTES,
 ) -> Exported:
@@ -72,7 +72,7 @@ def export_corpus(
     original = current_split(root, entries, rule)
     provenances = filter(None, (stored_provenance(entry.location) for entry in entries))
     hosts = {socket.gethostname(), *(host for provenance in provenances for host in hosts_in(provenance))}
-    redactor = Redactor(hosts, [hide] if isinstance(hide, str) else hide)
+    redactor = Redactor(hosts, [hide] if isinstance(hide, str) else map(str, hide))
     part_of = {entry.path: name for name, part in original.parts.items() for entry in part}
 
     with staged(out) as folder:
@@ -125,10 +125,7 @@ def _public_place(source: Location, folder: Path, redactor: Redactor, *, is_publ
     if window := profile_window(source.path):
         name = window.name if is_published and redactor.text(window.name) == window.name else "profile"
         return Location(folder, IMPORTED, f"{name}-{window.identity}/{window.window}")
-    motif, *names = (
-        name if redactor.text(name) == name and name.isprintable() else placeholder(name)
-        for name in (source.motif, *source.variant.split("/"))
-    )
+    motif, *names = redactor.folders([source.motif, *source.variant.split("/")])
     if source.motif == IMPORTED:
         names[0] = placeholder(names[0])
     return Location(folder, motif, "/".join(names))

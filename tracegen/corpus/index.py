@@ -111,7 +111,8 @@ def read_index(root: str | Path, max_bytes: int = MAX_ARRAY_BYTES) -> list[Entry
     root = Path(root)
     locations = find_traces(root)
     if not locations:
-        raise InputError(f"{root}: holds no traces; fill it with `tracegen capture` or `tracegen import`")
+        why = "" if root.is_dir() else ", since there is no such folder"
+        raise InputError(f"{root}: holds no traces{why}; fill it with `tracegen capture` or `tracegen import`")
     columns = {field.name: field.type for field in fields(Entry) if field.name != "location"}
     settings = (list(columns), list(REGISTRY), TRACE.version, max_bytes)
     cache = IndexCache(root, GenericAlias(tuple, tuple(columns.values())), settings)
@@ -149,8 +150,9 @@ def require_channels(entries: Sequence[Entry], channel_set: str, kind: StepKind)
             is_imported = entry.location.motif == IMPORTED
             has = f"`{joined(entry.sets)}` channels" + ("" if entry.has_recording else " in time bins")
             raise InputError(
-                f"{entry.location.tensor}: has only {has}, and the model reads `{channel_set}` channels in "
-                f"{kind}; use a model with channels={preferred_sets(entry.sets)} steps=bins, or another corpus"
+                f"{entry.location.tensor}: has only {has}, but `{channel_set}` channels in {kind} are needed; "
+                f"choose channels={preferred_sets(entry.sets)} steps=bins, a model trained with those, "
+                "or another corpus"
                 + (", or import its profile again if an earlier tracegen stored it" if is_imported else "")
             )
 

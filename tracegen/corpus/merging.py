@@ -3,7 +3,7 @@
 import hashlib
 import tempfile
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ import numpy as np
 from tracegen.corpus.groups import FURTHER_RUN
 from tracegen.corpus.index import Entry, common_source, read_entry, read_index
 from tracegen.corpus.layout import IMPORTED, Location, find_recordings, find_traces, profile_window
+from tracegen.corpus.privacy import placeholder
 from tracegen.corpus.store import copy_files, corpus_lock, require_source, store
 from tracegen.errors import InputError
 from tracegen.progress import track
@@ -40,7 +41,7 @@ def merge_corpus(root: str | Path, other: str | Path, max_bytes: int = MAX_ARRAY
     """Add the traces of the corpus `other` that the corpus `root` lacks. No trace in either is changed.
 
     Nothing is added if `other` is damaged, or if one corpus is measured and the other simulated. Its split, tags and
-    failures are not copied.
+    failures are not copied. A folder or a group whose name an export has hidden is the same as the one with that name.
     """
     root, other = Path(root), Path(other)
     if (root / "kernels").resolve().is_relative_to((other / "kernels").resolve()):
@@ -54,10 +55,10 @@ def merge_corpus(root: str | Path, other: str | Path, max_bytes: int = MAX_ARRAY
             except InputError as error:
                 raise InputError(f"{other} is not merged. {error}") from None
             places = _places(root, entries)
-            own = {at.path: read_entry(at, max_bytes) for at in places.values() if at.tensor.exists()}
+            own = {entry.path: entry for entry in read_index(root, max_bytes)} if find_traces(root) else {}
             present = [(entry, own[places[entry.path].path]) for entry in entries if places[entry.path].path in own]
             new = [entry for entry in entries if places[entry.path].path not in own]
-            groups = _groups(new, present)
+            groups = _groups(new, present, {entry.group for entry in own.values()})
             for entry in track(new, "Merging"):
                 _add(entry, places[entry.path], groups[entry.group])
         return Merged(
@@ -88,7 +89,9 @@ def _checked_traces(other: Path, scratch: Path, max_bytes: int) -> list[Entry]:
 def _places(root: Path, entries: Sequence[Entry]) -> dict[str, Location]:
     """Where each trace belongs in `root`, by its path. If a trace is in that place, it is the same one."""
     folders = {path.name.rpartition("-")[2]: path.name for path in Location(root, IMPORTED, "").folder.glob("*-*")}
+    known = _folder_names(root)
     places = {}
+    claimed: dict[Location, str] = {}
     for entry in entries:
         source = entry.location
         if window := profile_window(entry.path):
@@ -96,16 +99,32 @@ def _places(root: Path, entries: Sequence[Entry]) -> dict[str, Location]:
             places[entry.path] = Location(root, IMPORTED, f"{folder}/{window.window}")
             continue
         digest = _digest(source, entry.max_bytes)
-        first = Location(root, source.motif, FURTHER_RUN.sub("", source.variant))
-        further = Location(root, source.motif, f"{first.variant}/run-{digest}".lstrip("/"))
+        first = _known_place(Location(root, source.motif, FURTHER_RUN.sub("", source.variant)), known)
+        further = Location(root, first.motif, f"{first.variant}/run-{digest}".lstrip("/"))
         if first.tensor.exists():
             fits = _digest(first, entry.max_bytes) == digest
         else:  # a Recording without a trace is either somebody else's, or left by an interrupted merge
-            fits = first.variant == source.variant and (
+            fits = not FURTHER_RUN.search(source.variant) and (
                 not first.recording.exists() or first.recording.read_bytes() == source.fullest.read_bytes()
             )
-        places[entry.path] = first if fits else further
+        places[entry.path] = first if fits and claimed.setdefault(first, digest) == digest else further
     return places
+
+
+def _folder_names(root: Path) -> dict[tuple[str, ...], str]:
+    """The name of each folder on the way to a trace, by the names above it and its own placeholder."""
+    paths = [at.name.split("/") for at in find_traces(root)]
+    return {(*names[:i], placeholder(name)): name for names in paths for i, name in enumerate(names)}
+
+
+def _known_place(place: Location, known: Mapping[tuple[str, ...], str]) -> Location:
+    """`place`, with each folder named as its corpus names it: hidden, or in the clear."""
+    if place.tensor.exists():
+        return place
+    names: list[str] = []
+    for name in place.name.split("/"):
+        names.append(known.get((*names, placeholder(name)), name))
+    return Location(place.root, names[0], "/".join(names[1:]))
 
 
 def _digest(location: Location, max_bytes: int) -> str:
@@ -115,8 +134,11 @@ def _digest(location: Location, max_bytes: int) -> str:
     return hashlib.sha256(b"".join(array.tobytes() for array in arrays.values())).hexdigest()[:12]
 
 
-def _groups(new: Sequence[Entry], present: Sequence[tuple[Entry, Entry]]) -> dict[str, str]:
-    """The name that each group of the `new` traces takes: that of its traces which the corpus has already."""
+def _groups(new: Sequence[Entry], present: Sequence[tuple[Entry, Entry]], own: set[str]) -> dict[str, str]:
+    """The name that each group of the `new` traces takes.
+
+    It is that of its traces which the corpus has already, or else the one among `own` with the same placeholder.
+    """
     names: dict[str, set[str]] = defaultdict(set)
     for theirs, ours in present:
         names[theirs.group].add(ours.group)
@@ -127,7 +149,8 @@ def _groups(new: Sequence[Entry], present: Sequence[tuple[Entry, Entry]]) -> dic
                 f"in the groups {' and '.join(map(repr, sorted(names[entry.group])))}; import those profiles again "
                 "with one group=NAME, then merge"
             )
-    return {entry.group: min(names[entry.group], default=entry.group) for entry in new}
+    known = {placeholder(name): name for name in sorted(own)}
+    return {e.group: min(names[e.group], default=known.get(placeholder(e.group), e.group)) for e in new}
 
 
 def _add(entry: Entry, target: Location, group: str) -> None:

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 from msgspec import structs
 
+from tracegen.corpus.groups import FURTHER_RUN
 from tracegen.labels.call import Call
 from tracegen.traces.host import SpanLabel, Thread
 from tracegen.traces.recording import Context, Credit, Provenance, Recording
 
 _PRIVATE = (
     r"(?<![\w)\]>])/[\w.~$]",  # an absolute path, or an address
+    r"(?<!\w)~[^\W\d][\w.-]*/",  # a path in somebody's home
     r"\\[\w.]",  # a Windows path
     r"/[\w.-]+(/|\.[A-Za-z])",  # a relative path
     r"\w\.(py|ipynb|cuh?|cpp|cc|hpp|so|json)\b",  # a file, as in a Python frame
@@ -26,6 +28,7 @@ _PRIVATE = (
 )
 _HOST_KEY = re.compile(r"(^|_)(host|node|machine)_?(name)?$", re.IGNORECASE)
 _PRIVATE_KEY = re.compile(rf"uuid|serial|(^|_)(file_?(name)?|path|dir|folder|cwd|user)$|{_HOST_KEY.pattern}", re.I)
+_HOMES = re.compile(r"home|users|~.*", re.IGNORECASE)
 _PROFILE_FILE = re.compile(r"(.+)_[1-9]\d*\.\d{6,}\.pt\.trace\.json.*")
 """How `torch.profiler.tensorboard_trace_handler` names a file: host, process id and time."""
 _PYTORCH_RANGE = re.compile(
@@ -42,24 +45,34 @@ def placeholder(text: str) -> str:
 
 
 def hosts_in(provenance: Provenance) -> Iterator[str]:
-    """The host names that a Recording gives away, in its profile's file name or under a key such as `host`."""
+    """The host names that a Recording gives away, in its profile's file name or under any key such as `host`."""
     if named := _PROFILE_FILE.fullmatch(str(provenance.details.get("file"))):
         yield named[1]
-    for key, value in (*provenance.details.items(), *provenance.device.items()):
-        if _HOST_KEY.search(key) and isinstance(value, str):
-            yield value
+    yield from _hosts_under("", [provenance.details, provenance.device])
+
+
+def _hosts_under(key: str, value: Any) -> Iterator[str]:
+    if isinstance(value, Mapping):
+        for inner, own in value.items():
+            yield from _hosts_under(inner, own)
+    elif isinstance(value, list | tuple):
+        for own in value:
+            yield from _hosts_under(key, own)
+    elif isinstance(value, str) and _HOST_KEY.search(key):
+        yield value
 
 
 class Redactor:
     """Replaces private texts with placeholders. What it returns comes through a second time unchanged."""
 
     def __init__(self, hosts: Iterable[str] = (), words: Iterable[str] = ()) -> None:
-        """Besides what it knows by its form, it hides the names in `hosts` and any further `words`."""
+        """Besides what it knows by its form, it hides the names in `hosts`, and further `words` in any case."""
         names = {name for host in hosts for name in (host, host.partition(".")[0])} - {"", "localhost"}
         # A host that is called `ampere` must not change the kernel `ampere_sgemm`.
         plain = {name for name in names if name.isalpha()}
         known = [rf"(?<!\w)(?<!::){re.escape(name)}(?![^\W_]|_\D|::)" for name in plain]
-        known += [rf"(?<![^\W_]){re.escape(name)}(?![^\W_])" for name in {*(names - plain), *words} if name]
+        whole = [*map(re.escape, names - plain), *(f"(?i:{re.escape(word)})" for word in words if word)]
+        known += [rf"(?<![^\W_]){pattern}(?![^\W_])" for pattern in whole]
         self._private = re.compile("|".join((*_PRIVATE, *known)))
         self._texts: dict[str, str] = {}
 
@@ -74,6 +87,14 @@ class Redactor:
     def group(self, name: str, *, imported: bool) -> str:
         """A group's name, or its placeholder. A slash in the group of an imported profile is taken for a path."""
         return placeholder(name) if self.text(name) != name or (imported and "/" in name) else name
+
+    def folders(self, names: Iterable[str]) -> Iterator[str]:
+        """Each of a path's folders, or its placeholder. All below a folder such as `home` are hidden."""
+        at_home = False
+        for name in names:
+            is_private = at_home or name.startswith("~") or self.text(name) != name or not name.isprintable()
+            yield placeholder(name) if is_private and name and not FURTHER_RUN.fullmatch(name) else name
+            at_home = at_home or bool(_HOMES.fullmatch(name))
 
     def value(self, value: Any) -> Any:
         """A JSON value with its texts redacted, and without keys such as `uuid`, `host` and `file`."""

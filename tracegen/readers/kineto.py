@@ -20,6 +20,7 @@ _DETAILS = {
     "baseTimeNanoseconds": "base_time_ns",
     "cuda_runtime_version": "cuda_runtime_version",
     "cuda_driver_version": "cuda_driver_version",
+    "host_name": "host_name",
 }
 
 
