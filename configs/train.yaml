@@ -6,8 +6,9 @@ defaults:
   - trainer: cpu  # or gpu, ddp: arguments of Lightning's Trainer, such as trainer.max_epochs
   - logger: csv  # or tensorboard, none
   - callbacks: default  # or early_stopping, every_epoch
+  - optional sizes: none  # set by an experiment, to choose a file in experiment/sizes for the architecture
   - experiment: l2_classifier
-  - optional experiment/model@model: ${experiment}-${model}  # what an experiment sets for one architecture alone
+  - optional experiment/sizes@model: ${sizes}-${model}
 
 root: null
 out: null  # runs/<time>

@@ -121,9 +121,21 @@ def test_training_takes_a_class_and_callbacks_inside_a_users_hydra_program(corpu
 
 
 def test_python_and_the_command_train_the_same_model(tracegen, corpus):
-    model = api.train(corpus, "a", experiment="l1_classifier", seed=3, overrides=["model.width=8"], **QUICK)
+    model = api.train(
+        corpus,
+        "a",
+        experiment="l1_classifier",
+        seed=np.int64(3),
+        model={"width": 8, "dilations": (1,)},
+        logger=False,
+        **QUICK,
+    )
     words = ("experiment=l1_classifier", "seed=3", "model.width=8", "trainer.max_epochs=1", "fit.min_crops=320")
     tracegen("train", f"root={corpus.root}", "out=b", *words)
     assert model.meta == api.Model.load("b/model.ckpt").meta
     with pytest.raises(api.InputError, match=r"did you mean trainer\.max_epochs"):
         api.train(corpus, max_epochs=1)
+    with pytest.raises(api.InputError, match="Callback objects"):
+        api.train(corpus, callbacks=[L.Callback])
+    with pytest.raises(api.InputError, match=r"corpus\.dataset"):
+        model.embed(corpus)

@@ -14,16 +14,19 @@ if TYPE_CHECKING:
     from tracegen.api.corpora import Corpus, open_corpus
     from tracegen.api.models import evaluate, load_model, train
     from tracegen.api.profiles import Results, predict
+    from tracegen.corpus.dataset import TraceDataset
     from tracegen.errors import InputError
+    from tracegen.evaluation.scoring import Evaluation
     from tracegen.labels.taxonomy import L1, L2
     from tracegen.networks.architectures.windowed import Windowed
     from tracegen.networks.model import Model
     from tracegen.readers.profile import read_profile
+    from tracegen.traces.recording import Recording
     from tracegen.workloads.base import Program, Workload
 
 __all__ = [
-    "L1", "L2", "Corpus", "InputError", "Model", "Program", "Result", "Results", "Windowed", "Workload",
-    "evaluate", "load_model", "open_corpus", "predict", "read_profile", "train",
+    "L1", "L2", "Corpus", "Evaluation", "InputError", "Model", "Program", "Recording", "Result", "Results",
+    "TraceDataset", "Windowed", "Workload", "evaluate", "load_model", "open_corpus", "predict", "read_profile", "train",
 ]  # fmt: skip
 
 _MODULES = {
@@ -31,11 +34,14 @@ _MODULES = {
     "api.corpora": ("Corpus", "open_corpus"),
     "api.models": ("evaluate", "load_model", "train"),
     "api.profiles": ("Results", "predict"),
+    "corpus.dataset": ("TraceDataset",),
     "errors": ("InputError",),
+    "evaluation.scoring": ("Evaluation",),
     "labels.taxonomy": ("L1", "L2"),
     "networks.architectures.windowed": ("Windowed",),
     "networks.model": ("Model",),
     "readers.profile": ("read_profile",),
+    "traces.recording": ("Recording",),
     "workloads.base": ("Program", "Workload"),
 }
 

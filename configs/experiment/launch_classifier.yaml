@@ -1,6 +1,8 @@
 # @package _global_
 # Labels each launch from what any PyTorch profile records.
-# With model=dilated, model/launch_classifier-dilated.yaml beside this file also makes the network larger.
+defaults:
+  - override /sizes: launch_classifier  # a larger dilated network; other architectures keep their size
+
 steps: launches
 channels: launch
 trainer:

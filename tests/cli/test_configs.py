@@ -31,6 +31,7 @@ def config(tracegen, *words):
         ("train +callbacks.x=1", "no _target_"),
         ("train +data.source=x", "data.source is not a setting"),
         ("train data.name=mine", "choose from default"),
+        ("train logger=null", "choose from csv, none"),
         ("train ~seed", "has no seed"),
         ("train --config-dir nowhere", "no such folder"),
         ("train --config-name mine", "--config-dir"),
@@ -57,8 +58,11 @@ def test_cfg_prints_the_config_and_runs_nothing(tracegen, tmp_path):
 
 
 @pytest.mark.parametrize(("model", "width"), [("default", 128), ("dilated", 128), ("gru", 64)])
-def test_an_experiment_sizes_only_the_architecture_that_it_was_tuned_for(tracegen, model, width):
-    chosen = config(tracegen, "train", "--cfg", "experiment=launch_classifier", f"model={model}")["model"]
+@pytest.mark.parametrize("experiment", ["launch_classifier", "extended"])
+def test_an_experiment_sizes_only_the_architecture_that_it_was_tuned_for(tracegen, tmp_path, experiment, model, width):
+    (tmp_path / "experiment").mkdir()
+    (tmp_path / "experiment/extended.yaml").write_text("# @package _global_\ndefaults: [launch_classifier]")
+    chosen = config(tracegen, "train", "--cfg", "-cd", ".", f"experiment={experiment}", f"model={model}")["model"]
     assert (chosen["width"], "members" in chosen) == (width, model != "gru")
 
 
@@ -66,7 +70,7 @@ def test_an_experiment_sizes_only_the_architecture_that_it_was_tuned_for(tracege
     ("name", "text", "cause"),
     [
         ("experiment/mine", "# @package _global_\nfit: {ballance: 1}", "did you mean fit.balance?"),
-        ("experiment/mine", "seed: 1", "did you mean seed?"),
+        ("experiment/mine", "seed: 1", "@package _global_"),
         ("experiment/mine", "fit: [", "not valid YAML"),
         ("model/gru", "width: 1", "rename it"),
     ],
@@ -84,3 +88,19 @@ def test_a_workload_outside_the_package_is_listed_with_its_settings(tracegen, tm
     assert "11008" in tracegen(*words, "--help").out
     assert tracegen(*words, "kernel.widths=[7]").out.split()[0] == "swiglu/w7"
     del sys.modules["swiglu"]
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ("[Workload('m', 'v', group, None, 'matmul_gemm') for group in 'ab']", "give each its own variant"),
+        ("Workload('m', 'v', 'g', None)", "yield Workload objects"),
+        ("[Workload('m', 'v', 'g', lambda device: print)]", "return Program"),
+        ("[Workload('m', 'v', 'g', lambda device: Program(1))]", "give it a function"),
+    ],
+)
+def test_a_mistake_in_a_users_workload_is_named(tracegen, tmp_path, body, cause):
+    (tmp_path / "mistaken.py").write_text(f"from tracegen import Program, Workload\nworkloads = lambda: {body}")
+    message = tracegen("list", "+kernel.module=mistaken", status=2).err
+    del sys.modules["mistaken"]
+    assert cause in message

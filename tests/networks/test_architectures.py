@@ -26,11 +26,11 @@ KERNELS = {"aten::mm": (256, 168, 65536), "aten::relu": (128, 16, 0), "aten::sum
 
 
 class Noisy(Windowed):
-    """A user's class with layers that act differently in training, and a default that JSON cannot hold."""
+    """A user's class with layers that act differently in training, a lazy one, and a default that JSON cannot hold."""
 
     def __init__(self, inputs, width=16, activation=nn.ReLU):
         super().__init__(width, reach=2)
-        self.layers = nn.Sequential(nn.Linear(inputs, width), nn.BatchNorm1d(width), activation(), nn.Dropout(0.1))
+        self.layers = nn.Sequential(nn.LazyLinear(width), nn.BatchNorm1d(width), activation(), nn.Dropout(0.1))
 
     def encode(self, x, mask):
         return self.layers(x.flatten(0, 1)).unflatten(0, x.shape[:2])
@@ -134,6 +134,7 @@ def test_windows_cover_each_trace_evenly():
         (lambda rows, trace: (rows, rows), 0, "returns a tuple"),
         (lambda rows, trace: rows[:, :4].roll(1, 0), 1, "one trace change the output of another"),
         (lambda rows, trace: (trace[:, None] == trace).float() @ rows[:, :4], 1, "raise its reach"),
+        (lambda rows, trace: rows[:, :4].log(), 0, "NaN"),
         (lambda rows, trace: rows[:, :4], None, "must set self.reach"),
     ],
 )

@@ -91,6 +91,19 @@ def test_the_saved_config_repeats_the_run(tracegen, tmp_path, out):
     assert logged(tmp_path / out) == logged(tmp_path / out / "earlier/1")
 
 
+def test_a_users_files_and_the_settings_of_earlier_epochs_are_kept(tracegen, tmp_path):
+    run, mine = tmp_path / "run", {"config.yaml": "db: prod\n", "metrics.csv": "epoch,mine\n0,1\n"}
+    run.mkdir()
+    for name, text in mine.items():
+        (run / name).write_text(text)
+    assert "stays as it is" in tracegen("train", *QUICK, "trainer.max_epochs=1", "seed=7").err
+    assert "settings differ" in tracegen("train", *QUICK, "trainer.max_epochs=2", "resume=true").err
+    seeds = [
+        yaml.safe_load((folder / "tracegen_config.yaml").read_text())["seed"] for folder in (run / "earlier/1", run)
+    ]
+    assert (seeds, {name: (run / name).read_text() for name in mine}) == ([7, 0], mine)
+
+
 def test_loggers_and_callbacks_are_groups(tracegen, tmp_path):
     run = tmp_path / "run"
     tracegen("train", *QUICK, "trainer.max_epochs=2", "logger=tensorboard", "callbacks=every_epoch")
@@ -98,7 +111,9 @@ def test_loggers_and_callbacks_are_groups(tracegen, tmp_path):
     assert [read_checkpoint(run / f"epochs/{i}.ckpt")[0].epoch for i in range(len(logged(run)))] == [1, 2]
     words = ("callbacks=early_stopping", "+callbacks.early_stopping.min_delta=99", "logger=none")
     tracegen("train", *QUICK, *words)
+    assert "stopped early" in tracegen("train", *QUICK, *words, "resume=true").err
     assert read_checkpoint(run / "last.ckpt")[0].epoch == 4
+    assert "not logged" in tracegen("train", *QUICK, *words, "callbacks.early_stopping.monitor=val_los", status=2).err
     assert sorted(path.name for path in run.iterdir()) == ["config.yaml", "earlier", "last.ckpt", "model.ckpt"]
 
 

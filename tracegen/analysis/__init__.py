@@ -26,10 +26,12 @@ class Result:
     """The content of `summary.json`."""
 
     def __repr__(self) -> str:
-        data, total = self.summary["data"], sum(self.time_ns.values()) or 1
-        largest = sorted(self.time_ns.items(), key=lambda pair: -pair[1])[:3]
+        kernels = {name: ns for name, ns in self.time_ns.items() if name not in ("idle", "copies")}
+        data, total = self.summary["data"], sum(kernels.values()) or 1
+        largest = sorted(kernels.items(), key=lambda pair: -pair[1])[:3]
         shares = ", ".join(f"{name} {ns / total:.0%}" for name, ns in largest if ns)
-        return f"<Result {Path(self.summary['file']).name}: {data['n_launches']:,} {data['source']} launches; {shares}>"
+        name = Path(self.summary["file"]).name
+        return f"<Result {name}: {data['n_launches']:,} {data['source']} launches, by time {shares}>"
 
     def to_frame(self) -> "pandas.DataFrame":
         """A row per launch, with the columns of `launches.csv`. It needs pandas."""

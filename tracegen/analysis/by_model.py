@@ -39,7 +39,8 @@ def choose(profile: Profile, given: Model | None, path: Path) -> Model:
             raise InputError(f"{bundled('models')} holds no model; install tracegen again, or give ckpt=FILE")
     if profile.values.keys().isdisjoint(sets_in(given.meta.channel_set)):
         raise InputError(
-            f"{path}: has none of the `{given.meta.channel_set}` channels that the model reads; leave out ckpt=, "
+            f"{path}: has none of the `{given.meta.channel_set}` channels that the model reads; "
+            "leave out ckpt= (in Python, model=), "
             "or profile the program with Nsight Compute, as docs/importing.md shows"
         )
     return given

@@ -1,5 +1,6 @@
 """`tracegen.train`, `tracegen.load_model` and `tracegen.evaluate`."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -27,8 +28,8 @@ def train(
     out: str | Path | None = None,
     *,
     model: str | type[nn.Module] | Mapping[str, Any] | Design | None = None,
-    logger: "str | Logger | Sequence[Logger]" = (),
-    callbacks: "str | Sequence[Callback]" = (),
+    logger: "str | Logger | Sequence[Logger] | Literal[False] | None" = None,
+    callbacks: "str | Sequence[Callback | str] | None" = None,
     overrides: Sequence[str] = (),
     config_dir: str | Path | None = None,
     **settings: Any,
@@ -40,6 +41,9 @@ def train(
     class, or `{"_target_": MyNet, "width": 32}`. Lightning loggers and callbacks are added to those of the config.
     `overrides` are words of the command line, such as `"model.width=32"`, and `config_dir` is its `--config-dir`.
     """
+    from lightning import Callback
+    from lightning.pytorch.loggers import Logger
+
     from tracegen.cli.corpora import training_settings
     from tracegen.cli.keywords import invocation_from
     from tracegen.cli.train import train_model
@@ -47,11 +51,18 @@ def train(
 
     settings |= {key: value for key, value in (("root", _folder(root)), ("out", _folder(out))) if value}
     objects: dict[str, list[Any]] = {"logger": [], "callbacks": []}
-    for key, value in (("logger", logger), ("callbacks", callbacks)):
+    for key, value, kind in (
+        ("logger", "none" if logger is False else logger, Logger),
+        ("callbacks", callbacks, Callback),
+    ):
         if isinstance(value, str | Mapping):
             settings[key] = value
-        else:
+        elif value and isinstance(value, Sequence) and all(isinstance(item, str) for item in value):
+            settings[key] = f"[{','.join(map(str, value))}]"
+        elif value is not None:
             objects[key] = list(value) if isinstance(value, Sequence) else [value]
+        if not all(isinstance(item, kind) for item in objects[key]):
+            raise InputError(f"{key} takes the names of configs, or Lightning {kind.__name__} objects; give either")
     design = None
     if (isinstance(model, str) and "." not in model) or (isinstance(model, Mapping) and "_target_" not in model):
         settings["model"] = model
@@ -91,12 +102,21 @@ def evaluate(
 
     With `out`, the files of `tracegen evaluate` are written into that folder. `architecture` is as in `load_model`.
     """
-    model = model if isinstance(model, Model) else load_model(model, architecture)
+    model = as_model(model, architecture)
     result = evaluate_part(model, _folder(root), part, max_array_bytes)
     if out:
         write_report(user_path(out), model, result)
     return result
 
 
+def as_model(model: str | Path | Model, architecture: str | type[nn.Module] | None) -> Model:
+    """The model itself, or the one that `load_model` finds at that path."""
+    if isinstance(model, Model) and architecture:
+        raise InputError("the model is loaded already, with its architecture; leave out architecture=")
+    return model if isinstance(model, Model) else load_model(model, architecture)
+
+
 def _folder(place: str | Path | Corpus | None) -> Path | None:
+    if not isinstance(place, str | os.PathLike | Corpus | None):
+        raise InputError(f"a {type(place).__name__} is not a corpus; give its folder, or what open_corpus returns")
     return place.root if isinstance(place, Corpus) else user_path(place) if place else None

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 
 from tracegen import analysis
+from tracegen.api.models import as_model
 from tracegen.cli.inputs import expand
 from tracegen.errors import InputError
 from tracegen.files import user_path
@@ -30,10 +31,24 @@ class Results(dict[str, analysis.Result]):
         return pandas.concat(frames, ignore_index=True)
 
 
+class _Options(TypedDict, total=False):
+    model: str | Path | Model | None
+    architecture: str | type | None
+    labels: Literal["auto", "model"]
+    rules: str | Path | None
+    max_bytes: int
+    max_array_bytes: int
+
+
+@overload
+def predict(path: str | Path, **options: Unpack[_Options]) -> analysis.Result: ...  # type: ignore[overload-overlap]
+@overload
+def predict(path: str | Path | Sequence[str | Path], *more: str | Path, **options: Unpack[_Options]) -> Results: ...
 def predict(
     path: str | Path | Sequence[str | Path],
     *more: str | Path,
     model: str | Path | Model | None = None,
+    architecture: str | type | None = None,
     labels: Literal["auto", "model"] = "auto",
     rules: str | Path | None = None,
     max_bytes: int = 8 << 30,
@@ -43,17 +58,19 @@ def predict(
 
     One file gives a `Result`. Several files, a list or a folder give `Results`, and the first bad file among them
     raises `InputError`. `model` is a `Model`, a checkpoint or a run's folder; by default it is the shipped model.
-    `labels="model"` uses no rules, and `rules` is a YAML file of your own. See docs/predict.md.
+    `architecture` is as in `load_model`. `labels="model"` uses no rules, and `rules` is a YAML file of your own.
     """
     is_one = isinstance(path, str | Path)
     paths = [user_path(own) for own in [*([path] if isinstance(path, str | Path) else path), *more]]
-    model = Model.load(user_path(model)) if isinstance(model, str | Path) else model
+    if architecture and not model:
+        raise InputError("architecture= names the class of your own model; give that model with model=PATH")
+    loaded = as_model(model, architecture) if model else None
     options: dict[str, Any] = {"labels": labels, "max_bytes": max_bytes, "max_array_bytes": max_array_bytes}
 
     def label(file: Path) -> analysis.Result:
         if file.is_dir():
             raise InputError(f"{file}: is an empty folder; name a profile, or a folder of them")
-        return analysis.predict(file, model=model, rules=rules and user_path(rules), **options)
+        return analysis.predict(file, model=loaded, rules=rules and user_path(rules), **options)
 
     if is_one and not more and not paths[0].is_dir():
         return label(paths[0])

@@ -117,7 +117,7 @@ def prepare(workload: Workload, device: torch.device, *, check: bool) -> Program
     gc.collect(1)
     torch.backends.cudnn.benchmark = False  # or the two passes may pick different kernels
     torch.manual_seed(0)
-    program = workload.build(device)
+    program = workload.program(device)
     if check and program.check:
         program.check()
     for _ in range(_WARM_UP):

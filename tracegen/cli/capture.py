@@ -74,6 +74,10 @@ def report(tally: Tally, source: str, root: Path) -> int:
     Returns the exit status: 1 if a workload failed and none was captured or already present, and otherwise 0.
     """
     print(f"{tally.captured} new {source} traces in {root}; {tally.present} were there already.")
+    if tally.present and not tally.captured:
+        print(
+            f"Traces are known by name. To capture an edited workload again, remove its folder in {root / 'kernels'}."
+        )
     for flag, meaning in _FLAGS.items():
         if tally.flags[flag]:
             print(f"{tally.flags[flag]} traces are flagged {flag}: {meaning} while they were timed.")

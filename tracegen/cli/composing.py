@@ -61,6 +61,11 @@ class Configs:
     def compose(self, overrides: Sequence[str] = (), *, with_hydra: bool = False) -> DictConfig:
         """The config with these overrides. Its keys are not checked yet, and its `${...}` are not resolved."""
         folder, search = self.search_path()
+        for group in (key for key, _, value in (word.partition("=") for word in overrides) if value == "null"):
+            if options := sorted(
+                path.stem for path in bundled("configs").glob("*/*.yaml") if path.parent.name == group
+            ):
+                raise InputError(f"{group}=null is not an option; choose from {', '.join(options)}")
         with self.explained(overrides), own_hydra(), hydra.initialize_config_dir(folder, version_base="1.3"):
             return hydra.compose(self.primary or self.command, [*search, *overrides], return_hydra_config=with_hydra)
 
@@ -80,6 +85,8 @@ class Configs:
         if isinstance(error, MissingConfigException) and error.options:
             own = "" if self.folder else ", or add a folder of your own configs with --config-dir DIR"
             return InputError(f"{cause}; choose from {', '.join(error.options)}{own}")
+        if self.primary and "No match in the defaults list" in cause:
+            return InputError(f"{cause}; {self.primary} has no such group, so set its keys, as in model.width=32")
         if "Ambiguous value" in cause:
             return InputError(f"{cause}; write a list as [a,b], or add --multirun to sweep")
         if not (found := re.fullmatch(r"Could not override '([\w.]+)'", cause)):

@@ -38,6 +38,8 @@ def training_settings(call: Invocation) -> "TrainSettings":
     from tracegen.training.settings import TrainSettings
     from tracegen.training.trainer import check_trainer_settings
 
+    if isinstance(model := call.settings["model"], dict) and "_target_" not in model:
+        notice("The model's config has no _target_ that names a class, so it sets up the dilated architecture.")
     settings: TrainSettings = typed(call.settings, TrainSettings, "")
     check_trainer_settings(settings.trainer)
     name: str = typed(

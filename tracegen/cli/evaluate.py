@@ -21,6 +21,7 @@ def run(call: Invocation) -> None:
     """Score the model, write its report, and print the main scores."""
     from tracegen.evaluation.runs import evaluate_part, write_report
     from tracegen.evaluation.scoring import UNIT
+    from tracegen.networks.architectures.registry import described
     from tracegen.networks.checkpoint import BEST, checkpoint_at
     from tracegen.networks.model import Model
 
@@ -48,4 +49,5 @@ def run(call: Invocation) -> None:
             if own["n"]
         ]
         print_table(["per", "level", "labels", "count", *_SCORES], rows, 3)
+    print(f"Architecture: {described(model.meta.architecture)}")
     print(*metrics["warnings"], f"Report: {page.resolve()}", sep="\n")

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from omegaconf import OmegaConf, open_dict
 
 from tracegen.cli.arguments import Invocation, invocation
@@ -21,8 +22,8 @@ def invocation_from(
     sections: Mapping[str, Any],
 ) -> Invocation:
     """Compose and check the config. `settings` are merged into it, and `sections` replace those of their names."""
-    if isinstance(overrides, str):
-        raise InputError(f"overrides is a list of words; write overrides=[{overrides!r}]")
+    if isinstance(overrides, str) or any(word.startswith("-") for word in overrides):
+        raise InputError('overrides is a list of settings, such as ["model.width=32"]; for a folder, use config_dir=')
     configs = Configs(command, user_path(config_dir) if config_dir else None)
     groups = {path.name for path in bundled("configs").iterdir() if path.is_dir()}
     choices = {key: value for key, value in settings.items() if key in groups and isinstance(value, str)}
@@ -32,6 +33,7 @@ def invocation_from(
     with configs.explained(), open_dict(config):
         config.update(sections)
         for key, value in values.items():
+            value = np.asarray(value).tolist() if isinstance(value, tuple | np.ndarray | np.generic) else value
             OmegaConf.update(config, key, escaped(str(value)) if isinstance(value, str | Path) else value)
     return invocation(configs, config, [*words, *values])
 

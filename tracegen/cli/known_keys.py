@@ -32,6 +32,8 @@ def require_known_keys(command: str, config: DictConfig) -> None:
     known, own = known_keys(command, config), list(_dotted(_tree(config)))
     unknown = [key for key in own if key not in known]
     for key in (key for key in unknown if not any(other.startswith(f"{key}.") for other in unknown)):
+        if key.startswith("experiment.") and key.removeprefix("experiment.") in known:
+            raise InputError(f"{key} is not a setting; begin the experiment's file with the line `# @package _global_`")
         raise unknown_setting(key, known, f"`tracegen {command} --help` lists the settings")
     keys, groups = _declared(command)
     names = {f"{group}.name" for group in groups - {*OPEN_SECTIONS, "experiment"}}
@@ -41,7 +43,7 @@ def require_known_keys(command: str, config: DictConfig) -> None:
         )
     for group in groups & set(own):
         if not isinstance(config[group], DictConfig):
-            raise InputError(f"{group} is a config group; choose one of its options, as in {group}=NAME")
+            raise InputError(f"{group} is a config group; write {group}=NAME, or `override {group}: NAME` in defaults")
 
 
 def _declared(command: str) -> tuple[set[str], set[str]]:
@@ -51,7 +53,7 @@ def _declared(command: str) -> tuple[set[str], set[str]]:
     groups: set[str] = set()
     for entry in tree.pop("defaults", ()):
         if isinstance(entry, dict):
-            groups |= {group for group in entry if "@" not in group}
+            groups |= {group for group in entry if not group.startswith("optional ")}
         elif entry != "_self_":
             keys, groups = (ours | theirs for ours, theirs in zip((keys, groups), _declared(entry), strict=True))
     return keys | set(_dotted(tree)), groups

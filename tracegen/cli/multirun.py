@@ -10,6 +10,7 @@ from omegaconf import DictConfig
 from tracegen.cli.composing import Configs, own_hydra, quoted
 from tracegen.errors import InputError
 from tracegen.process import command_line, environment
+from tracegen.progress import notice
 from tracegen.user_code import search_in
 
 _QUIET = ("hydra.sweep.dir=runs/${now:%Y-%m-%d_%H-%M-%S}", "hydra/job_logging=none", "hydra/hydra_logging=none")
@@ -23,8 +24,10 @@ def multirun(configs: Configs, overrides: Sequence[str], run: Callable[[DictConf
         if configs.folder:  # a launcher may run the job in a new process
             search_in(configs.folder)
         number = int(HydraConfig.get().job.num)
+        own = [word for word in HydraConfig.get().overrides.task if quoted(word) == word]
+        notice(f"Job {number}: {' '.join(own)}")
         with command_line(argv):
-            status = run(config, number, [word for word in HydraConfig.get().overrides.task if quoted(word) == word])
+            status = run(config, number, own)
         if status:
             raise InputError(f"job {number} ended with status {status}; see its messages above")
 

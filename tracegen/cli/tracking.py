@@ -51,6 +51,7 @@ def _built(config: DictConfig, group: str, kind: type) -> list[Any]:
         arguments = {
             str(own): hydra.utils.instantiate(value, _convert_="all") if OmegaConf.is_config(value) else value
             for own, value in entry.items()
+            if own != "_convert_"
         }
         maker = class_named(str(arguments.pop("_target_")))
         require_parameters(maker, key, arguments)

@@ -66,7 +66,7 @@ def run(call: Invocation) -> None:
     """Train a model, and print its validation scores and where it is."""
     from lightning.pytorch.utilities import rank_zero_only
 
-    from tracegen.networks.architectures.registry import ARCHITECTURES
+    from tracegen.networks.architectures.registry import ARCHITECTURES, described
     from tracegen.networks.checkpoint import read_checkpoint
 
     checkpoint, folds = train_model(call, training_settings(call)), call.settings["folds"]
@@ -82,6 +82,7 @@ def run(call: Invocation) -> None:
         + f" macro-F1 per step of {meta.validation['l1_macro_f1']:.3f} (L1) and "
         f"{meta.validation['l2_macro_f1']:.3f} (L2) on {meta.source} traces."
     )
+    print(f"Architecture: {described(meta.architecture)}")
     if meta.name_labels:
         separately = [
             f"{score:.3f} on {origin.replace('_', ' ')} labels"

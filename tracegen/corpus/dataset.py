@@ -1,5 +1,6 @@
 """Traces as a PyTorch data set."""
 
+import operator
 from collections.abc import Sequence
 
 import numpy as np
@@ -43,7 +44,7 @@ class TraceDataset(Dataset[dict[str, Tensor]]):
         return len(self.entries)
 
     def __getitem__(self, index: int) -> dict[str, Tensor]:
-        trace = self.entries[index].load(self.channel_set, self.steps)
+        trace = self.entries[operator.index(index)].load(self.channel_set, self.steps)
 
         def padded(array: np.ndarray, value: float) -> Tensor:
             widths = [(0, 0)] * (array.ndim - 1) + [(0, self.length - len(trace))]

@@ -9,25 +9,19 @@ import msgspec
 import torch
 
 from tracegen.errors import InputError
-from tracegen.files import atomic_write, set_aside
+from tracegen.files import atomic_write
 from tracegen.labels.taxonomy import L1, L2
 from tracegen.networks.architectures.protocol import Design
 from tracegen.networks.architectures.registry import stored_design
 from tracegen.networks.calibration import UNCALIBRATED, Calibration
 from tracegen.networks.network import Network, Scaling, upgrade_weight_names
-from tracegen.progress import notice
+from tracegen.networks.run_files import BEST as BEST
+from tracegen.networks.run_files import LAST as LAST
+from tracegen.networks.run_files import set_aside_checkpoints as set_aside_checkpoints
 from tracegen.traces.channels import REGISTRY, SHAPE_SET, channel_names
 from tracegen.traces.npz import is_intact
 from tracegen.traces.steps import StepKind
 from tracegen.traces.versions import CHECKPOINT
-
-BEST, LAST = "model.ckpt", "last.ckpt"
-CONFIG, CURVES = "config.yaml", "metrics.csv"
-_RECORDS = (CONFIG, CURVES)
-_BESIDE_CHECKPOINTS = (
-    "tensorboard", "epochs", "metrics.json", "report.html", "per_class.csv", "predictions.csv", "confusion_l[12]*",
-    "curves.png",
-)  # fmt: skip
 
 
 class ModelMeta(msgspec.Struct, frozen=True, kw_only=True):
@@ -75,15 +69,6 @@ def checkpoint_at(path: str | Path) -> Path:
     """The best checkpoint of a run's folder. Any other path is returned as it is."""
     path = Path(path)
     return path / BEST if path.is_dir() else path
-
-
-def set_aside_checkpoints(out: str | Path) -> None:
-    """Move an earlier run in `out` to `out/earlier/N`. Its logs and scores go too, or they would pass for new."""
-    out = Path(out)
-    checkpoints = [out / name for name in (LAST, BEST) if (out / name).exists()]
-    patterns = _RECORDS + (_BESIDE_CHECKPOINTS if checkpoints else ())
-    if earlier := checkpoints + [path for pattern in patterns for path in out.glob(pattern)]:
-        notice(f"The earlier run is kept in {set_aside(earlier)}.")
 
 
 def write_model(path: str | Path, meta: ModelMeta, network: Network) -> None:

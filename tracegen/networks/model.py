@@ -93,8 +93,8 @@ class Model:
     def _batches(self, traces: Sequence[Steps] | Dataset) -> Iterator[tuple[Sequence[Steps], Batch]]:
         """A data set is read with the model's own channels and kind of steps, whichever it was opened with."""
         steps = steps_of(traces, self.meta.channel_set, self.meta.steps) if isinstance(traces, Dataset) else traces
-        if len(steps) and not isinstance(steps[0], Steps):
-            raise InputError(f"a model cannot read a {type(steps[0]).__name__}; give it corpus.dataset(PART)")
+        if not isinstance(steps, Sequence | np.ndarray) or not all(isinstance(trace, Steps) for trace in steps):
+            raise InputError(f"a model cannot read this {type(steps).__name__}; give it corpus.dataset(PART)")
         size = max(_STEPS_PER_BATCH // max(map(len, steps), default=1), 1)
         for first in range(0, len(steps), size):
             yield steps[first : first + size], collate(steps[first : first + size], self.meta.by_kernel)

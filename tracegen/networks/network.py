@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
 from tracegen.labels.taxonomy import L2
 from tracegen.networks.architectures.dilated import Architecture as Architecture
@@ -45,11 +46,27 @@ class Network(nn.Module):
         self.register_buffer("mean", torch.tensor(scaling.mean), persistent=False)
         self.register_buffer("std", torch.tensor(scaling.std), persistent=False)
         self.read = columns_read(channel_set)
-        encoder: Any = architecture.build(len(scaling.mean) + len(self.read))
+        inputs = len(scaling.mean) + len(self.read)
+        encoder: Any = architecture.build(inputs)
         require_sizes(encoder)
+        if any(
+            map(is_lazy, encoder.state_dict(keep_vars=True).values())
+        ):  # such layers get weights in their first call
+            encoder.eval()(torch.zeros(1, inputs), torch.zeros(1, dtype=torch.long))
+            encoder.train()
         self.encoder = encoder
         self.head = Linear(getattr(encoder, "members", 1), encoder.width, len(L2))
         self.register_load_state_dict_pre_hook(_on_loading)
+
+    @property
+    def stem(self) -> nn.Module:
+        """The encoder's layers that read each row alone."""
+        return self.encoder.stem
+
+    @property
+    def blocks(self) -> nn.Module:
+        """The dilated encoder's residual blocks."""
+        return self.encoder.blocks
 
     def encode(self, values: Tensor, trace: Tensor) -> Tensor:
         """Vectors [members, rows, width] from values [rows, channels], NaN where missing, and each row's trace id."""

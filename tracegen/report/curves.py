@@ -10,7 +10,7 @@ Curves = Mapping[str, Mapping[int, float]]
 
 _PANELS = {
     "Loss": {"train_loss": "training crops", "val_loss": "validation"},
-    "Validation macro-F1 per step": {"val_l1_macro_f1": "L1", "val_l2_macro_f1": "L2"},
+    "Validation macro-F1, per bin or launch": {"val_l1_macro_f1": "L1", "val_l2_macro_f1": "L2"},
 }
 
 
@@ -25,6 +25,6 @@ def curves_figure(curves: Curves, epoch: int, title: str) -> Figure:
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         axes.set(title=name, xlabel="Epoch", ylim=(0, None if name == "Loss" else 1.02))
         axes.grid(alpha=0.25)
-        axes.legend()
+        axes.legend(loc="upper right" if name == "Loss" else "lower right")
     figure.suptitle(title)
     return figure

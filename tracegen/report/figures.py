@@ -58,7 +58,7 @@ def confusion_figure(counts: NDArray[Any], title: str) -> Figure:
         axes.text(column, row, f"{share * 100:.0f}", ha="center", va="center", fontsize=5.5 if dense else 9, c=colour)
     if fine:
         _box_families(axes, [PARENT[i] for i in shown])
-    axes.set_xlabel("Predicted class")
+    axes.set_xlabel("Predicted class" + "; a box holds one L1 class" * fine)
     axes.set_ylabel("True class (its count); grey rows have a count of 0")
     note = f"\nClasses left out, with neither truth nor predictions: {left_out}" if left_out else ""
     axes.set_title(f"{title}\n% of each row{note}", parse_math=False)

@@ -99,7 +99,7 @@ def _steps(workload: Workload) -> list[_Step]:
     if workload.skip:
         raise Skip(workload.skip)
     steps = []
-    for call, context in observe(workload.build(_META).run):
+    for call, context in observe(workload.program(_META).run):
         work = work_of(call)
         parts: Sequence[Kernel | int] = [work] if isinstance(work, int) else work
         steps += [_Step(part, context, call.branch) for part in parts]

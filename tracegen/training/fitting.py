@@ -15,7 +15,7 @@ from tracegen.corpus.selection import choose_channels, parts_without
 from tracegen.corpus.splits import Split
 from tracegen.errors import InputError
 from tracegen.labels.taxonomy import LEVELS
-from tracegen.networks.architectures.registry import class_of
+from tracegen.networks.architectures.registry import class_of, described
 from tracegen.networks.checkpoint import BEST, LAST, ModelMeta, read_checkpoint, set_aside_checkpoints
 from tracegen.networks.model import Model
 from tracegen.networks.network import Network, Scaling, checked_reach
@@ -158,7 +158,9 @@ def _describe(train: Examples, crops: Crops, settings: TrainSettings) -> ModelMe
 def _continued(last: Path, meta: ModelMeta) -> ModelMeta:
     """A resumed run keeps its scaling, and remembers all that it was ever trained on."""
     before = read_checkpoint(last)[0]
-    for name in ("architecture", "steps", "channel_set", "source"):
+    if before.architecture != meta.architecture:
+        raise cannot_resume(last, "the architecture", described(before.architecture), described(meta.architecture))
+    for name in ("steps", "channel_set", "source"):
         if getattr(before, name) != getattr(meta, name):
             raise cannot_resume(last, name, getattr(before, name), getattr(meta, name))
     return msgspec.structs.replace(

@@ -33,7 +33,7 @@ def cannot_resume(last: Path, what: str, before: object, now: object) -> InputEr
     """The error for a resume whose setting `what` differs from the run's."""
     return InputError(
         f"{last}: was trained with {what} {before}, not {now}; "
-        "repeat that run's experiment= and other settings, or leave out resume=true"
+        "repeat that run's experiment=, model= and other settings, which its config.yaml has, or leave out resume=true"
     )
 
 
@@ -64,6 +64,9 @@ class KeepBestAndLast(L.Callback):
         if self.waited >= learner.fit.patience:
             trainer.should_stop = True
             notice(f"{self.out} has not improved for {self.waited} epochs; raise fit.patience to train further.")
+        elif any(stopper.wait_count >= max(stopper.patience, 1) for stopper in trainer.early_stopping_callbacks):
+            trainer.should_stop = True
+            notice(f"{self.out} was stopped early by a callback; raise its patience to train further.")
 
     def on_train_epoch_end(self, trainer: L.Trainer, learner: L.LightningModule) -> None:
         """Save the epoch, report its scores, and decide whether to stop."""

@@ -26,6 +26,16 @@ _FIXED: dict[str, Any] = {
 _OURS = (
     *_FIXED, "callbacks", "plugins", "logger", "enable_checkpointing", "enable_model_summary", "enable_progress_bar",
 )  # fmt: skip
+_MONITORED = (
+    "train_loss",
+    "val_loss",
+    "val_l1_macro_f1",
+    "val_l2_macro_f1",
+    "val_score",
+    "learning_rate",
+    "epoch",
+    "step",
+)
 _HINTS = ".*(many workers|LeafSpec|GPU available but not used|`DataLoader`|srun|logs directory|logging interval).*"
 """Lightning's advice that does not apply here."""
 
@@ -42,6 +52,7 @@ def make_trainer(
 ) -> L.Trainer:
     """A Trainer with these arguments. `keeper` comes last, so `last.ckpt` has the other callbacks' latest state."""
     check_trainer_settings(settings)
+    _check_monitors(callbacks)
     everything = [*callbacks, keeper]
 
     def has(kind: type) -> bool:
@@ -50,18 +61,26 @@ def make_trainer(
     if sys.stderr.isatty() and not keeper.quiet and not has(ProgressBar):
         everything.append(RichProgressBar(console_kwargs={"stderr": True}))
     unvalidated: dict[str, Any] = {} if keeper.val else {"limit_val_batches": 0}
+    defaults: dict[str, Any] = {"default_root_dir": keeper.out, **_FIXED}
     try:
         return L.Trainer(
             callbacks=everything,
             plugins=[AtomicCheckpointIO()],
-            logger=list(loggers) or False,
+            logger=False if settings.get("barebones") else list(loggers) or False,
             enable_checkpointing=has(Checkpoint),
             enable_model_summary=has(ModelSummary),
             enable_progress_bar=has(ProgressBar),
-            **_FIXED | settings | unvalidated,
+            **defaults | settings | unvalidated,
         )
     except (MisconfigurationException, TypeError, ValueError) as error:
         raise InputError(f"Lightning refuses the trainer settings ({error}); try trainer=cpu") from None
+
+
+def _check_monitors(callbacks: Sequence[L.Callback]) -> None:
+    """A misspelt name would fail only after the first epoch. A user's own callback may log further names."""
+    if all(type(callback).__module__.startswith(("lightning.", "tracegen.")) for callback in callbacks):
+        for name in {getattr(callback, "monitor", None) for callback in callbacks} - {None, *_MONITORED}:
+            raise InputError(f"a callback monitors {name}, which is not logged; choose from {', '.join(_MONITORED)}")
 
 
 @contextmanager

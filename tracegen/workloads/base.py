@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from tracegen.errors import InputError
+from tracegen.progress import notice
 from tracegen.spelling import require_parameters
 from tracegen.user_code import import_named
 
@@ -25,6 +26,10 @@ class Program:
     """Runs the program and raises if its result is wrong. Never called on meta tensors."""
     links: tuple[tuple[Callable[[], Any], int], ...] = ()
     """Where `run` is a chain of calls: each call in order, with how often it runs in a row. ncu profiles each once."""
+
+    def __post_init__(self) -> None:
+        if not callable(self.run):
+            raise InputError(f"a Program got a {type(self.run).__name__}; give it a function, as in lambda: x @ x")
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,12 @@ class Workload:
     def name(self) -> str:
         """`motif/variant`, as `tracegen list` prints it."""
         return f"{self.motif}/{self.variant}".rstrip("/")
+
+    def program(self, device: torch.device) -> Program:
+        """Call `build`, and check what it returns."""
+        if not hasattr(program := self.build(device), "run"):
+            raise InputError(f"the build of {self.name} returns a {type(program).__name__}; return Program(function)")
+        return program
 
 
 class Skip(Exception):
@@ -82,12 +93,20 @@ class Source:
         except TypeError as error:
             raise InputError(f"{self.module} {error}; see its settings in docs/workloads.md") from None
         found: dict[str, Workload] = {}
-        for item in make(**self.options):
+        items = make(**self.options)
+        if not isinstance(items, Iterable):
+            raise InputError(f"{self.module}.workloads returns a {type(items).__name__}; yield Workload objects")
+        for item in items:
             if isinstance(item, Workload):
-                found.setdefault(item.name, item)
-            elif not isinstance(item, InputError):
-                raise InputError(f"{self.module}.workloads gave a {type(item).__name__}; yield Workload objects")
-            elif on_refusal:
+                if (first := found.setdefault(item.name, item)) is item:
+                    continue
+                if first.group == item.group:
+                    notice(f"{self.module} gives {item.name} more than once; the first one is used.")
+                    continue
+                item = InputError(f"{self.module} gives two workloads the name {item.name}; give each its own variant")
+            if not isinstance(item, InputError):
+                raise InputError(f"{self.module}.workloads yields a {type(item).__name__}; yield Workload objects")
+            if on_refusal:
                 on_refusal(item)
             else:
                 raise item

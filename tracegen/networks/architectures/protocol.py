@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from tracegen.errors import InputError
+from tracegen.networks.architectures.windowed import Windowed
 
 _DOCS = "see docs/architectures.md"
 
@@ -71,16 +72,20 @@ def check_encoder(encoder: nn.Module, inputs: int) -> None:
     if not isinstance(before, Tensor) or list(before.shape) != shape:
         got = list(before.shape) if isinstance(before, Tensor) else f"a {type(before).__name__}"
         raise InputError(f"{name} returns {got} for {len(rows)} rows, where {shape} is expected; {_DOCS}")
+    if not before.isfinite().all():
+        raise InputError(f"{name} returns NaN or infinity before any training; its inputs may be zero or negative")
 
     def moves(changed: Tensor, watched: Tensor) -> bool:
         after = encoder(torch.where(changed[:, None], 3 * noise, rows), trace)
-        return not torch.allclose(before[..., watched, :], after[..., watched, :], 1e-5, 1e-6, equal_nan=True)
+        return not torch.allclose(before[..., watched, :], after[..., watched, :], 1e-5, 1e-6)
 
     if moves(trace != 1, trace == 1):
-        raise InputError(
-            f"{name} lets one trace change the output of another; keep rows with different trace ids apart, "
-            f"or subclass Windowed, which does that; {_DOCS}"
+        remedy = (
+            "the first axis of x is the batch, so look for a layer that lacks batch_first=True"
+            if isinstance(encoder, Windowed)
+            else "keep rows with different trace ids apart, or subclass Windowed, which does that"
         )
+        raise InputError(f"{name} lets one trace change the output of another; {remedy}; {_DOCS}")
     for end in (length, 2 * length - 1):
         distance = (torch.arange(len(rows)) - end).abs()
         if moves(distance == 0, distance > 2 * reach):

@@ -80,6 +80,12 @@ def config_of(design: Design) -> dict[str, Any]:
     return {"_target_": f"{encoder.__module__}.{encoder.__name__}" if encoder else design.name, **settings}
 
 
+def described(design: Design) -> str:
+    """The architecture for a message, such as `gru (width=64, layers=1, reach=7)`."""
+    settings = ", ".join(f"{key}={value}" for key, value in config_of(design).items() if key != "_target_")
+    return f"{design.name} ({settings})" if settings else design.name
+
+
 def stored_design(fields: dict[str, Any]) -> Design:
     """The architecture in a checkpoint's meta. The dilated one is stored without a name."""
     return msgspec.convert(fields, Architecture if fields.get("name", "dilated") == "dilated" else Blueprint)
@@ -99,6 +105,8 @@ def _encoder_class(target: Any) -> type[nn.Module]:
         if "." not in target and target not in ARCHITECTURES:
             raise InputError(f"{target!r} is not an architecture; use {', '.join(ARCHITECTURES)} or module.Class")
         target = ARCHITECTURES.get(target) or class_named(target)
+    if isinstance(target, nn.Module):
+        raise InputError(f"tracegen builds the network itself; give the class {type(target).__name__}, not an instance")
     if not (isinstance(target, type) and issubclass(target, nn.Module) and inspect.signature(target).parameters):
         raise InputError(
             f"{getattr(target, '__name__', type(target).__name__)} is not an architecture; give a subclass of "

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from tracegen.errors import InputError
+
 
 class Windowed(nn.Module):
     """Cuts each trace into windows of at most `2 * reach + 1` rows, and hands them to `encode` as one padded batch.
@@ -37,4 +39,11 @@ class Windowed(nn.Module):
         x = rows.new_zeros(int(counts.sum()), self.window, rows.shape[1])
         mask = torch.zeros(x.shape[:2], dtype=torch.bool, device=rows.device)
         x[window, place], mask[window, place] = rows, True
-        return self.encode(x, mask)[window, place]
+        vectors = self.encode(x, mask)
+        if not isinstance(vectors, Tensor) or vectors.shape != (*mask.shape, self.width):
+            got = list(vectors.shape) if isinstance(vectors, Tensor) else f"a {type(vectors).__name__}"
+            raise InputError(
+                f"{type(self).__name__}.encode returns {got} for x of {list(x.shape)}; "
+                f"return one tensor of {[*mask.shape, self.width]}"
+            )
+        return vectors[window, place]
