@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -76,7 +76,7 @@ def class_of(design: Design) -> type[nn.Module] | None:
 def config_of(design: Design) -> dict[str, Any]:
     """The `model` section of a config that gives this architecture."""
     encoder = ARCHITECTURES.get(design.name)
-    settings = design.settings if isinstance(design, Blueprint) else asdict(design)  # type: ignore[call-overload]
+    settings = design.settings if isinstance(design, Blueprint) else msgspec.json.decode(msgspec.json.encode(design))
     return {"_target_": f"{encoder.__module__}.{encoder.__name__}" if encoder else design.name, **settings}
 
 
