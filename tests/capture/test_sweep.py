@@ -99,6 +99,7 @@ def test_any_start_of_the_order_is_balanced_and_shards_partition_it():
     assert sorted(shards) == sorted(w.name for w in everything)
 
 
+@pytest.mark.slow
 def test_two_shards_write_one_corpus_through_submitit(tmp_path):
     pytest.importorskip("submitit")
     settings = "kernel=ops backend=estimate only=matmul_*fp16 shard=0,1 shards=2 hydra/launcher=submitit_local"

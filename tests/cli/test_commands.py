@@ -108,6 +108,7 @@ def test_good_files_are_imported_once_beside_bad_ones(tracegen, tmp_path, shared
     assert len(find_traces(tmp_path / "c")) == 2
 
 
+@pytest.mark.slow
 def test_real_profiles_go_all_the_way(tracegen, tmp_path, shared):
     tracegen("import", shared / "profiles/kineto", "root=c")
     table = re.findall(r"\| `(\w+)` \| (\d+) \| (\d+) \|", (shared / "README.md").read_text())

@@ -106,6 +106,7 @@ def test_epochs_without_validation_are_never_the_best(tracegen, tmp_path):
     assert [epoch(tmp_path / f"run/{name}.ckpt") for name in ("model", "last")] == [2, 3]
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes(tracegen, tmp_path):
     planted_corpus(tmp_path / "c")
     words = [sys.executable, REPOSITORY / "train.py", *QUICK, "trainer.max_epochs=9999", "fit.patience=9999"]
@@ -135,6 +136,7 @@ def test_bad_checkpoints_are_refused(tracegen, tmp_path):
         assert cause in tracegen("evaluate", "ckpt=bad.ckpt", status=2).err
 
 
+@pytest.mark.slow
 def test_two_processes_count_every_validation_trace_once(tracegen, tmp_path):
     planted_corpus(tmp_path / "c", classes=(1, 19, 35))
     ddp = ("trainer=ddp", "trainer.accelerator=cpu", "trainer.devices=2", "trainer.max_epochs=2")
