@@ -15,6 +15,14 @@ def bundled(name: str) -> Path:
     return (checkout if is_checkout else _PACKAGE / "_bundled") / name
 
 
+def config_groups(folder: Path | None = None) -> dict[str, dict[str, Path]]:
+    """Each config group's files by option name, in a user's `folder` of configs or else in tracegen's own."""
+    groups: dict[str, dict[str, Path]] = {}
+    for path in sorted((folder or bundled("configs")).glob("*/*.yaml"), key=lambda path: path.stem):
+        groups.setdefault(path.parent.name, {})[path.stem] = path
+    return groups
+
+
 def cache_dir(name: str) -> Path:
     """A folder in the user's cache, or under `TRACEGEN_CACHE` where that is set."""
     return Path(os.environ.get("TRACEGEN_CACHE") or platformdirs.user_cache_dir("tracegen")).resolve() / name

@@ -62,7 +62,7 @@ def train(
         elif value is not None:
             objects[key] = list(value) if isinstance(value, Sequence) else [value]
         if not all(isinstance(item, kind) for item in objects[key]):
-            raise InputError(f"{key} takes the names of configs, or Lightning {kind.__name__} objects; give either")
+            raise InputError(f"{key} takes the names of configs, or Lightning {kind.__name__} objects; give one kind")
     design = None
     if (isinstance(model, str) and "." not in model) or (isinstance(model, Mapping) and "_target_" not in model):
         settings["model"] = model

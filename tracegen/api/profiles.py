@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 
 from tracegen import analysis
 from tracegen.api.models import as_model
-from tracegen.cli.inputs import expand
+from tracegen.cli.inputs import expand, not_a_folder
 from tracegen.errors import InputError
 from tracegen.files import user_path
 from tracegen.networks.model import Model
@@ -60,7 +60,6 @@ def predict(
     raises `InputError`. `model` is a `Model`, a checkpoint or a run's folder; by default it is the shipped model.
     `architecture` is as in `load_model`. `labels="model"` uses no rules, and `rules` is a YAML file of your own.
     """
-    is_one = isinstance(path, str | Path)
     paths = [user_path(own) for own in [*([path] if isinstance(path, str | Path) else path), *more]]
     if architecture and not model:
         raise InputError("architecture= names the class of your own model; give that model with model=PATH")
@@ -68,10 +67,8 @@ def predict(
     options: dict[str, Any] = {"labels": labels, "max_bytes": max_bytes, "max_array_bytes": max_array_bytes}
 
     def label(file: Path) -> analysis.Result:
-        if file.is_dir():
-            raise InputError(f"{file}: is an empty folder; name a profile, or a folder of them")
-        return analysis.predict(file, model=loaded, rules=rules and user_path(rules), **options)
+        return analysis.predict(not_a_folder(file), model=loaded, rules=rules and user_path(rules), **options)
 
-    if is_one and not more and not paths[0].is_dir():
+    if isinstance(path, str | Path) and not more and not paths[0].is_dir():
         return label(paths[0])
     return Results({str(file): label(file) for file in expand(paths)})

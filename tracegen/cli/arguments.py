@@ -19,7 +19,7 @@ from tracegen.cli.known_keys import require_known_keys
 from tracegen.cli.multirun import multirun
 from tracegen.errors import InputError
 from tracegen.files import user_path
-from tracegen.resources import bundled
+from tracegen.resources import bundled, config_groups
 
 T = TypeVar("T")
 
@@ -176,7 +176,7 @@ def _print_config(configs: Configs, overrides: Sequence[str], part: str, resolve
 def _defaults(configs: Configs, words: Sequence[str]) -> str:
     """The command's file, with its comments, then what its config groups add. `kernel=NAME` and the like choose."""
     text = (bundled("configs") / f"{configs.command}.yaml").read_text()
-    groups = {path.name for path in bundled("configs").iterdir() if path.is_dir()}
+    groups = config_groups()
     config = configs.compose([word for word in words if configs.is_choice(word)])
     if added := [key for key in config if key in groups and config[key]]:
         text += "\n# From the choices under defaults; set them as group.key=value.\n"

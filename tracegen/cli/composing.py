@@ -17,7 +17,7 @@ from yaml import YAMLError
 
 from tracegen.cli.known_keys import OPEN_SECTIONS, known_keys
 from tracegen.errors import InputError
-from tracegen.resources import bundled
+from tracegen.resources import bundled, config_groups
 from tracegen.spelling import nearest, unknown_setting
 from tracegen.user_code import search_in
 
@@ -62,9 +62,7 @@ class Configs:
         """The config with these overrides. Its keys are not checked yet, and its `${...}` are not resolved."""
         folder, search = self.search_path()
         for group in (key for key, _, value in (word.partition("=") for word in overrides) if value == "null"):
-            if options := sorted(
-                path.stem for path in bundled("configs").glob("*/*.yaml") if path.parent.name == group
-            ):
+            if options := config_groups().get(group):
                 raise InputError(f"{group}=null is not an option; choose from {', '.join(options)}")
         with self.explained(overrides), own_hydra(), hydra.initialize_config_dir(folder, version_base="1.3"):
             return hydra.compose(self.primary or self.command, [*search, *overrides], return_hydra_config=with_hydra)
@@ -101,8 +99,8 @@ class Configs:
 
     def is_choice(self, word: str) -> bool:
         """Whether an override such as `model=gru` chooses an option of a config group."""
-        paths = (path for folder in (bundled("configs"), self.folder) if folder for path in folder.glob("*/*.yaml"))
-        return any(word == f"{path.parent.name}={path.stem}" for path in paths)
+        group, _, option = word.partition("=")
+        return any(option in config_groups(folder).get(group, ()) for folder in {None, self.folder})
 
 
 @contextmanager

@@ -65,8 +65,8 @@ def training_split(call: Invocation, root: Path | None) -> Split:
         if not made or (made.name, made.max_per_class) != (rule.name, rule.max_per_class):
             kind = made.name if made else "own"
             notice(f"Using the corpus's {kind} split as it is; `tracegen split root={root}` makes another.")
-        if leaked := split.leaked():
-            notice(f"{leaked} of {len(split.parts['test'])} test traces share a group with training.")
+        if split.leaked():
+            notice(split.leak_summary())
         return split
 
     return _opened(call, root, split_of)

@@ -30,8 +30,8 @@ def run(call: Invocation) -> None:
     split = result.split
     if split.rule != rule:
         notice(f"The corpus has a split, which is exported as it is; `tracegen split root={root}` makes another.")
-    if leaked := split.leaked():
-        notice(f"{leaked} of {len(split.parts['test'])} test traces share a group with training.")
+    if split.leaked():
+        notice(split.leak_summary())
     sizes = ", ".join(f"{len(part)} {name}" for name, part in split.parts.items())
     print(f"Exported {result.traces} {result.source} traces from {root} to {out}: {sizes}.")
     print("Tags: " + ", ".join(f"{size} {name}" for name, size in result.tags.items()) + ".")

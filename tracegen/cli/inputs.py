@@ -43,14 +43,19 @@ def _inside(folder: Path) -> Iterator[Path]:
             yield path
 
 
+def not_a_folder(path: Path) -> Path:
+    """Return a path from `expand`, unless it is an empty folder, which is refused."""
+    if path.is_dir():
+        raise InputError(f"{path}: is an empty folder; name a profile, or a folder of them")
+    return path
+
+
 def for_each_file(paths: Sequence[str | Path], handle: Callable[[Path], None]) -> int:
     """Call `handle` on every path, and print each `InputError` without stopping. Returns 2 after any, else 0."""
     status = 0
     for path in map(Path, paths):
         try:
-            if path.is_dir():
-                raise InputError(f"{path}: is an empty folder; name a profile, or a folder of them")
-            handle(path)
+            handle(not_a_folder(path))
         except InputError as error:
             complain(error)
             status = 2

@@ -11,7 +11,7 @@ from tracegen.cli.arguments import Invocation, invocation
 from tracegen.cli.composing import Configs, escaped, quoted
 from tracegen.errors import InputError
 from tracegen.files import user_path
-from tracegen.resources import bundled
+from tracegen.resources import config_groups
 
 
 def invocation_from(
@@ -25,7 +25,7 @@ def invocation_from(
     if isinstance(overrides, str) or any(word.startswith("-") for word in overrides):
         raise InputError('overrides is a list of settings, such as ["model.width=32"]; for a folder, use config_dir=')
     configs = Configs(command, user_path(config_dir) if config_dir else None)
-    groups = {path.name for path in bundled("configs").iterdir() if path.is_dir()}
+    groups = config_groups()
     choices = {key: value for key, value in settings.items() if key in groups and isinstance(value, str)}
     words = [*(f"{key}={value}" for key, value in choices.items()), *map(quoted, overrides)]
     config = configs.compose(words)

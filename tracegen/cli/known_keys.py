@@ -7,7 +7,7 @@ import yaml
 from omegaconf import DictConfig, OmegaConf
 
 from tracegen.errors import InputError
-from tracegen.resources import bundled
+from tracegen.resources import bundled, config_groups
 from tracegen.spelling import unknown_setting
 
 OPEN_SECTIONS = ("model", "kernel", "trainer", "logger", "callbacks")
@@ -20,7 +20,7 @@ def known_keys(command: str, config: DictConfig) -> set[str]:
     own = set(_dotted(_tree(config)))
     keys |= groups | {key for key in own if key.partition(".")[0] in groups & set(OPEN_SECTIONS)}
     for group in groups - {*OPEN_SECTIONS, "experiment"}:
-        options = {path.stem: path for path in (bundled("configs") / group).glob("*.yaml")}
+        options = config_groups()[group]
         chosen = options.get(str(OmegaConf.select(config, f"{group}.name")))
         for path in [chosen] if chosen else options.values():
             keys |= set(_dotted({group: yaml.safe_load(path.read_bytes())}))

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 
 from tracegen.cli.arguments import Invocation
+from tracegen.cli.composing import plain
 from tracegen.cli.main import complain
 from tracegen.errors import InputError
-from tracegen.resources import bundled
+from tracegen.resources import bundled, config_groups
 from tracegen.workloads.base import Source, Workload
 
 _SHORTCUTS = ("source", "op", "max_per_class", "preset", "tune")
@@ -26,14 +27,14 @@ def _source(config: dict[str, Any], changes: dict[str, Any]) -> Source:
 
 def read_source(name: str, **changes: Any) -> Source:
     """The workloads of `kernel=name`, with some of its settings changed."""
-    config = OmegaConf.to_container(OmegaConf.load(bundled("configs") / "kernel" / f"{name}.yaml"), resolve=True)
-    assert isinstance(config, dict)
-    return _source({str(key): value for key, value in config.items()}, changes)
+    config = OmegaConf.load(bundled("configs") / "kernel" / f"{name}.yaml")
+    assert isinstance(config, DictConfig)
+    return _source(plain(config), changes)
 
 
 def built_in_sources(**changes: Any) -> list[Source]:
     """Every `kernel=NAME` that needs no files from elsewhere."""
-    names = sorted(path.stem for path in (bundled("configs") / "kernel").glob("*.yaml") if path.stem != "all")
+    names = [name for name in config_groups()["kernel"] if name != "all"]
     return [read_source(name, **changes) for name in names if "source" not in read_source(name).options]
 
 

@@ -47,5 +47,5 @@ def run(call: Invocation) -> None:
         print(f"These classes are in too few groups to have a test trace: {', '.join(untested)}.")
     if left_out := len(entries) - sum(map(len, parts)):
         print(f"{left_out} traces are in no part, since their classes have more than split.max_per_class.")
-    print(f"{split.leaked()} of {len(split.parts['test'])} test traces share a group with training.")
+    print(split.leak_summary())
     print(f"The {rule.name} split of {common_source(entries)} traces is in {root / 'splits'}.")

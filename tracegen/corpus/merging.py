@@ -19,6 +19,7 @@ from tracegen.errors import InputError
 from tracegen.progress import track
 from tracegen.traces.npz import MAX_ARRAY_BYTES, array_names, read_arrays, write_arrays
 from tracegen.traces.recording_file import read_recording, write_recording
+from tracegen.traces.trace_file import stored_meta
 
 
 class Merged(NamedTuple):
@@ -159,7 +160,7 @@ def _add(entry: Entry, target: Location, group: str) -> None:
         copy_files(source, target)
         return
     tensor = read_arrays(source.tensor, sorted(names), (), entry.max_bytes)
-    meta = msgspec.json.decode("".join(tensor["meta"].ravel().astype(np.str_))) | {"group": group}
+    meta = stored_meta(tensor) | {"group": group}
     if entry.has_recording:
         write_recording(
             target.recording, read_recording(source.recording, entry.max_bytes).with_provenance(group=group)

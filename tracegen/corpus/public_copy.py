@@ -14,7 +14,7 @@ from tracegen.traces.labelling import ORIGINS, launch_codes
 from tracegen.traces.npz import Arrays, array_names, read_arrays, write_arrays
 from tracegen.traces.recording import Credit
 from tracegen.traces.recording_file import read_recording, write_recording
-from tracegen.traces.trace_file import launch_times
+from tracegen.traces.trace_file import launch_times, stored_meta
 
 _KNOWN_ARRAY = re.compile(
     r"data(_missing)?|meta|counter_names|time_edges_ns|kernels|l2_parent_l1"
@@ -44,10 +44,10 @@ def copy_trace(entry: Entry, target: Location, redactor: Redactor, credit: Credi
         for path in (source.tensor, source.labels)
     )
     group = redactor.group(entry.group, imported=source.motif == IMPORTED)
-    stored_meta = tensor.pop("meta", None)
+    meta = stored_meta(tensor) if "meta" in tensor else None
+    tensor.pop("meta", None)
     tensor, labels = _redacted(tensor, redactor), _redacted(labels, redactor)
-    if stored_meta is not None:
-        meta = msgspec.json.decode("".join(stored_meta.ravel().astype(np.str_)))
+    if meta is not None:
         credit = redactor.credit(msgspec.convert(meta.get("credit"), Credit | None) or credit)
         meta = redactor.value(meta) | {"group": group, "credit": credit}
         tensor["meta"] = np.array(msgspec.json.encode(meta).decode())
@@ -68,7 +68,7 @@ def copy_trace(entry: Entry, target: Location, redactor: Redactor, credit: Credi
         credit,
         launch_ns=float((times[1] - times[0]).mean()) if times and len(times[0]) else None,
         origins=tuple(name for i, name in enumerate(ORIGINS) if np.any(labels.get("workload_origin") == i)),
-        is_foreign=stored_meta is None,
+        is_foreign=meta is None,
     )
 
 

@@ -39,6 +39,10 @@ class Split:
         sizes = ", ".join(f"{name}={len(part)}" for name, part in self.parts.items())
         return f"Split({sizes}, rule={self.rule.name if self.rule else None})"
 
+    def leak_summary(self) -> str:
+        """`leaked` as a sentence for the user."""
+        return f"{self.leaked()} of {len(self.parts['test'])} test traces share a group with training."
+
     def leaked(self) -> int:
         """How many test traces share a group with training."""
         trained = {entry.group for entry in self.parts["train"]}

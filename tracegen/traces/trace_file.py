@@ -17,7 +17,7 @@ from tracegen.traces.npz import MAX_ARRAY_BYTES, Arrays, read_arrays
 from tracegen.traces.recording import Floats, Ints
 from tracegen.traces.steps import Steps
 from tracegen.traces.trace import Meta
-from tracegen.traces.versions import TRACE
+from tracegen.traces.versions import TRACE, Fields
 
 _REMEDY = "write the trace again or remove its folder"
 _PER_KERNEL_ROWS = 13
@@ -130,12 +130,16 @@ def _channel_set(path: Path, tensor: Arrays) -> str:
     raise InputError(f"{path}: has {len(tensor['data'])} channels{odd}; use one of the channel sets in docs/formats.md")
 
 
+def stored_meta(tensor: Arrays) -> Fields:
+    """The JSON in a trace's `meta` array as it was written, without any upgrade."""
+    return msgspec.json.decode("".join(_texts(tensor, "meta")), type=dict)
+
+
 def _meta(path: Path, tensor: Arrays) -> Meta | None:
     if "meta" not in tensor:
         return None
     try:
-        fields = msgspec.json.decode("".join(_texts(tensor, "meta")), type=dict)
-        return msgspec.convert(TRACE.upgraded(path, fields), Meta)
+        return msgspec.convert(TRACE.upgraded(path, stored_meta(tensor)), Meta)
     except msgspec.MsgspecError as error:
         raise InputError(f"{path}: `meta` is damaged ({error}); {_REMEDY}") from None
 
