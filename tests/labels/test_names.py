@@ -41,6 +41,30 @@ ATTENTION = "attention_scaled_dot_product"
         ("void doActivationKernel<half>(half*, TmaWarpSpecializedGroupedGemmInput)", "activation"),
         ("triton_poi_fused_clone_transpose_view_3", "memory_movement"),
         ("small_reduce_kernel", "reduction"),
+        # The function's own name comes first.
+        ("void gemm_utils::softmax_kernel<cutlass::gemm::Shape>(flash::Params)", "softmax"),
+        ("void fbgemm_gpu::kernel<float>(fbgemm_gpu::Divisor)", None),
+        ("void mine<RMSNorm>(DropoutParams, ncclComm*)", None),
+        ("_ZN4gemm11relu_kernelI4GemmEEvPf", "activation"),
+        ("void deep_ep::intranode::dispatch<8>(int)", "communication"),
+        ("void softmax_kernel<float>(float*) [clone .kd]", "softmax"),
+        # A fused kernel takes the class of its heaviest operation.
+        ("triton_red_fused__to_copy_add_mean_mul_pow_rsqrt_0", "normalization"),
+        ("triton_per_fused_pow_mean_add_rsqrt_mul_1", "normalization"),
+        ("triton_poi_fused_mean_pow_rsqrt_2", "normalization"),
+        ("fused_mean_pow_rsqrt_kernel", "normalization"),
+        ("triton_red_fused_mean_pow_sqrt_0", "reduction"),
+        ("rmsnorm_matmul_kernel", "matmul"),
+        ("fusedLinearCrossEntropy", "matmul"),
+        ("conv2d_batch_norm_max_pool_kernel", "conv"),
+        ("softmax_dropout_kernel", "softmax"),
+        ("bias_gelu_dropout_kernel", "activation"),
+        ("grouped_gemm_wgrad_kernel", "matmul_bmm"),
+        # Words inside other words
+        ("upsample_linear1d_out_frame", "other_misc"),
+        ("rotary_embedding_forward", "elementwise"),
+        ("prefill_kernel", None),
+        ("nonlinear_step", None),
         ("diffTime", None),
         ("", None),
     ],
@@ -56,6 +80,14 @@ def test_names(name, expected):
         ("_C::cutlass_scaled_mm", "matmul_gemm"),
         ("vllm::unified_attention_with_output", ATTENTION),
         ("vllm::unified_attention_with_output _C_cache_ops::reshape_and_cache_flash", "memory_movement_scatter"),
+        ("flash_attn::layer_norm_fwd_impl", "normalization"),
+        ("flash_attn::_flash_attn_varlen_backward", ATTENTION),
+        ("flash_attn_3::fwd", ATTENTION),
+        ("_vllm_fa2_C::varlen_fwd", ATTENTION),
+        ("xformers::efficient_attention_forward_cutlass", ATTENTION),
+        ("xformers::tiled_matmul_fwd", "matmul"),
+        ("xformers::unknown_fwd", None),
+        ("sglang::store_cache", "memory_movement_scatter"),
         ("vllm::moe_forward", None),
         ("vllm::all_reduce aten::copy_", None),
         ("fbgemm::split_embedding_codegen_lookup_rowwise_adagrad_function", "memory_movement_embedding"),
@@ -68,6 +100,7 @@ def test_operators_of_other_namespaces(operators, expected):
 
 
 def test_every_rule_names_a_class():
-    named = {name for name, _ in (*name_rules.FUSED, *name_rules.LIBRARIES, *name_rules.WORDS)}
+    tables = (name_rules.FUSED, name_rules.LIBRARIES, name_rules.WORDS, name_rules.NAMESPACES)
+    named = {name for rules in (*tables, *name_rules.WRAPPERS.values()) for name, _ in rules}
     named |= {*libraries.FALLBACKS.values(), *(name for rules in libraries.PATTERNS.values() for name in rules)}
     assert named <= {*L1, *L2, "communication"}

@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, Any, Literal
 from tracegen.analysis import by_model, by_rules
 from tracegen.analysis.inputs import read_input
 from tracegen.analysis.summary import summarise
+from tracegen.analysis.unused_rules import unused_rules
 from tracegen.errors import InputError
 from tracegen.labels.user_rules import UserRules, read_rules
 from tracegen.networks.model import Model
+from tracegen.progress import notice
 from tracegen.traces.launches import COLUMNS, Launches
 from tracegen.traces.npz import MAX_ARRAY_BYTES
 
@@ -66,6 +68,10 @@ def predict(
     chosen = by_model.choose(profile, model, path)
     launches = Launches.unlabelled(profile.recording, by_rules.operator_names(profile.recording))
     agreement = by_rules.label(launches, rules) if labels == "auto" else None
+    if rules.kernels or rules.operators:
+        ignored = ["Your rules are not used, because labels=model asks for the model alone; leave out one of the two."]
+        for sentence in unused_rules(launches, rules) if labels == "auto" else ignored:
+            notice(f"{path}: {sentence}")
     by_model.label(launches, profile, chosen)
     summary = summarise(launches) | {"name_rules": agreement} | by_model.describe(profile, chosen)
     return Result(launches, {"file": str(path).encode(errors="replace").decode()} | summary)

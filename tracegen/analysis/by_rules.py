@@ -57,6 +57,14 @@ def label(launches: Launches, rules: UserRules) -> dict[str, int]:
             f"Your kernel rules match {matched.sum():,} launches. For {by_others:,} of them the rule is not used, "
             "because an operator, or another launch of the same kernel, already gives the class."
         )
+    if rules.operators:
+        own_operator = cache(rules.for_operator)
+        ruled = np.array([bool(own_operator(name)) for name in launches.operators])[r.context_id]
+        if lost := np.count_nonzero(ruled & overruled):
+            notice(
+                f"Your operator rules are not used for {lost:,} launches, whose kernel names come first: "
+                "they are collectives, or lie in an optimiser's step."
+            )
     both = (by_operator[0] >= 0) & (by_name[0] >= 0)
     return {"compared": int(both.sum()), "agreeing": int((by_operator[0] == by_name[0])[both].sum())}
 

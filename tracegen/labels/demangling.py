@@ -1,6 +1,7 @@
 """From a kernel's C++ name to the name of its function."""
 
 import re
+from collections.abc import Iterator
 
 LONGEST_NAME = 4096
 """Only this many characters of a kernel's name are read."""
@@ -8,18 +9,21 @@ _SHORT = 90
 _COMMON = re.compile(
     r"^void |\b(at|native|c10|std|detail|cutlass)::|\(anonymous namespace\)::|<unnamed>::|\((int|bool)\)"
 )
+# Nsight Compute shortens `f<at::<unnamed>::g>` to `f<unnamed>::g>`, and ROCm appends `[clone .kd]`.
+_NO_PART = re.compile(r"\(anonymous namespace\)|(?<!\w)<unnamed>|unnamed>| \[clone [.\w]*\]")
 
 
 def function_name(name: str) -> str:
     """The bare function name, which is all that the profilers' demanglers agree on."""
+    return re.split(r"\s", split_name(name)[1])[-1]
+
+
+def split_name(name: str) -> tuple[str, str]:
+    """A kernel's namespaces, each followed by `::`, and its own name, without template arguments and parameters."""
     name = name[:LONGEST_NAME]
-    if name.startswith("_Z"):
-        return _mangled_name(name)
-    bare = re.sub(r"\(anonymous namespace\)|<unnamed>", "", name)
-    count = 1
-    while count:
-        bare, count = re.subn(r"<[^<>]*>|\([^()]*\)", "", bare)
-    return re.split(r"::|\s", re.split(r"[<(]", bare)[0].strip())[-1]
+    bare = "::".join(_mangled_parts(name)) or name if name.startswith("_Z") else _without_arguments(name)
+    namespaces, colons, own = bare.rpartition("::")
+    return namespaces + colons, own
 
 
 def short_name(name: str) -> str:
@@ -28,13 +32,17 @@ def short_name(name: str) -> str:
     return short if len(short) <= _SHORT else short[: _SHORT - 1] + "…"
 
 
-def _mangled_name(name: str) -> str:
-    """The last length-prefixed identifier before the template or function arguments."""
-    rest, last = re.sub(r"^_ZN?", "", name), name
-    nested = name.startswith("_ZN")
+def _without_arguments(name: str) -> str:
+    bare, count = _NO_PART.sub("", name), 1
+    while count:
+        bare, count = re.subn(r"<[^<>]*>|\([^()]*\)", "", bare)
+    return re.sub(r"^(void|\S*::type) ", "", re.split(r"[<(]", bare)[0]).strip()
+
+
+def _mangled_parts(name: str) -> Iterator[str]:
+    """The length-prefixed identifiers before the template or function arguments."""
+    rest = re.sub(r"^_ZN?", "", name)
     while match := re.match(r"L?(\d{1,4})", rest):
         end = match.end() + int(match[1])
-        last, rest = rest[match.end() : end], rest[end:]
-        if not nested:
-            break
-    return last
+        yield rest[match.end() : end]
+        rest = rest[end:] if name.startswith("_ZN") else ""

@@ -6,7 +6,7 @@ Wrappers of several kinds of work, such as `vllm::moe_forward`, have no rule.
 
 _SERVING = {
     "attention_scaled_dot_product": r"paged_attention|merge_attn_states|merge_state|mla_decode|flash_?(mla|attn)",
-    "memory_movement_scatter": r"(reshape|concat)_and_cache|kv_cache_update",
+    "memory_movement_scatter": r"(reshape|concat)_and_cache|kv_cache_update|store_(kv_?)?cache",
     "memory_movement_gather": r"gather_.*cache",
     "memory_movement_copy": r"(copy|swap)_blocks",
     "normalization_rmsnorm": r"rms_?norm",
@@ -32,7 +32,15 @@ _FBGEMM = {
     "memory_movement_gather": r"^permute|index_select",
     "memory_movement": r"^recat|jagged.*_to_|dense_to_jagged|to_dense|offsets_range|pack_segments|merge_pooled",
 }
-_ATTENTION = {"attention_scaled_dot_product": r"fwd|bwd|forward|backward"}
+_ATTENTION = {
+    # These libraries also ship other layers, whose names end in `fwd` and `bwd` too.
+    "attention_scaled_dot_product": r"((attn|attention|flash|mha|varlen|sparse)\w*|^_?)(fwd|bwd|forward|backward)",
+    "matmul": r"gemm|matmul|linear",
+    "loss_cross_entropy": r"cross_entropy",
+    "normalization_rmsnorm": r"rms_?norm",
+    "normalization": r"layer_?norm",  # FlashAttention runs RMSNorm through its layer norm
+    "elementwise": r"rotary",
+}
 _OPTIMISERS = {"elementwise": r"adam|sgd|lamb|lion|optimizer_update"}
 
 _BY_NAMESPACES = {

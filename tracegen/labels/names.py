@@ -3,24 +3,35 @@
 import re
 
 from tracegen.labels import name_rules
-from tracegen.labels.demangling import LONGEST_NAME, function_name
+from tracegen.labels.demangling import LONGEST_NAME, split_name
 
-_FUSED, _LIBRARIES, _WORDS = (
-    [(name, re.compile(pattern, re.IGNORECASE)) for name, pattern in rules]
-    for rules in (name_rules.FUSED, name_rules.LIBRARIES, name_rules.WORDS)
-)
-_STAGE = re.compile(name_rules.CONVOLUTION_STAGE, re.IGNORECASE)
+_OWN_NAME = (*name_rules.FUSED, *name_rules.LIBRARIES, *name_rules.WORDS)
 
 
 def class_of_name(kernel: str) -> str | None:
-    """An L1 or L2 class, or `communication`; None where no rule applies."""
-    whole = kernel[:LONGEST_NAME]
-    for rules, text in ((_FUSED, whole), (_LIBRARIES, whole), (_WORDS, function_name(whole))):
-        if found := next((name for name, pattern in rules if pattern.search(text)), None):
-            return found
-    return None
+    """An L1 or L2 class, or `communication`; None where no rule applies.
+
+    The function's own name decides. Template arguments and parameter types count only for the wrappers that it
+    identifies, and namespaces only where it says nothing.
+    """
+    namespaces, own = split_name(kernel)
+    inside = next((rules for wrapper, rules in name_rules.WRAPPERS.items() if _found(wrapper, own)), ())
+    return _first(inside, kernel) or _first(_OWN_NAME, own) or _first(name_rules.NAMESPACES, namespaces)
 
 
 def prepares_a_convolution(kernel: str) -> bool:
     """Whether a matrix product right after this kernel is part of a convolution."""
-    return _STAGE.search(kernel[:LONGEST_NAME]) is not None
+    return _found(name_rules.CONVOLUTION_STAGE, split_name(kernel)[1])
+
+
+def may_serve_a_bias(kernel: str) -> bool:
+    """Whether this kernel, right after a convolution, is part of that convolution."""
+    return _found(name_rules.CONVOLUTION_BIAS, kernel)
+
+
+def _first(rules: name_rules.Rules, text: str) -> str | None:
+    return next((name for name, pattern in rules if _found(pattern, text)), None)
+
+
+def _found(pattern: str, text: str) -> bool:
+    return re.search(pattern, text[:LONGEST_NAME], re.IGNORECASE) is not None

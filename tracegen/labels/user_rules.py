@@ -1,9 +1,11 @@
 """A user's own rules, from a YAML or JSON file."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -18,7 +20,10 @@ _FORM = "write `kernels:` or `operators:`, and indented below it lines such as `
 
 @dataclass(frozen=True)
 class UserRules:
-    """Maps glob patterns to class names. The first match wins, and overrides the built-in rules of its kind."""
+    """Maps glob patterns to class names, which may have any letter case.
+
+    The first match wins, and overrides the built-in rules of its kind.
+    """
 
     kernels: dict[str, str] = field(default_factory=dict)
     """A glob may match any part of a kernel's name."""
@@ -27,16 +32,21 @@ class UserRules:
 
     def __post_init__(self) -> None:
         for name in (*self.kernels.values(), *self.operators.values()):
-            if name != COMMUNICATION:
+            if str(name).lower() != COMMUNICATION:
                 label_named(name)
 
     def for_kernel(self, name: str) -> str | None:
         """Return the class of the first `kernels` pattern that occurs in the name, or None."""
-        return next((c for glob, c in self.kernels.items() if fnmatchcase(name[:LONGEST_NAME], f"*{glob}*")), None)
+        return next((c.lower() for glob, c in self.kernels.items() if matches("kernels", glob, name)), None)
 
     def for_operator(self, name: str) -> str | None:
         """Return the class of the first `operators` pattern that matches the whole name, or None."""
-        return next((c for glob, c in self.operators.items() if fnmatchcase(name[:LONGEST_NAME], glob)), None)
+        return next((c.lower() for glob, c in self.operators.items() if matches("operators", glob, name)), None)
+
+
+def matches(section: str, glob: str, name: str) -> bool:
+    """Whether a pattern of the section `kernels` or `operators` matches a name."""
+    return fnmatchcase(name[:LONGEST_NAME], f"*{glob}*" if section == "kernels" else glob)
 
 
 def read_rules(path: str | Path) -> UserRules:
@@ -57,12 +67,31 @@ def read_rules(path: str | Path) -> UserRules:
     raise InputError(f"{path}: {problem}")
 
 
+def _without_repeats(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
+    """Both parsers would keep only the last value of a repeated key."""
+    found = {}
+    for key, value in pairs:
+        if key in found:
+            raise InputError(f"it has the key {key[:200]!r} twice; write each section, and each pattern in it, once")
+        found[key] = value
+    return found
+
+
+class _Loader(yaml.BaseLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        mapping = super().construct_mapping(node, deep)
+        _without_repeats((key.value, None) for key, _ in node.value)
+        return mapping
+
+
 def _decoded(content: bytes) -> object:
     """JSON first, since YAML forbids its tabs. `BaseLoader` makes only text, lists and dicts."""
     try:
-        return json.loads(content)
+        return json.loads(content, object_pairs_hook=_without_repeats)
+    except InputError:
+        raise
     except ValueError:
-        return yaml.load(content, yaml.BaseLoader)
+        return yaml.load(content, _Loader)
 
 
 def _sections(content: object) -> dict[str, dict[str, str]]:

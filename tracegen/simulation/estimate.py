@@ -10,6 +10,7 @@ import torch
 from tracegen.simulation.costs import work_of
 from tracegen.simulation.dispatch import observe
 from tracegen.simulation.h100 import WARP, Kernel, copy_ns, simulate
+from tracegen.simulation.memory import require_room
 from tracegen.traces.metrics import DURATION, METRICS
 from tracegen.traces.recording import Context, Floats, Ints, Provenance, Recording, Transfers
 from tracegen.workloads.base import LAUNCHES_NOTHING, Skip, Workload
@@ -42,7 +43,7 @@ def estimate(workload: Workload) -> Recording:
     """Return a simulated Recording of the workload on an H100, with timeline and counters. It needs no GPU.
 
     The noise is seeded by the workload's name, so the result is repeatable. Raises `Skip` if the workload launches
-    nothing, or cannot run without a GPU.
+    nothing, cannot run without a GPU, or does not fit in the H100's memory.
     """
     steps = _steps(workload)
     kernels = [step.work for step in steps if isinstance(step.work, Kernel)]
@@ -98,8 +99,10 @@ def estimate(workload: Workload) -> Recording:
 def _steps(workload: Workload) -> list[_Step]:
     if workload.skip:
         raise Skip(workload.skip)
+    observed = observe(workload.program(_META).run)
+    require_room([call for call, _ in observed])
     steps = []
-    for call, context in observe(workload.program(_META).run):
+    for call, context in observed:
         work = work_of(call)
         parts: Sequence[Kernel | int] = [work] if isinstance(work, int) else work
         steps += [_Step(part, context, call.branch) for part in parts]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 SMS = 132
 CYCLES_PER_NS = 1.755
+DRAM_BYTES = 80 * 2**30
 DRAM_BYTES_PER_NS = 3350
 L2_BYTES_PER_NS = 5500
 CACHED_BYTES = 35e6
