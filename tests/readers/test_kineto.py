@@ -171,8 +171,7 @@ def test_unescaped_text_is_read(read):
         (b'{"nodes": []}', "no traceEvents"),
         (b'{"traceEvents": []}', "ProfilerActivity.CUDA"),
         (CLEAN + CLEAN, "damaged"),
-        (CLEAN.replace(b"2.5", b"-1"), "no valid start and duration"),
-        (CLEAN.replace(b"2.5", b"1e99"), "no valid start and duration"),
+        (b'[{"ph": "X", "cat": "kernel", "ts": 5, "dur": -1}]', "no valid start and duration"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

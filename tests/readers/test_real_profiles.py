@@ -52,8 +52,10 @@ def test_profiles_without_kernels_are_refused(shared, name, message):
         read_profile(shared / f"profiles/kineto_odd/{name}.json.gz")
 
 
-def test_rocm_lacks_launch_shapes(shared):
-    assert np.isnan(read_profile(shared / "profiles/kineto_odd/amd_mi250.json.gz").shape).all()
+def test_rocm_gives_grid_and_block_on_the_call_and_nothing_else(shared):
+    shape = read_profile(shared / "profiles/kineto_odd/amd_mi250.json.gz").shape
+    assert np.isfinite(shape[:, :6]).all() and np.isnan(shape[:, 6:]).all()
+    assert shape[-1, :6].tolist() == [2, 1, 1, 512, 1, 1]
 
 
 @pytest.mark.parametrize("name", ["h100_bert_small", "a100_alexnet"])

@@ -83,7 +83,9 @@ def _from_tensor(path: Path, max_bytes: int) -> Profile:
         context_id=zeros,
         contexts=(Context(),),
         provenance=Provenance(
-            "simulated" if tensor.meta and tensor.meta.source == "simulated" else "measured", "trace"
+            "simulated" if tensor.meta and tensor.meta.source == "simulated" else "measured",
+            "trace",
+            flags=tensor.meta.flags if tensor.meta else (),
         ),
     )
     middle = (np.searchsorted(edges, (start + end) // 2, "right") - 1).clip(0, len(edges) - 2)

@@ -9,6 +9,7 @@ import numpy as np
 
 from tracegen.labels.taxonomy import L2
 from tracegen.traces.binning import covered_before
+from tracegen.traces.caveats import describe_data
 from tracegen.traces.launches import ROWS, SOURCES, Launches
 from tracegen.traces.recording import Context, Floats, Ints
 from tracegen.traces.versions import FORMAT_VERSION
@@ -37,14 +38,7 @@ def summarise(launches: Launches) -> dict[str, Any]:
     by_context = np.bincount(r.context_id * len(ROWS) + shown, time, len(r.contexts) * len(ROWS)).reshape(-1, len(ROWS))
     return {
         "format_version": FORMAT_VERSION,
-        "data": {
-            "source": r.provenance.source,
-            "reader": r.provenance.backend,
-            "gpu": r.provenance.device.get("name"),
-            "flags": list(r.provenance.flags),
-            "n_launches": len(r),
-            "kernel_ns": sum(r.duration_ns.tolist()),
-        },
+        "data": describe_data(r),
         "time_ns": {row: sum(device["time_ns"][row] for device in devices) for row in ROWS},
         "l2_time_ns": _ranked(L2, np.bincount(launches.l2[fine], time[fine], len(L2))),
         "only_l1_ns": round(float(time[(launches.sure_of == 1) & (launches.source == SOURCES.index("model"))].sum())),

@@ -21,6 +21,7 @@ from tracegen.corpus.store import require_source, source_of_corpus
 from tracegen.errors import InputError
 from tracegen.labels.taxonomy import label_named
 from tracegen.readers.profile import read_profile
+from tracegen.traces.caveats import caveats, describe_data
 from tracegen.traces.channels import missing_channels, preferred_sets, sets_of
 from tracegen.traces.labelling import CODE_L1, CODE_L2, ORIGINS, launch_labels
 from tracegen.traces.recording import Ints
@@ -112,8 +113,7 @@ def _notes(root: Path, result: Imported, origins: Ints) -> Iterator[str]:
     recording, provenance, policy = result.recording, result.recording.provenance, result.recording.label_policy
     if missing := missing_channels(recording, preferred_sets(sets_of(recording))):
         yield f"missing channels: {', '.join(missing)}"
-    if ambiguous := provenance.details.get("ambiguous_metrics"):
-        yield f"values such as 1,234 were dropped from {len(ambiguous)} metrics, since the decimal mark is ambiguous"
+    yield from caveats(describe_data(recording))
 
     time = np.bincount(origins + 1, np.maximum(recording.duration_ns, 1), len(ORIGINS) + 1)
     shares = dict(zip(("unlabelled", *ORIGINS), time / time.sum(), strict=True))

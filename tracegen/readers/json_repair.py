@@ -8,8 +8,38 @@ import msgspec
 # A backslash before a quote escapes it, except where only a path's last character makes sense.
 _AFTER_VALUE = rb'(?:,?[ \t]*[\r\n]|,\s*"[A-Za-z][\w ]*"\s*:)'
 _OPEN_STRING = rb'"(?:[^"\\]++|\\(?="' + _AFTER_VALUE + rb")|\\.?)*+"
-_TOKEN = re.compile(_OPEN_STRING + rb'"?|[\[\]{}]', re.DOTALL)
-_MENDABLE = re.compile(_OPEN_STRING + rb'"?|-?\b(?:inf|nan|Infinity|NaN)\b', re.DOTALL)
+
+LONGEST_BROKEN = 1 << 16
+"""How far the end of a string with unescaped quotes is looked for."""
+
+_EVENT_KEY = rb'"(?:ph|cat|pid|tid|ts|dur|args)"\s*:'
+_READ_KEY = rb'"(?:traceEvents|name|correlation|device|stream|grid|block)"\s*:'
+_GOES_ON = rb'\s*+,[\s,]*+"(?:[^"\\]|\\.)*+"\s*:|(?:[\s,]*+[\]}])++\s*+(?:,|\Z)'
+"""What follows the value of a key in JSON: the next key, or closing brackets and a comma."""
+_BROKEN = (
+    # The key, what follows its closing quote, and what it never holds, since that would hide damage and lose values.
+    (rb'"name"', rb"\s*,\s*" + _EVENT_KEY, _EVENT_KEY + rb'|"traceEvents"'),
+    (rb'"Call stack"', rb',\s*"[A-Z][\w ]*"\s*:|\s*\n\s*\}', _EVENT_KEY),
+    (rb'"', _GOES_ON, _EVENT_KEY + b"|" + _READ_KEY),
+)
+"""Values with unescaped quotes. Names and frames may hold code or JSON, so only what PyTorch writes next ends them."""
+_STRING = b"|".join((
+    _OPEN_STRING + rb'"(?=' + _GOES_ON + b")",
+    *(
+        rb'"(?:(?<=%b: ")|(?<=%b:"))(?:(?!%b).){0,%d}?"(?=%b)' % (key, key, never, LONGEST_BROKEN, follows)
+        for key, follows, never in _BROKEN
+    ),
+    _OPEN_STRING + b'"?',
+))  # fmt: skip
+_TOKEN = re.compile(rb'(?=["\[\]{}])(?:' + _STRING + rb"|[\[\]{}])", re.DOTALL)
+_MENDABLE = re.compile(
+    rb'(?=["iInN:,\[{-])(?:'
+    + _STRING
+    + rb"|-?\b(?:inf|nan|Infinity|NaN)\b|:(?=\s*+[,}])|,(?=\s*+[,\]}])|[\[{](?:\s*+,)++)",
+    re.DOTALL,
+)
+_PUNCTUATION = {b":": b":null", b",": b"", b"[": b"[", b"{": b"{"}
+"""What an empty value, a comma too many, and commas after an opening bracket become."""
 _STEPS = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 _PLAIN = re.compile(rb'"[ !#-\[\]-~]*"')
 
@@ -23,8 +53,20 @@ def tokens(text: bytes) -> Iterator[tuple[re.Match[bytes], int]]:
 
 
 def mend(text: bytes) -> bytes:
-    """Escape stray backslashes and control characters, replace bad UTF-8, and make `inf` and `nan` null."""
+    """Escape stray quotes, backslashes and control characters, replace bad UTF-8, and drop stray commas.
+
+    Empty values, `inf` and `nan` become null.
+    """
     return _MENDABLE.sub(_mend_token, text)
+
+
+def offset_before_mending(text: bytes, offset: int) -> int:
+    """Return the place in `text` of the byte at `offset` in `mend(text)`."""
+    for match in _MENDABLE.finditer(text):
+        if match.start() >= offset:
+            break
+        offset = max(offset - len(_mend_token(match)) + len(match[0]), match.start())
+    return offset
 
 
 def _mend_token(match: re.Match[bytes]) -> bytes:
@@ -32,7 +74,7 @@ def _mend_token(match: re.Match[bytes]) -> bytes:
     if _PLAIN.fullmatch(token):
         return token
     if not token.startswith(b'"'):
-        return b"null"
+        return _PUNCTUATION.get(token[:1], b"null")
     text = token.decode(errors="replace")
     try:
         msgspec.json.decode(text)

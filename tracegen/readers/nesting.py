@@ -2,7 +2,7 @@
 
 from array import array
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any, cast
 
@@ -26,7 +26,10 @@ def table(rows: "array[int]", width: int) -> Ints:
 
 
 class Nesting:
-    """Collects CPU events in any order, as a few integers each. `distinct_contexts` describes the labels."""
+    """Collects CPU events in any order, as a few integers each. `distinct_contexts` describes the labels.
+
+    An event that starts and ends at 0 was not timed, and is skipped.
+    """
 
     def __init__(self) -> None:
         self._labels: dict[Hashable, int] = {}
@@ -35,12 +38,44 @@ class Nesting:
 
     def add_span(self, thread: Thread, start: int, end: int, order: int, label: Hashable) -> None:
         """Add an operator, range or module. If two have the same times, the lower `order` encloses the other."""
-        self._spans[thread].extend((start, end, order, self._labels.setdefault(label, len(self._labels))))
+        if start or end:
+            self._spans[thread].extend((start, end, order, self._labels.setdefault(label, len(self._labels))))
 
     def add_call(self, thread: Thread, start: int, end: int, correlation: int, name: str = "") -> None:
         """Add a CUDA runtime or driver call. `correlation` is the id that it shares with the kernels it launched."""
-        label = self._labels.setdefault(("api", name), len(self._labels))
-        self._calls[thread].extend((start, end, correlation, label))
+        if start or end:
+            label = self._labels.setdefault(("api", name), len(self._labels))
+            self._calls[thread].extend((start, end, correlation, label))
+
+    def correlations(self) -> dict[str, Ints]:
+        """Return the correlation ids of the calls of each process that made any."""
+        parts = defaultdict(list)
+        for (process, _), calls in self._calls.items():
+            parts[process].append(table(calls, 4)[:, 2])
+        return {process: np.concatenate(own) for process, own in parts.items()}
+
+    def host_fields(self, correlations: Ints, owner: Ints, processes: Mapping[int, str | None]) -> dict[str, Any]:
+        """Return the fields of a Recording that describe the host. Each process counts its correlation ids on its own.
+
+        `processes` has the process for each value of `owner`, or None for launches that any process may have made.
+        """
+        threads = tuple(sorted({*self.threads(), *(host.Thread(process or "") for process in processes.values())}))
+        callers = np.zeros((2, len(owner)), np.int64)
+        stacks = {}
+        for own, process in processes.items():
+            callers[:, owner == own] = self.callers(correlations[owner == own], threads, process)
+            stacks[own] = self.enclosing(correlations[owner == own], process)
+        launches = zip(owner.tolist(), correlations.tolist(), strict=True)
+        context_id, contexts = distinct_contexts(stacks[own].get(id_, ()) for own, id_ in launches)
+        del stacks, launches  # a tuple per launch, which would add to the peak of memory
+        return {
+            "context_id": context_id,
+            "contexts": contexts,
+            "threads": threads,
+            "thread_id": callers[0],
+            "call_ns": callers[1],
+            "spans": self.spans(threads),
+        }
 
     def threads(self) -> tuple[host.Thread, ...]:
         """The threads that have an event, sorted. Entries with empty ids are added, for launches that have no call."""

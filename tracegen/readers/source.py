@@ -24,9 +24,10 @@ def refusal(path: str | Path, cause: str, remedy: str, kind: type[InputError] = 
     return kind(" ".join(f"{path}: {cause}; {remedy}".splitlines()))
 
 
-def cut_short(path: str | Path) -> InputError:
-    """Make the error for a file that ends too early."""
-    return refusal(path, "the file is cut short", "copy it again, or let the profiler finish writing it")
+def cut_short(path: str | Path, place: str = "") -> InputError:
+    """Make the error for a file that ends too early. `place` says where, as in `at line 7`."""
+    cause = f"the file is cut short {place}".rstrip()
+    return refusal(path, cause, "copy it again, or let the profiler finish writing it")
 
 
 class Source:

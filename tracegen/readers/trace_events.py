@@ -1,13 +1,15 @@
 """Decodes the event list of a Chrome trace in chunks, so that memory does not grow with the file."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
 import msgspec
+import numpy as np
 
 from tracegen.errors import InputError
-from tracegen.readers.json_repair import mend, tokens
+from tracegen.readers.json_repair import LONGEST_BROKEN, mend, offset_before_mending, tokens
 from tracegen.readers.source import Source, cut_short, refusal
 
 E = TypeVar("E")
@@ -20,6 +22,9 @@ _UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _LIST_OPENS = re.compile(rb"\s*:\s*\[")
 _NEXT_EVENT = re.compile(rb"\s*,\s*\{")
 _GUESSES = 64
+_BYTE = re.compile(r" \(byte (\d+)\)")
+_UNSETTLED = LONGEST_BROKEN + 1024
+"""So near the end of what was read, a quote may still turn out to lie inside a string."""
 
 
 class TraceEvents(Generic[E]):
@@ -28,45 +33,49 @@ class TraceEvents(Generic[E]):
     def __init__(self, source: Source, event: type[E], chunk_bytes: int = CHUNK_BYTES) -> None:
         self._source = source
         self._chunk_bytes = chunk_bytes
+        self._event = event
         self._decoder = msgspec.json.Decoder(list[event])  # type: ignore[valid-type]
-        self._text = b""
+        self._header = self._text = b""
+        self._bytes_read = self._lines_read = 0
+        self._after_header = (0, 0)
         self.metadata: dict[str, Any] = {}
 
     def __iter__(self) -> Iterator[list[E]]:
-        before = self._take_header()
+        self._take_header()
         # After the first chunk the text begins with a comma, so an empty event stands in for the last one.
         opening, closed = b"[", False
         while not closed:
             more = self._fill()
             events = self._take_guessed(opening)
             if events is None:
-                end, closed = _last_boundary(self._text)
+                end, closed = _last_boundary(self._text, len(self._text) - _UNSETTLED * more)
                 if not end and not closed:
                     if not more:
-                        raise cut_short(self._source.path)
+                        raise self._unfinished(opening)
                     continue
-                events = self._decode(self._decoder, opening + self._text[:end] + b"]")
+                events = self._decode(self._events, opening, self._text[:end] + b"]")
                 self._text = self._text[end:]
             yield events if opening == b"[" else events[1:]
             opening = b"[{}"
         while self._fill():
             pass
-        rest = before + self._text
-        if min((depth for _, depth in tokens(rest[1:])), default=0) >= 0:
-            raise cut_short(self._source.path)
-        document = self._decode(msgspec.json.Decoder(), rest)
+        if min((depth for _, depth in tokens((self._header + self._text)[1:])), default=0) >= 0:
+            raise self._unfinished(self._header)
+        document = self._decode(msgspec.json.Decoder(float_hook=float).decode, self._header, self._text)
         self.metadata = document if isinstance(document, dict) else {}
 
     def _fill(self) -> bool:
         """Read on. A piece that outgrows a chunk doubles, which keeps the time spent rescanning it linear."""
         if len(self._text) > MAX_PIECE_BYTES:
-            raise self._damaged(f"one entry is longer than {MAX_PIECE_BYTES >> 20} MiB")
+            raise self._damaged(f"one entry is longer than {MAX_PIECE_BYTES >> 20} MiB", b"", 0)
         more = self._source.read(max(self._chunk_bytes, len(self._text)))
+        self._bytes_read += len(more)
+        self._lines_read += int(np.count_nonzero(np.frombuffer(more, np.uint8) == ord("\n")))  # bytes.count is slower
         self._text += more
         return bool(more)
 
-    def _take_header(self) -> bytes:
-        """Remove and return the text up to the bracket that opens the event list."""
+    def _take_header(self) -> None:
+        """Set aside the text up to the bracket that opens the event list."""
         while self._fill():
             self._text = self._text.lstrip()
             for token, depth in tokens(self._text):
@@ -74,12 +83,13 @@ class TraceEvents(Generic[E]):
                 if depth == 1 and token[0] == b'"traceEvents"':
                     opens = _LIST_OPENS.match(self._text, token.end())
                 if opens:
-                    header, self._text = self._text[: opens.end()], self._text[opens.end() :]
-                    return header
+                    self._header, self._text = self._text[: opens.end()], self._text[opens.end() :]
+                    self._after_header = self._before_text()
+                    return
                 if depth == 0:
                     remedy = "give the file that torch.profiler's export_chrome_trace writes"
                     raise refusal(self._source.path, "this JSON has no traceEvents list", remedy)
-        raise cut_short(self._source.path)
+        raise self._unfinished(b"")
 
     def _take_guessed(self, opening: bytes) -> list[E] | None:
         """Cut at the last `}, {` without scanning. Text cut inside an event never decodes."""
@@ -97,25 +107,75 @@ class TraceEvents(Generic[E]):
                 return events
         return None
 
-    def _decode(self, decoder: msgspec.json.Decoder[Any], text: bytes) -> Any:
+    def _events(self, text: bytes) -> list[E]:
         try:
-            return decoder.decode(text)
-        except _UNDECODABLE:
-            pass
+            return self._decoder.decode(text)
+        except msgspec.ValidationError:
+            return [self._fitting(entry) for entry in msgspec.json.decode(text, type=list[msgspec.Raw])]
+
+    def _fitting(self, entry: msgspec.Raw) -> E:
+        """An event without the values that have the wrong type, such as a list for a name."""
+        with suppress(msgspec.ValidationError):
+            return msgspec.json.decode(entry, type=self._event)
+        fitting = {}
+        with suppress(msgspec.ValidationError):
+            for key, value in msgspec.json.decode(entry, type=dict[str, msgspec.Raw]).items():
+                with suppress(msgspec.ValidationError):
+                    msgspec.json.decode(msgspec.json.encode({key: value}), type=self._event)
+                    fitting[key] = value
+        return msgspec.json.decode(msgspec.json.encode(fitting), type=self._event)
+
+    def _decode(self, decode: Callable[[bytes], Any], opening: bytes, text: bytes) -> Any:
+        """Decode `opening` and `text`, which is the start of what has not been taken yet."""
+        with suppress(*_UNDECODABLE):
+            return decode(opening + text)
         try:
-            return decoder.decode(mend(text))
+            return decode(mend(opening + text))
         except _UNDECODABLE as error:
-            # The error's position counts from the chunk, so it would mislead.
-            raise self._damaged(re.sub(r" \(byte \d+\)|\$\[\d+\]\.?", "", str(error))) from None
+            found = _BYTE.search(str(error))
+            offset = offset_before_mending(opening + text, int(found[1])) - len(opening) if found else 0
+            raise self._damaged(_BYTE.sub("", str(error)), opening, offset) from None
 
-    def _damaged(self, detail: str) -> InputError:
-        return refusal(self._source.path, f"the profile is damaged ({detail})", "export it again")
+    def _unfinished(self, opening: bytes) -> InputError:
+        """The error for brackets that never close. Damage further up does that too."""
+        try:
+            self._decode(_decode_to_the_cut, opening, self._text)
+        except InputError as error:
+            return error
+        return cut_short(self._source.path, f"at line {self._lines_read + 1:,}, byte {self._bytes_read:,}")
+
+    def _before_text(self) -> tuple[int, int]:
+        """How many line breaks and bytes of the file lie before what has not been taken yet."""
+        return self._lines_read - self._text.count(b"\n"), self._bytes_read - len(self._text)
+
+    def _damaged(self, detail: str, opening: bytes, offset: int) -> InputError:
+        """`offset` counts from the start of what has not been taken yet. A negative one lies in `opening`."""
+        if offset < 0:
+            (lines, size), text = self._after_header, opening
+            lines -= opening[offset:].count(b"\n")
+        else:
+            (lines, size), text = self._before_text(), self._text
+            lines += text.count(b"\n", 0, offset)
+        near = (text[:offset][-30:] + text[offset:][:30]).decode(errors="replace")
+        place = f"at line {lines + 1:,}, byte {size + offset + 1:,}, near {' '.join(near.split())!r}"
+        return refusal(self._source.path, f"the profile is damaged {place} ({detail})", "mend it or export it again")
 
 
-def _last_boundary(text: bytes) -> tuple[int, bool]:
-    """Where the last whole event in `text` ends, or where the list does, and whether it is the list."""
+def _decode_to_the_cut(text: bytes) -> None:
+    """Raise the decoder's error, unless all that it finds wrong is that the text ends."""
+    try:
+        msgspec.json.decode(text, type=msgspec.Raw)
+    except msgspec.DecodeError as error:
+        if (found := _BYTE.search(str(error))) and int(found[1]) < len(text) - len("-Infinity"):
+            raise
+
+
+def _last_boundary(text: bytes, limit: int) -> tuple[int, bool]:
+    """Where the last whole event before `limit` ends, or where the list does, and whether it is the list."""
     end = 0
     for token, depth in tokens(text):
+        if token.start() >= limit:
+            break
         if depth < 0:
             return token.start(), True
         if depth == 0 and token[0] == b"}":

@@ -9,20 +9,13 @@ from tracegen.labels.demangling import short_name
 from tracegen.report.page import COLOURS, duration, write_page
 from tracegen.report.perfetto import write_perfetto
 from tracegen.report.timeline import timeline_data
+from tracegen.traces.caveats import caveats
 from tracegen.traces.channels import channel_names
 from tracegen.traces.launches import COLUMNS, ROWS, Launches
 
 Summary = Mapping[str, Any]
 
 _ALWAYS = ROWS[ROWS.index("communication") :]
-_FLAGS = {
-    "end_to_end": "The file has no start times, so its launches lie end to end and idle time is unknown.",
-    "launches_dropped": "Launches without a duration were left out.",
-    "metrics_dropped": "Metric values such as 1,234 were left out, since the file does not show whether the comma "
-    "is a decimal mark; export it with `LC_ALL=C ncu --import`.",
-    "graphs_not_expanded": "Kernels inside CUDA graphs are absent and their time shows as idle; record with "
-    "`nsys profile --cuda-graph-trace=node`.",
-}
 
 
 def write_prediction(out: str | Path, launches: Launches, summary: Summary) -> Path:
@@ -78,7 +71,7 @@ def notes(summary: Summary) -> list[str]:
         if missing:
             listed = ", ".join(channel.removeprefix("launch: ") for channel in missing)
             lines.append(f"Missing {len(missing)} of the {len(channel_names(name))} `{name}` channels: {listed}.")
-    lines += [_FLAGS.get(flag, f"The recording is flagged {flag}.") for flag in summary["data"]["flags"]]
+    lines += caveats(summary["data"])
     if summary["data"]["source"] == "simulated":
         lines.append("The trace is simulated, and says nothing about a real GPU.")
     if summary["model"]["source"] == "simulated":

@@ -103,6 +103,7 @@ class Recording:
     start_ns: Ints
     end_ns: Ints
     device: Ints
+    """The launch's timeline: its GPU's number, or a new one where another process has that number too."""
     stream: Ints
     name_id: Ints
     names: tuple[str, ...]
@@ -155,6 +156,10 @@ class Recording:
     def with_provenance(self, **changes: Any) -> "Recording":
         """Return a copy in which these fields of `provenance` are replaced. The arrays are shared."""
         return replace(self, provenance=msgspec.structs.replace(self.provenance, **changes))
+
+    def flagged(self, flag: str, **details: Any) -> "Recording":
+        """Return a copy whose provenance also has this flag and these details."""
+        return self.with_provenance(flags=(*self.provenance.flags, flag), details=self.provenance.details | details)
 
     def take(self, rows: NDArray[Any]) -> "Recording":
         """The launches at `rows`, with only the names and contexts that they use.

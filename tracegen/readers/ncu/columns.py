@@ -9,31 +9,35 @@ import numpy as np
 
 from tracegen.readers.identity import identity_of
 from tracegen.readers.ncu import names
+from tracegen.readers.ncu.numbers import whole_number
 from tracegen.readers.ncu.table import EXPORT, Launch, Table
 from tracegen.readers.nesting import distinct_contexts
 from tracegen.readers.nsys.nvtx import span_label
 from tracegen.readers.source import refusal
+from tracegen.readers.timelines import Timelines, separate
+from tracegen.readers.times import noting_left_out
 from tracegen.traces.host import Thread
 from tracegen.traces.metrics import DURATION, METRICS
 from tracegen.traces.recording import Context, Floats, Ints, Provenance, Recording
 
 _SIZES = re.compile(r"\(?\s*(\d{1,10}),\s*(\d{1,10}),\s*(\d{1,10})\s*\)?")
-_WHOLE = re.compile(r"\d{1,10}")
 _CAPABILITY = re.compile(r"(\d{1,2})[.,](\d)")
 _LARGEST = 2.0**62
 
 
 def to_recording(table: Table) -> Recording:
     """Build a Recording from the launches that have a duration, laid end to end on each device."""
-    every = [table.launches[key] for key in sorted(table.launches)]
-    launches = [launch for launch in every if _value(table, launch, DURATION) > 0]
+    every = sorted(table.launches.items(), key=lambda item: item[0][:2])
+    timed = [(run, launch) for (run, _, _), launch in every if _value(table, launch, DURATION) > 0]
+    launches = [launch for _, launch in timed]
     if not launches:
         raise refusal(table.path, "it holds no kernel durations", f"profile again with {DURATION} among --metrics")
     values = {metric: np.array([_value(table, launch, metric) for launch in launches]) for metric in names.SPELLINGS}
     if values[DURATION].sum() >= _LARGEST:
         raise refusal(table.path, "its durations add up to centuries, so a value or a unit must be wrong", EXPORT)
     duration = np.rint(values[DURATION]).astype(np.int64)
-    device = _indices(launches, "device")
+    timelines = _timelines([run for run, _ in timed], launches)
+    device = timelines.device
     end = np.zeros_like(duration)
     for index in np.unique(device):
         end[device == index] = np.cumsum(duration[device == index])
@@ -41,7 +45,6 @@ def to_recording(table: Table) -> Recording:
     stacks: dict[tuple[str, ...], int] = {}
     name_id = np.array([kernels.setdefault(launch.text("name"), len(kernels)) for launch in launches], np.int64)
     context_id = np.array([stacks.setdefault(launch.ranges, len(stacks)) for launch in launches], np.int64)
-    untimed = len(every) - len(launches)
     recording = Recording(
         start_ns=end - duration,
         end_ns=end,
@@ -53,17 +56,23 @@ def to_recording(table: Table) -> Recording:
         context_id=context_id,
         contexts=tuple(Context(ranges=stack) for stack in stacks),
         metrics=_metrics(values),
-        provenance=Provenance(
-            source="measured",
-            backend="ncu",
-            device=_gpu(launches[0]),
-            flags=("end_to_end", "launches_dropped") if untimed else ("end_to_end",),
-            details={"launches_without_duration": untimed} if untimed else {},
-        ),
+        provenance=Provenance(source="measured", backend="ncu", device=_gpu(launches[0]), flags=("end_to_end",)),
     )
+    recording = timelines.noted_in(noting_left_out(recording, len(every) - len(launches)))
     order = np.argsort(recording.start_ns, kind="stable")
     identity = identity_of(recording.take(order))
     return _completed(recording, table, launches).take(order).with_provenance(identity=identity)
+
+
+def _timelines(runs: list[int], launches: list[Launch]) -> Timelines:
+    """Runs that were appended to a file follow each other, unless processes of one run use the same device number."""
+    processes = [(len(launch.process), launch.process, launch.host) for launch in launches]
+    ranks = {process: i for i, process in enumerate(sorted(set(processes)))}
+    owner = np.array([ranks[process] if process[0] else -1 for process in processes], np.int64)
+    device = _indices(launches, "device")
+    users = np.unique(np.stack([runs, device, owner])[:, owner >= 0], axis=1)
+    together = np.unique(users[:2], axis=1).shape[1] < users.shape[1]
+    return separate(device, owner, np.ones(len(owner), bool)) if together else Timelines(device, {})
 
 
 def _completed(recording: Recording, table: Table, launches: list[Launch]) -> Recording:
@@ -74,10 +83,7 @@ def _completed(recording: Recording, table: Table, launches: list[Launch]) -> Re
     context_id, contexts = distinct_contexts(tuple(map(span_label, stack.ranges)) for stack in recording.contexts)
     processes, thread_id = np.unique([launch.process for launch in launches], return_inverse=True)
     if ambiguous:
-        flags, details = recording.provenance.flags, recording.provenance.details
-        recording = recording.with_provenance(
-            flags=(*flags, "metrics_dropped"), details=details | {"ambiguous_metrics": ambiguous}
-        )
+        recording = recording.flagged("metrics_dropped", ambiguous_metrics=ambiguous)
     return replace(
         recording,
         metrics=values | recording.metrics,
@@ -99,7 +105,7 @@ def _value(table: Table, launch: Launch, metric: str) -> float:
             value = table.numbers.parse(text)
         except ValueError as error:
             raise refusal(table.path, f"the value {text[:40]!r} of {name} {error}", EXPORT) from None
-        if math.isnan(value):
+        if math.isnan(value) or (metric == DURATION and value < 0):
             continue
         scale = names.scale(metric, unit)
         if scale is None:
@@ -121,15 +127,14 @@ def _metrics(values: dict[str, Floats]) -> dict[str, Floats]:
 
 
 def _indices(launches: list[Launch], what: str) -> Ints:
-    texts = (launch.text(what) for launch in launches)
-    return np.array([int(text) if _WHOLE.fullmatch(text) else 0 for text in texts], np.int64)
+    return np.array([whole_number(launch.text(what)) or 0 for launch in launches], np.int64)
 
 
 def _sizes(launch: Launch, part: str) -> list[float]:
     if found := _SIZES.fullmatch(launch.text(part)):
         return [float(size) for size in found.groups()]
-    texts = (re.sub(r"[.,]00$|[.,\s]", "", launch.text(f"{part}_{axis}")) for axis in "xyz")
-    return [float(text) if _WHOLE.fullmatch(text) else math.nan for text in texts]
+    sizes = (whole_number(launch.text(f"{part}_{axis}")) for axis in "xyz")
+    return [math.nan if size is None else size for size in sizes]
 
 
 def _shape(launches: list[Launch], values: dict[str, Floats]) -> Floats:

@@ -16,7 +16,7 @@ _HEADING = re.compile(
 )
 _COLUMNS = {"grid": "Grid Size", "block": "Block Size", "stream": "Stream", "device": "Device", "capability": "CC"}
 _RANGE = re.compile(r"<\d+,(.*)>")
-_PROCESS = re.compile(r"\[(\d{1,12})\] .*@")
+_PROCESS = re.compile(r"\[(\d{1,12})\] .*@(\S*)")
 _RULER = re.compile(r" *-+ (-+) -+\s*")
 _METRIC_NAME = re.compile(r"[a-z][a-z0-9]*__[\w.]+")
 _WORD = re.compile(r"[^ \t\r\n]+")
@@ -35,17 +35,19 @@ def is_heading(line: str) -> bool:
 def note_process(table: Table, line: str) -> None:
     """If the line names a process, as `[1678] python@host` does, assign the launches below it to that process."""
     if found := _PROCESS.match(line[:1000]):
-        table.process = found[1]
+        table.process, table.host = found.groups()
 
 
 def parse(table: Table, first: str, lines: Iterator[str]) -> None:
     """Add launches to `table` from the heading line `first` and all the remaining `lines`."""
-    launch, in_stack, ruler = Launch(), False, None
+    launch, in_stack, ruler, run = Launch(), False, None, 0
     for line in chain([first], lines):
         text = line.strip()
         note_process(table, line)
         if heading := _heading(line):
-            launch, in_stack = _begin(table, heading), False
+            launch, in_stack = _begin(table, heading, run), False
+        elif text.startswith("==PROF== Connected"):  # ncu prints its results last, so another run was appended
+            run += 1
         elif text.startswith(("NVTX ", "Section: ")):
             in_stack = text.startswith("NVTX Push/Pop")
         elif in_stack and (pushed := _RANGE.fullmatch(text)):
@@ -56,10 +58,10 @@ def parse(table: Table, first: str, lines: Iterator[str]) -> None:
             _keep_metric(table, launch, line, ruler)
 
 
-def _begin(table: Table, heading: re.Match[str]) -> Launch:
+def _begin(table: Table, heading: re.Match[str], run: int) -> Launch:
     if heading["summary"]:
         raise only_a_summary(table.path)
-    launch = table.launch(0, len(table.launches))
+    launch = table.launch(run, len(table.launches))
     table.put(launch, "Kernel Name", heading.string[: heading.start()].strip())
     for group, column in _COLUMNS.items():
         table.put(launch, column, heading[group] or "")

@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterable, Iterator
 
 from tracegen.readers.ncu.names import TEXTS
+from tracegen.readers.ncu.numbers import whole_number
 from tracegen.readers.ncu.table import EXPORT, Launch, Table, only_a_summary
 from tracegen.readers.source import cut_short, refusal
 from tracegen.text import delimiter_of
 
-_ID = re.compile(r"(\d{1,12})(?:\.0+)?", re.ASCII)
 _ROW_START = re.compile(r'"(?:\d+|ID)","(?:\d+|Process ID)",')
 _HEADER = re.compile("|".join(TEXTS["name"]))
 _DELIMITERS = "\t;,"
@@ -20,6 +20,8 @@ _QUOTED = re.compile(r'"(.*?)"(?=\s|$)')
 _STACK = "Push/Pop_Range"
 _NVTX_FIELDS = 6
 _PROCESS_COLUMNS, _PROCESS = ("Process ID", "Process"), re.compile(r"\[?(\d{1,12})")
+_HOST = "Host Name"
+_OF_THE_LAUNCH = (*_PROCESS_COLUMNS, _HOST, "Device")
 _METRIC_COLUMNS = ("Metric Name", "Metric Value", "Metric Unit")
 
 
@@ -101,11 +103,13 @@ class _Page:
             self._units.update({name: unit for name, unit in row.items() if unit})
         if _ROW_START.match(line) and line.count('"') % 2 and "Rule Name" not in row:  # A rule's prose may wrap.
             raise refusal(self._table.path, f"the row that starts {line[:30]!r} is broken off", EXPORT)
-        number = _ID.fullmatch(row.get("ID", ""))
-        if not number or not any(letter.isalpha() for letter in row.get(self._kernel, "")):
+        number = whole_number(row.get("ID", ""))
+        if number is None or not any(letter.isalpha() for letter in row.get(self._kernel, "")):
             return
         self._has_rows = True
-        launch = self._table.launch(self.run, int(number[1]))
+        # Each process may count its IDs from 0. On the raw page, any row that is not a mere repeat is a launch.
+        telling = map(row.get, (self._kernel, *_OF_THE_LAUNCH)) if "Metric Name" in row else row.values()
+        launch = self._table.launch(self.run, number, hash(tuple(telling)))
         if not launch.cells:
             for name, text in row.items():
                 _put(self._table, launch, name, text, self._units.get(name, ""))
@@ -114,8 +118,8 @@ class _Page:
 
 
 def _parse_transposed(table: Table, ids: list[str], lines: Iterable[str], delimiter: str) -> None:
-    numbers = enumerate(map(_ID.fullmatch, ids))
-    launches = {column: table.launch(0, int(number[1])) for column, number in numbers if number}
+    numbers = enumerate(map(whole_number, ids))
+    launches = {column: table.launch(0, number, column) for column, number in numbers if number is not None}
     for line in lines:
         cells = _cells(line, delimiter)
         for column, text in enumerate(cells):
@@ -128,7 +132,9 @@ def _put(table: Table, launch: Launch, name: str, text: str, unit: str) -> None:
     if _STACK in name:
         launch.ranges = tuple(_range_name(entry) for entry in _QUOTED.findall(text))
     elif name in _PROCESS_COLUMNS and (found := _PROCESS.match(text)):
-        launch.process = found[1]
+        launch.process = str(whole_number(text) or found[1])
+    elif name == _HOST:
+        launch.host = text
     else:
         table.put(launch, name, text, unit)
         table.keep(launch, name, text, unit)

@@ -18,6 +18,13 @@ _PATTERNS = {
 }
 _LONGEST = 64
 _WHOLE_UNITS = {"ns", "nsecond"}
+_WHOLE = re.compile(r"(\d{1,12}|[1-9]\d{0,2}(?:[.,\s']\d\d)*(?:[.,\s']\d{3}){1,3})(?:[.,](?:00?|0{4,}))?")
+
+
+def whole_number(text: str) -> int | None:
+    """Return an id or a size that is written as `1024`, `1,024` or `1024.0`, and None for any other text."""
+    found = _WHOLE.fullmatch(text) if len(text) <= 20 else None
+    return int(re.sub(r"\D", "", found[1])) if found else None
 
 
 @lru_cache(maxsize=1 << 14)
@@ -49,11 +56,14 @@ class Numbers:
 
     def __init__(self) -> None:
         self._marks: set[str] = set()
+        self._likely: set[str] = set()
+        """From `4,000` ns, which is whole under both marks. It counts only where no value proves a mark."""
 
     @property
     def mark(self) -> str | None:
         """The file's decimal mark, or None if the values so far show neither or both."""
-        return min(self._marks) if len(self._marks) == 1 else None
+        marks = self._marks or self._likely
+        return min(marks) if len(marks) == 1 else None
 
     def observe(self, text: str, unit: str) -> None:
         """Note which decimal mark this value proves, if any. Nanoseconds are taken to be whole numbers."""
@@ -65,6 +75,8 @@ class Numbers:
         elif unit in _WHOLE_UNITS:
             whole = [mark for mark, value in readings.items() if value.is_integer()]
             self._marks.update(whole if len(whole) == 1 else ())
+            if len(whole) > 1 and len(set(readings.values())) > 1:
+                self._likely.add(max(readings, key=readings.__getitem__))
 
     def parse(self, text: str) -> float:
         """Return the value of a cell, or NaN for one such as `n/a`.

@@ -1,6 +1,7 @@
 """The table that ncu's CSV and console text are both parsed into, before it becomes a Recording."""
 
 import re
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -32,6 +33,7 @@ class Launch:
     process: str = ""
     index: int = 0
     """Counts the launches in the order in which the file first names them."""
+    host: str = ""
 
     def text(self, what: str) -> str:
         """Return the cell for a key of `TEXTS`, such as `name` or `grid`, or "" if the file has none."""
@@ -43,16 +45,21 @@ class Table:
     """The launches and metrics that have been parsed from one file so far."""
 
     path: Path
-    launches: dict[tuple[int, int], Launch] = field(default_factory=dict)
-    """By run and ID. A file to which several runs were appended counts its IDs again in each."""
+    launches: dict[tuple[int, int, Hashable], Launch] = field(default_factory=dict)
+    """By run, ID and `apart`. IDs start again in each run that was appended to a file, and may in each process."""
     numbers: Numbers = field(default_factory=Numbers)
     metrics: AllMetrics = field(default_factory=AllMetrics)
     process: str = ""
     """In console text, the process whose launches follow."""
+    host: str = ""
 
-    def launch(self, run: int, number: int) -> Launch:
-        """Return the launch with the ID `number` in that run of ncu, and add it if it is new."""
-        return self.launches.setdefault((run, number), Launch(process=self.process, index=len(self.launches)))
+    def launch(self, run: int, number: int, apart: Hashable = None) -> Launch:
+        """Return the launch with the ID `number` in that run of ncu, and add it if it is new.
+
+        `apart` tells launches with the same ID from each other.
+        """
+        new = Launch(process=self.process, index=len(self.launches), host=self.host)
+        return self.launches.setdefault((run, number, apart), new)
 
     def keep(self, launch: Launch, name: str, text: str, unit: str) -> None:
         """Add a cell to the launch's metrics, if it is a number."""

@@ -3,15 +3,18 @@
 import sqlite3
 from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tracegen.readers.nsys.database import UNKNOWN, Database
-from tracegen.readers.nsys.host import LATEST_NS, pid_of, read_host
+from tracegen.readers.nsys.host import pid_of, read_host
 from tracegen.readers.nsys.samples import read_samples
 from tracegen.readers.source import NoKernels, Source, refusal
+from tracegen.readers.timelines import Timelines, separate
+from tracegen.readers.times import none_timed, noting_left_out, timed
 from tracegen.traces.recording import Floats, Ints, Provenance, Recording, Transfers
+from tracegen.traces.samples import Samples
 
 _KERNEL, _MEMCPY, _MEMSET, _GRAPHS = (
     f"CUPTI_ACTIVITY_KIND_{kind}" for kind in ("KERNEL", "MEMCPY", "MEMSET", "GRAPH_TRACE")
@@ -51,40 +54,62 @@ def _recording(database: Database, path: Path) -> Recording:
     if not table.size:
         remedy = "record it with `nsys profile --trace=cuda,nvtx --cuda-graph-trace=node`"
         raise refusal(path, "it has no kernels" + " but those inside CUDA graphs" * has_graphs, remedy, NoKernels)
-    if not _timed(table[0], table[1]).all():
-        raise refusal(path, "a kernel has no valid start and end", "export it again")
-    ordinals = _ordinals(database, pid_of(table[7]), table[2])
-    table[2] = _gpus(ordinals, pid_of(table[7]), table[2])
+    moves, kinds = _copies(database)
+    start, end, device, _, _, process = np.hstack([table[[0, 1, 2, 3, 6, 7]], moves])
+    kept, is_kernel = timed(start, end) & (start != UNKNOWN), np.arange(len(start)) < table.shape[1]
+    if not kept[is_kernel].any():
+        raise refusal(path, *none_timed(table.shape[1]), NoKernels)
+    table, moves, kinds = table[:, kept[is_kernel]], moves[:, kept[~is_kernel]], kinds[kept[~is_kernel]]
+    left_out = (~kept & is_kernel).sum(), (~kept & ~is_kernel).sum()
+    samples = read_samples(database)
+    timelines, shared = _timelines(database, device[kept], process[kept], is_kernel[kept], samples)
+    table[2], moves[2] = np.split(timelines.device, [table.shape[1]])
     table = table[:, np.lexsort(table[3::-1])]
     start, end, device, stream, long_name, short_name, correlation, process = (row.copy() for row in table[:8])
     strings = {key: str(value) for key, value in database.rows("StringIds", ["id", "value"])}
     keys, key_of = np.unique(np.where(long_name == UNKNOWN, short_name, long_name), return_inverse=True)
     names = {name: i for i, name in enumerate(sorted({strings.get(key, "") for key in keys.tolist()}))}
     gpus = dict(database.rows("TARGET_INFO_GPU", ["id", "name"]))
-    gpu = {"name": str(gpus[device[0]])} if gpus.get(device[0]) else {}
-    return Recording(
+    gpu = gpus.get(timelines.renumbered.get(device[0], device[0]))
+    flags = ("graphs_not_expanded",) * has_graphs + ("processes_share_gpu",) * shared
+    transfers = Transfers(moves[0], moves[1], moves[2], moves[3].clip(0), moves[4], kinds)
+    recording = Recording(
         start_ns=start,
         end_ns=end,
-        device=device.clip(0),
+        device=device,
         stream=stream.clip(0),
         name_id=np.array([names[strings.get(key, "")] for key in keys.tolist()])[key_of],
         names=tuple(names),
         shape=_shape(table[8:]),
         correlation=correlation,
-        provenance=Provenance("measured", "nsys", device=gpu, flags=("graphs_not_expanded",) * has_graphs),
-        transfers=_transfers(database, ordinals),
-        samples=read_samples(database),
+        provenance=Provenance("measured", "nsys", device={"name": str(gpu)} if gpu else {}, flags=flags),
+        transfers=transfers.take(np.argsort(transfers.start_ns, kind="stable")),
+        samples=samples,
         **read_host(database, strings, process, correlation),
     )
+    return timelines.noted_in(noting_left_out(recording, *left_out))
 
 
-def _ordinals(database: Database, pid: Ints, device: Ints) -> Ints:
-    """Rows of process, device and GPU, for the processes whose kernels do not name their GPUs by id.
+def _timelines(
+    database: Database, device: Ints, process: Ints, is_kernel: NDArray[np.bool_], samples: Samples
+) -> tuple[Timelines, bool]:
+    """The timeline of each kernel and copy, and whether the export shows that several processes ran on one GPU."""
+    rows, pid = database.integers("TARGET_INFO_CUDA_DEVICE", ["pid", "cudaId", "gpuId"]).T, pid_of(process)
+    rows = rows[rows[:, 2] != UNKNOWN]
+    gpu = _gpus(_ordinals(rows, pid[is_kernel], device[is_kernel]), pid, device).clip(0)
+    listed = np.isin(pid, rows[:, 0])
+    # Processes whose real GPUs are listed count as one owner, so that a GPU which they share stays one timeline.
+    owner = np.select([process == UNKNOWN, listed], [UNKNOWN, 0], pid + 1)
+    users = np.unique(np.stack([gpu, pid])[:, is_kernel & listed], axis=1)[0]
+    reserved = np.union1d(rows[:, 2], samples.device).tolist()
+    return separate(gpu, owner, is_kernel, reserved), len(set(users)) < len(users)
+
+
+def _ordinals(rows: Ints, pid: Ints, device: Ints) -> Ints:
+    """Of the rows of process, device and GPU, those of the processes whose kernels do not name their GPUs by id.
 
     Such a process numbers the devices that CUDA_VISIBLE_DEVICES leaves it, so several may have a device 0.
     """
-    rows = database.integers("TARGET_INFO_CUDA_DEVICE", ["pid", "cudaId", "gpuId"]).T
-    rows = rows[rows[:, 2] != UNKNOWN]
     own = [p for p in np.unique(rows[:, 0]) if not np.isin(device[pid == p], rows[rows[:, 0] == p, 2]).all()]
     return rows[np.isin(rows[:, 0], own)]
 
@@ -96,10 +121,6 @@ def _gpus(ordinals: Ints, pid: Ints, device: Ints) -> Ints:
     return gpu
 
 
-def _timed(start: Ints, end: Ints) -> Any:
-    return (start != UNKNOWN) & (start > -LATEST_NS) & (start <= end) & (end < LATEST_NS)
-
-
 def _shape(columns: Ints) -> Floats:
     """Nsight Systems has no occupancy."""
     sizes = np.where(columns[:-2] > 0, columns[:-2], np.nan)
@@ -107,12 +128,9 @@ def _shape(columns: Ints) -> Floats:
     return np.column_stack([*sizes, shared, np.full(len(shared), np.nan)])
 
 
-def _transfers(database: Database, ordinals: Ints) -> Transfers:
+def _copies(database: Database) -> tuple[Ints, NDArray[np.str_]]:
+    """The columns of the copies and memsets (start, end, device, stream, bytes and process), and their kinds."""
     columns = (*_PLACE, "bytes", "globalPid", "copyKind")
     copies, fills = (database.integers(table, columns) for table in (_MEMCPY, _MEMSET))
     kinds = [f"Memcpy {_COPIES.get(kind, '')}".strip() for kind in copies[-1].tolist()] + ["Memset"] * fills.shape[1]
-    start, end, device, stream, size, process, _ = np.hstack([copies, fills])
-    device = _gpus(ordinals, pid_of(process), device)
-    order = np.argsort(start, kind="stable")
-    moves = Transfers(start, end, device.clip(0), stream.clip(0), size, np.array(kinds, np.str_))
-    return moves.take(order[_timed(start, end)[order]])
+    return np.hstack([copies, fills])[:-1], np.array(kinds, np.str_)

@@ -4,13 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from tracegen.readers.nesting import Nesting, Thread, distinct_contexts
+from tracegen.readers.nesting import Nesting, Thread
 from tracegen.readers.nsys.database import UNKNOWN, Database
 from tracegen.readers.nsys.nvtx import span_label
-from tracegen.traces import host
+from tracegen.readers.times import LATEST_NS
 from tracegen.traces.recording import Ints
-
-LATEST_NS = 2**62
 
 _RUNTIME = "CUPTI_ACTIVITY_KIND_RUNTIME"
 _RANGES = "eventType IN (59, 60, 70, 71)"
@@ -25,26 +23,10 @@ def pid_of(global_id: Any) -> Any:
 
 
 def read_host(database: Database, strings: dict[Any, str], global_pid: Ints, correlation: Ints) -> dict[str, Any]:
-    """The fields of a Recording that describe the host. Each process counts its correlation ids on its own."""
-    nesting = _events(database, strings)
+    """The fields of a Recording that describe the host."""
     pid = np.where(global_pid == UNKNOWN, UNKNOWN, pid_of(global_pid))
     processes = {own: "" if own == UNKNOWN else str(own) for own in np.unique(pid).tolist()}
-    threads = tuple(sorted({*nesting.threads(), *map(host.Thread, processes.values())}))
-    callers = np.zeros((2, len(pid)), np.int64)
-    stacks = {}
-    for own, process in processes.items():
-        callers[:, pid == own] = nesting.callers(correlation[pid == own], threads, process)
-        stacks[own] = nesting.enclosing(correlation[pid == own], process)
-    launches = zip(pid.tolist(), correlation.tolist(), strict=True)
-    context_id, contexts = distinct_contexts(stacks[own].get(id_, ()) for own, id_ in launches)
-    return {
-        "context_id": context_id,
-        "contexts": contexts,
-        "threads": threads,
-        "thread_id": callers[0],
-        "call_ns": callers[1],
-        "spans": nesting.spans(threads),
-    }
+    return _events(database, strings).host_fields(correlation, pid, processes)
 
 
 def _thread(global_tid: int) -> Thread:

@@ -1,0 +1,110 @@
+"""The almost-JSON that PyTorch writes, and where a refusal says that the damage lies."""
+
+import json
+
+import pytest
+from builders import REPOSITORY
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tracegen.errors import InputError
+from tracegen.readers import kineto
+from tracegen.readers.json_repair import mend
+from tracegen.readers.profile import read_profile
+from tracegen.readers.source import open_source
+
+GOOD = (REPOSITORY / "tests/faults/good.json").read_text()
+KERNEL = '{"ph": "X", "cat": "kernel", "name": "k", "pid": 0, "tid": 7, "ts": 5, "dur": 1}'
+NAMES = [
+    'layer "attn"', 'a", "b', 'say "hi", then', '"', '5" disk', 'end",', 'q"}]', 'f(x="a", y="b")',
+    '{"device": "cpu", "dtype": "float32", "n": 1}(12): run', '{"name": "x"}', 'lib = Library("a", "IMPL")\n(1): f',
+]  # fmt: skip
+
+
+def ranges(recording):
+    labels = [recording.spans.labels[i] for i in recording.spans.label_id]
+    return [name for kind, name in labels if kind == "range"]
+
+
+@pytest.mark.parametrize("chunk_bytes", [1000, 70_001])
+@pytest.mark.parametrize("space", [" ", "\n    ", ""])
+def test_quotes_in_names_and_frames_wherever_the_chunks_end(tmp_path, chunk_bytes, space):
+    names = NAMES * 80
+    events = [
+        f'{{"ph": "X", "cat": "user_annotation", "name": "{name}",{space}"pid": 1, "tid": 1, "ts": {i + 1}, "dur": 1, '
+        f'"args": {{"Call stack": "{name};", "Ev Idx": 1}}}}, {KERNEL}'
+        for i, name in enumerate(names)
+    ]
+    (tmp_path / "p").write_text(f'{{"traceEvents": [{",".join(events)}]}}')
+    with open_source(tmp_path / "p", 1 << 30) as source:
+        r = kineto.read(source, chunk_bytes)
+    assert (ranges(r), len(r)) == (names, len(names))
+
+
+def test_what_the_installed_pytorch_writes(tmp_path):
+    from torch.profiler import ProfilerActivity, profile, record_function
+
+    names = [name for name in NAMES if "\n" not in name]  # it drops line breaks
+    with profile(activities=[ProfilerActivity.CPU]) as profiler:
+        profiler.add_metadata("note", 'a "b"')
+        profiler.add_metadata_json("empty", "")
+        for name in names:
+            with record_function(name):
+                pass
+    profiler.export_chrome_trace(str(tmp_path / "p"))
+    (tmp_path / "p").write_text((tmp_path / "p").read_text().replace('"traceEvents": [', f'"traceEvents": [{KERNEL},'))
+    assert ranges(read_profile(tmp_path / "p")) == names
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("0}}\n  ]", "0}},\n  ]"),
+        ("]\n}", "],\n}"),
+        ('"shared memory": 0}', '"shared memory": 0, }'),
+        ('"shared memory": 0}', '"shared memory": 0, "Group": "x",\n}'),
+        ('"shared memory": 0}', '"shared memory": 0, "Group": }'),
+        ('"args": {"dev', '"args": {\n, "Group": ""0"",, "dev'),
+        ("[8, 1, 1]", "[8, 1, 1,]"),
+        ('"schemaVersion": 1', '"schemaVersion": , "traceName": "a"b.json", "large": 1e999'),
+        ('"traceEvents": [', '"traceEvents": [null, 3, {"ph": 1, "args": []},'),
+    ],
+)
+def test_empty_values_stray_commas_and_odd_entries_change_nothing(tmp_path, old, new):
+    assert old in GOOD
+    (tmp_path / "good").write_text(GOOD)
+    (tmp_path / "odd").write_text(GOOD.replace(old, new))
+    assert read_profile(tmp_path / "odd").provenance.identity == read_profile(tmp_path / "good").provenance.identity
+
+
+TEXT = st.text(st.sampled_from('"\\\n {}[]:,an'), max_size=6) | st.sampled_from(["name", "pid", "Call stack"])
+
+
+@given(
+    st.dictionaries(
+        TEXT, st.recursive(TEXT, lambda v: st.lists(v) | st.dictionaries(TEXT, v), max_leaves=5), max_size=3
+    ),
+    st.sampled_from([None, 1]),
+)
+def test_valid_json_keeps_its_meaning(document, indent):
+    assert json.loads(mend(json.dumps(document, indent=indent).encode())) == document
+
+
+@pytest.mark.parametrize("line", [2, 4, 1500, 2003, 2005])
+@pytest.mark.parametrize("damage", ['"dur" 1', '"dur": @', '"x": "k" "dur": 1', '"x": [1, "dur": 1', '"x": {"y": 1'])
+def test_a_refusal_gives_the_line(tmp_path, line, damage):
+    sloppy = KERNEL.replace('"k"', '"C:\\k "a""')
+    lines = ["{", '"a": {"dur": 1},', '"traceEvents": [', *[sloppy + ","] * 2000, "],", '"b": {"dur": 1}}']
+    lines[line - 1] = lines[line - 1].replace('"dur": 1', damage)
+    (tmp_path / "p").write_text("\n".join(lines))
+    # A brace that is never closed shows only in the line after it, or at the end.
+    where = f"({line:,}|{line + 1:,}|2,005)" if "{" in damage else f"{line:,}"
+    with pytest.raises(InputError, match=f" at line {where}, byte "):
+        read_profile(tmp_path / "p")
+
+
+def test_a_refusal_gives_the_byte_and_the_text_around_it(tmp_path):
+    text = "[" + ", ".join([KERNEL.replace('"k"', '"a"b"')] * 5000) + ', {"ts": @}]'
+    (tmp_path / "p").write_text(text)
+    with pytest.raises(InputError, match=f"""damaged at line 1, byte {text.index("@") + 1:,}, near '.*"ts": @"""):
+        read_profile(tmp_path / "p")

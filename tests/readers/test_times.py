@@ -1,0 +1,111 @@
+"""Events without a valid time, and what else one odd event may do to a profile."""
+
+import contextlib
+import json
+import sqlite3
+from collections import Counter
+
+import pytest
+from builders import REPOSITORY, write_ncu, write_nsys, write_profile
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tracegen.errors import InputError
+from tracegen.readers.profile import read_profile
+from tracegen.traces.arrays import NO_TIME
+
+EPOCH = 1_700_000_000_000_000
+GOOD = (REPOSITORY / "tests/faults/good.json").read_text()
+
+
+def gpu_event(cat, ts, dur):
+    return {"ph": "X", "cat": cat, "name": cat, "pid": 0, "tid": 7, "ts": ts, "dur": dur}
+
+
+def launches(recording):
+    return Counter(zip((recording.names[i] for i in recording.name_id), recording.duration_ns.tolist(), strict=True))
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("times")
+
+
+@pytest.mark.parametrize(("cat", "what"), [("kernel", "launches"), ("gpu_memcpy", "copies"), ("gpu_memset", "copies")])
+@pytest.mark.parametrize(
+    ("ts", "dur"),
+    [(0, 0), (0, 5), (0, EPOCH + 9), (-EPOCH, 0), (None, 5), ("soon", 5), (EPOCH, -1), (EPOCH, None), (EPOCH, 1e99)],
+)
+def test_an_untimed_event_is_counted_and_flagged(folder, cat, what, ts, dur):
+    r = read_profile(write_profile(folder / "p", [gpu_event("kernel", EPOCH, 5), gpu_event(cat, ts, dur)]))
+    assert (r.duration_ns.tolist(), len(r.transfers)) == ([5000], 0)
+    assert (r.provenance.flags, r.provenance.details[f"{what}_without_duration"]) == ((f"{what}_dropped",), 1)
+
+
+@pytest.mark.parametrize("times", [[(EPOCH, 0), (EPOCH + 9, 1)], [(0, 5), (5_000_000, 1)], [(-20, 5), (0, 5)]])
+def test_a_duration_of_0_and_a_clock_that_begins_at_0_are_valid(folder, times):
+    r = read_profile(write_profile(folder / "p", [gpu_event("kernel", *pair) for pair in times]))
+    assert (len(r), r.provenance.flags) == (2, ())
+
+
+def test_a_real_profile_keeps_its_launches_of_no_duration(shared):
+    r = read_profile(shared / "public/kineto/v100_resnet50_2021.json.gz")
+    assert ((r.duration_ns == 0).sum(), r.provenance.flags) == (636, ())
+
+
+def test_untimed_events_on_the_host_enclose_nothing(folder):
+    events = json.loads(GOOD)["traceEvents"]
+    for event in events[6:]:
+        event.update({} if event["cat"] == "Kernel" else {"ts": 0, "dur": 0})
+    r = read_profile(write_profile(folder / "p", events))
+    assert [len(r.contexts[i].operators) for i in r.context_id] == [1, 1, 0, 0]
+    assert r.call_ns[2:].tolist() == [NO_TIME] * 2 and r.spans.start_ns.min() == EPOCH * 1000
+
+
+ODD = st.sampled_from([0, -1, -0.001, 1, 2, 7, 100, EPOCH, 2**63 - 1, 2**70, 1e300, None, True, "", "7", [], {}])
+TEXTS = st.text(st.sampled_from("\"\\\n\t {}[]:,'aé"), max_size=8)
+KEYS = ["ts", "dur", "pid", "tid", "name", "cat", "ph", "args", "correlation", "device", "stream", "External id"]
+
+
+@settings(max_examples=500)
+@given(st.integers(0, 12), st.sampled_from(KEYS), ODD | TEXTS, st.booleans(), st.sampled_from([None, 1]))
+def test_a_change_to_one_pytorch_event_leaves_the_other_launches_alone(folder, index, key, value, escaped, indent):
+    events = [*json.loads(GOOD)["traceEvents"], gpu_event("gpu_memcpy", EPOCH, 9) | {"args": {}}]
+    for i, event in enumerate(events):
+        event.update({"name": f"k{i}", "dur": i} if event["cat"] == "Kernel" else {})
+    others = Counter((e["name"], e["dur"] * 1000) for i, e in enumerate(events) if e["cat"] == "Kernel" and i != index)
+    (events[index] if key in events[index] else events[index]["args"])[key] = "VALUE"
+    written = json.dumps(value) if escaped or not isinstance(value, str) else f'"{value}"'
+    text = json.dumps({"traceEvents": events}, indent=indent).replace('"VALUE"', written)
+    (folder / "p").write_text(text, encoding="utf-8")
+    try:
+        found = launches(read_profile(folder / "p"))
+    except InputError as error:
+        assert " at line " in str(error)
+        with pytest.raises(json.JSONDecodeError):
+            json.loads(text)
+    else:
+        assert found >= others and found.total() <= others.total() + 1
+
+
+@settings(max_examples=100)
+@given(
+    st.integers(0, 2),
+    st.sampled_from(["start", "end", "deviceId", "streamId", "correlationId", "globalPid", "demangledName"]),
+    st.sampled_from([None, 0, -1, 1, 150, 2 << 24, 2**61, 2**63 - 1, -(2**63), 1.5, "text"]),
+)
+def test_a_change_to_one_nsys_kernel_leaves_the_others_alone(folder, index, column, value):
+    (folder / "n").unlink(missing_ok=True)
+    path = write_nsys(folder / "n", [(f"k{i}", 1, 0) for i in range(3)], script="PRAGMA synchronous = OFF")
+    with contextlib.closing(sqlite3.connect(path)) as database, database:
+        database.execute(f"UPDATE CUPTI_ACTIVITY_KIND_KERNEL SET [{column}] = ? WHERE rowid = ?", [value, index + 1])
+    assert launches(read_profile(path)) >= Counter((f"k{i}", 100) for i in range(3) if i != index)
+
+
+@given(st.integers(0, 2), st.integers(0, 2), st.sampled_from(["", "0", "1", "2", "-5", "nan", "n/a", "7.0"]))
+def test_a_change_to_one_ncu_row_leaves_the_others_alone(folder, index, column, value):
+    lines = write_ncu(folder / "c", [("k", 10 + i, {}) for i in range(3)]).read_text().splitlines()
+    rows = [line.split(",") for line in lines]
+    rows[2 + index][column] = f'"{value}"'
+    (folder / "c").write_text("".join(",".join(row) + "\n" for row in rows))
+    assert launches(read_profile(folder / "c")) >= Counter(("k", 10 + i) for i in range(3) if i != index)

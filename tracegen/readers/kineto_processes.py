@@ -1,0 +1,89 @@
+"""Finds the process of each kernel and copy in a file that several PyTorch profiles were merged into.
+
+A GPU event does not name its process. Its `pid` is its device, or whatever the merging tool made of that, and each
+process counts its correlation ids on its own.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tracegen.traces.arrays import Ints
+
+_UNKNOWN = -1
+_NEARLY_ALL = 0.9
+"""Not all, since a kernel whose call is absent may have the id of another process's call."""
+
+
+class GpuEvents(NamedTuple):
+    """The kernels and copies of a file, in the file's order."""
+
+    position: Ints
+    """How many kernels and copies come before each in the file, untimed ones included."""
+    correlation: Ints
+    pid: Ints
+    """Indices into `pids`."""
+    pids: Sequence[str]
+
+
+class Owners(NamedTuple):
+    """The processes that made CUDA calls, and the index among them of each GPU event's, or -1 where it is unknown."""
+
+    processes: list[str]
+    process_id: Ints
+    unclear: NDArray[np.bool_]
+    """The events that several processes may have launched."""
+
+
+def find_owners(events: GpuEvents, calls: Mapping[str, Ints], stretches: Mapping[str, Sequence[int]]) -> Owners:
+    """Find each event's process by its `pid`, by its correlation id, and by its place in the file.
+
+    `calls` has the correlation ids of each process's calls. `stretches` has the positions of each process's first
+    and last event on the host.
+    """
+    processes = sorted(calls, key=lambda process: (len(process), process))
+    if len(processes) < 2:
+        return Owners(processes, np.full(len(events.pid), len(processes) - 1), np.zeros(len(events.pid), bool))
+    called = np.array([np.isin(events.correlation, calls[process]) for process in processes])
+    claims = called.sum(0)
+    by_id = np.where(claims == 1, called.argmax(0), _UNKNOWN)
+    by_place = _by_place(events.position, np.array([stretches[process] for process in processes]), called)
+    index = _by_pid(events.pids, processes)[events.pid]
+    for further in (by_place, by_id) if (claims > 1).any() else (by_id, by_place):
+        index = np.where(index == _UNKNOWN, further, index)
+    unclear = claims > 1
+    for pid in range(len(events.pids)):
+        own = events.pid == pid
+        votes = np.bincount(index[own & (index != _UNKNOWN)], minlength=len(processes))
+        if len(events.pids) >= len(processes) and votes.max() > _NEARLY_ALL * votes.sum():
+            index[own] = votes.argmax()
+        unclear |= own & (np.count_nonzero(votes) > 1)
+    return Owners(processes, index, unclear & (index == _UNKNOWN))
+
+
+def _by_pid(pids: Sequence[str], processes: list[str]) -> Ints:
+    """The process of each `pid`, if the tool gave a rank's events one `pid`, or one prefix as in `[TP01] 0`."""
+    for gpus, hosts in ((pids, processes), ([_prefix(pid) for pid in pids], [_prefix(pid) for pid in processes])):
+        if len(set(gpus)) > 1 and all(hosts.count(gpu) == 1 for gpu in gpus):
+            return np.array([hosts.index(gpu) for gpu in gpus])
+    return np.full(len(pids), _UNKNOWN)
+
+
+def _prefix(pid: str) -> str:
+    return pid.rstrip("0123456789")
+
+
+def _by_place(position: Ints, stretches: Ints, called: NDArray[np.bool_]) -> Ints:
+    """The process of each event, if the profiles follow each other in the file and the ids bear that out."""
+    order = np.lexsort(stretches.T[::-1])
+    first, last = stretches[order].T
+    before, after = np.searchsorted(first, position, "right") - 1, np.searchsorted(last, position, "right")
+    # An event between two stretches goes with the one before, unless the start of the file shows that events may lead.
+    leading, trailing = before.min() < 0, after.max() == len(order)
+    place = (np.where(before == after, before, _UNKNOWN) if trailing else after) if leading else before
+    index, known = np.where(place == _UNKNOWN, _UNKNOWN, order[place]), place != _UNKNOWN
+    agreeing = called[index, np.arange(len(index))][known & called.any(0)]
+    apart = (last[:-1] <= first[1:]).all() and len(np.unique(index[known])) == len(order)
+    return index if apart and agreeing.sum() > _NEARLY_ALL * len(agreeing) else np.full(len(index), _UNKNOWN)
