@@ -103,6 +103,14 @@ def test_a_refusal_gives_the_line(tmp_path, line, damage):
         read_profile(tmp_path / "p")
 
 
+def test_no_repair_hides_a_lost_quote_comma_or_bracket(tmp_path):
+    start, end = GOOD.index('{"ph"'), GOOD.index("aten::relu")
+    for lost in (i for i in range(start, end) if GOOD[i] in '"{}[],:' and GOOD[i - 1 : i + 2].count(":") < 2):
+        (tmp_path / "p").write_text(GOOD[:lost] + GOOD[lost + 1 :])
+        with pytest.raises(InputError, match=" at line "):
+            read_profile(tmp_path / "p")
+
+
 def test_a_refusal_gives_the_byte_and_the_text_around_it(tmp_path):
     text = "[" + ", ".join([KERNEL.replace('"k"', '"a"b"')] * 5000) + ', {"ts": @}]'
     (tmp_path / "p").write_text(text)

@@ -12,21 +12,23 @@ _OPEN_STRING = rb'"(?:[^"\\]++|\\(?="' + _AFTER_VALUE + rb")|\\.?)*+"
 LONGEST_BROKEN = 1 << 16
 """How far the end of a string with unescaped quotes is looked for."""
 
-_EVENT_KEY = rb'"(?:ph|cat|pid|tid|ts|dur|args)"\s*:'
-_READ_KEY = rb'"(?:traceEvents|name|correlation|device|stream|grid|block)"\s*:'
+_EVENT_KEYS = b"ph|cat|pid|tid|ts|dur|args"
+_KEY = rb'(?:\b(?:%(keys)b)"\s*:|"(?:%(keys)b)(?::|"\s+["\d\[{]))'
+"""One of these keys, even if it has lost a quote or its colon."""
 _GOES_ON = rb'\s*+,[\s,]*+"(?:[^"\\]|\\.)*+"\s*:|(?:[\s,]*+[\]}])++\s*+(?:,|\Z)'
 """What follows the value of a key in JSON: the next key, or closing brackets and a comma."""
 _BROKEN = (
-    # The key, what follows its closing quote, and what it never holds, since that would hide damage and lose values.
-    (rb'"name"', rb"\s*,\s*" + _EVENT_KEY, _EVENT_KEY + rb'|"traceEvents"'),
-    (rb'"Call stack"', rb',\s*"[A-Z][\w ]*"\s*:|\s*\n\s*\}', _EVENT_KEY),
-    (rb'"', _GOES_ON, _EVENT_KEY + b"|" + _READ_KEY),
+    # The key, what follows its closing quote, and the keys that it never holds, since that would hide damage.
+    (rb'"name"', rb'\s*,\s*"(?:%b)"\s*:' % _EVENT_KEYS, _EVENT_KEYS + b"|traceEvents"),
+    (rb'"Call stack"', rb',\s*"[A-Z][\w ]*"\s*:|\s*\n\s*\}', _EVENT_KEYS),
+    (rb'"', _GOES_ON, _EVENT_KEYS + b"|traceEvents|name|correlation|device|stream|grid|block"),
 )
 """Values with unescaped quotes. Names and frames may hold code or JSON, so only what PyTorch writes next ends them."""
 _STRING = b"|".join((
     _OPEN_STRING + rb'"(?=' + _GOES_ON + b")",
     *(
-        rb'"(?:(?<=%b: ")|(?<=%b:"))(?:(?!%b).){0,%d}?"(?=%b)' % (key, key, never, LONGEST_BROKEN, follows)
+        rb'"(?:(?<=%b: ")|(?<=%b:"))(?:(?!%b).){0,%d}?"(?=%b)'
+        % (key, key, _KEY % {b"keys": never}, LONGEST_BROKEN, follows)
         for key, follows, never in _BROKEN
     ),
     _OPEN_STRING + b'"?',
