@@ -6,27 +6,27 @@ import itertools
 import json
 import os
 import re
-import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
+
+from tracegen.scratch import scratch_path
+
+EARLIER = "earlier"
+"""The subfolder that keeps what newer results have replaced."""
 
 
 @contextmanager
 def atomic_write(path: str | Path) -> Iterator[BinaryIO]:
     """Yield a binary file that replaces `path` only if the block ends without an error. Missing folders are made."""
     path = Path(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
+    with scratch_path(path.parent) as partial:
         with partial.open("wb") as stream:
             yield stream
             stream.flush()
             os.fsync(stream.fileno())
         partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def write_bytes(path: str | Path, content: bytes) -> None:
@@ -78,9 +78,36 @@ def visible_files(folder: str | Path) -> list[Path]:
 
 def set_aside(paths: Sequence[str | Path]) -> Path:
     """Move files that share a folder into a new subfolder `earlier/<n>` of it, and return that subfolder."""
-    earlier = Path(paths[0]).parent / "earlier"
-    folder = next(earlier / str(n) for n in itertools.count(1) if not (earlier / str(n)).exists())
-    folder.mkdir(parents=True)
-    for path in map(Path, paths):
-        path.replace(folder / path.name)
+    folder = earlier_folder(Path(paths[0]).parent)
+    move_all([(path, folder / path.name) for path in map(Path, paths)])
     return folder
+
+
+def earlier_folder(folder: str | Path) -> Path:
+    """Make a new subfolder `earlier/<n>` of `folder`, and return it."""
+    return first_free(Path(folder, EARLIER, str(n)) for n in itertools.count(1))
+
+
+def first_free(folders: Iterable[Path]) -> Path:
+    """Make the first of the `folders` that does not exist, and return it. No two processes get the same one."""
+    for folder in folders:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileExistsError, FileNotFoundError):  # another process may just have removed the empty parent
+            folder.mkdir()
+            return folder
+    raise FileExistsError("every folder exists already")
+
+
+def move_all(moves: Iterable[tuple[Path, Path]]) -> None:
+    """Move each path to its unused target, in turn. After an error or Ctrl-C, all are moved back."""
+
+    def move_back(source: Path, target: Path) -> None:
+        if not os.path.lexists(source):
+            target.replace(source)
+
+    with ExitStack() as undo:
+        for source, target in moves:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            undo.callback(move_back, source, target)
+            source.replace(target)
+        undo.pop_all()

@@ -69,3 +69,12 @@ def test_the_real_ncu_takes_the_command_line(tracegen, tmp_path, gpus):
     message = tracegen("record", "out=100%", "skip=1", "stop=true", "--", "true", status=2).err
     assert "no kernel was profiled" in message or "CUDA driver" in message
     assert (tmp_path / "100%/ncu.log").read_text().startswith("==")
+
+
+def test_a_failed_rerun_keeps_the_recording_and_its_labels_together(tracegen, tmp_path, ncu, gpus, monkeypatch):
+    tracegen("record", "out=o", "--", "true")
+    before = {path.name: path.read_bytes() for path in (tmp_path / "o").iterdir()}
+    monkeypatch.setenv("REFUSE", "1")
+    tracegen("record", "out=o", "--", "true", status=2)
+    assert {path.name: path.read_bytes() for path in (tmp_path / "o/earlier/1").iterdir()} == before
+    assert {path.name for path in (tmp_path / "o").iterdir()} == {"earlier", "ncu.log"}

@@ -14,11 +14,11 @@ from tracegen.capture.backends import Backend, Ledger, Outcome
 from tracegen.capture.worker import Failed
 from tracegen.corpus.failures import Failure, clear_failure, record_failure
 from tracegen.corpus.layout import Location
-from tracegen.corpus.store import store, stored_provenance
+from tracegen.corpus.store import store_captured, stored_provenance
 from tracegen.errors import InputError
 from tracegen.progress import notice
 from tracegen.traces.recording import TIMELINE_ONLY, Provenance, Recording
-from tracegen.traces.recording_file import read_recording, write_recording
+from tracegen.traces.recording_file import read_recording
 from tracegen.workloads.base import Workload
 
 _BATCH_S = 30
@@ -31,7 +31,7 @@ class Tally:
 
     captured: int = 0
     present: int = 0
-    """Workloads that were in the corpus before the sweep."""
+    """Workloads that were in the corpus before the sweep, or that another process stored first."""
     left: int = 0
     """Workloads that were not finished within the time budget."""
     problems: list[Failure] = field(default_factory=list)
@@ -120,11 +120,12 @@ class Keeper(Ledger):
         with self._lock:
             has_timeline = workload.name in self._timelines
             if isinstance(result, Recording):
-                self._store(place, result, overwrite=has_timeline)
-                tally.captured += 1
+                is_new = self._store(place, result, overwrite=has_timeline)
+                tally.captured += is_new
+                tally.present += not is_new
                 tally.without_counters -= has_timeline
-                tally.flags.update(result.provenance.flags)
-                if self.on_recording:
+                tally.flags.update(result.provenance.flags if is_new else ())
+                if self.on_recording and is_new:
                     self.on_recording(workload, result)
             else:
                 status, log = ("failed", result.log) if isinstance(result, Failed) else ("skipped", "")
@@ -148,12 +149,10 @@ class Keeper(Ledger):
         if time.monotonic() - self._batch_began > _BATCH_S:
             self.end_batch()
 
-    def _store(self, place: Location, recording: Recording, *, overwrite: bool) -> None:
-        if self.recordings_only and not place.tensor.exists():
-            write_recording(place.recording, recording)
-        else:
-            store(place, recording, overwrite=overwrite)
+    def _store(self, place: Location, recording: Recording, *, overwrite: bool) -> bool:
+        is_new = store_captured(place, recording, with_trace=not self.recordings_only, over_timeline=overwrite)
         clear_failure(place)
+        return is_new
 
 
 def _changed(workload: Workload, stored: Provenance) -> str:

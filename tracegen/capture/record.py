@@ -8,9 +8,10 @@ from pathlib import Path
 
 from tracegen.capture import device, ncu
 from tracegen.errors import InputError
-from tracegen.files import set_aside
 from tracegen.progress import notice
 from tracegen.readers.ncu.tool import diagnose
+from tracegen.report_files import report_files
+from tracegen.results import set_aside_result, sole_writer
 
 _INSTEAD = "record a PyTorch profile for `tracegen predict`, which needs no counters"
 _STDERR = 2
@@ -28,6 +29,8 @@ def record(
 
     ncu skips the first `skip` launches and profiles up to `launches`. With `stop` it then ends the program, and the
     status is 0. The program's output goes to standard error. Raises `InputError` if no kernel was profiled.
+
+    An earlier recording moves to `out/earlier/`, together with its labels.
     """
     out = Path(out)
     if not command:
@@ -48,11 +51,10 @@ def record(
         cache_control=cache_control,
     )
     words += ["--kill", "yes" if stop else "no", "--log-file", str(log.absolute())]
-    out.mkdir(parents=True, exist_ok=True)
-    if earlier := [path for path in (report, log) if path.exists()]:
-        notice(f"The earlier recording is kept in {set_aside(earlier)}.")
-    notice(f"Profiling up to {launches} launches; ncu's progress is in {log}.")
-    status = subprocess.call([*words, os.path.abspath(program), *command[1:]], stdout=_STDERR)  # noqa: PTH100
+    with sole_writer(out, "record"):
+        set_aside_result(out, "recording", lambda out: [report, log, *report_files(out)])
+        notice(f"Profiling up to {launches} launches; ncu's progress is in {log}.")
+        status = subprocess.call([*words, os.path.abspath(program), *command[1:]], stdout=_STDERR)  # noqa: PTH100
     if not report.exists():
         advice = diagnose(log.read_text(errors="replace")) if log.exists() else None
         cause, remedy = advice or (

@@ -13,6 +13,7 @@ from tracegen.capture.keeper import Keeper, Tally
 from tracegen.capture.ncu import CacheControl
 from tracegen.capture.nsight import Nsight
 from tracegen.capture.supply import Supply
+from tracegen.corpus.mending import mend
 from tracegen.corpus.store import require_source
 from tracegen.progress import progress_bar
 from tracegen.traces.recording import Recording
@@ -51,6 +52,7 @@ def sweep(
     devices = backend.devices()
     require_source(root, backend.source)
     keeper = Keeper(root, backend, recordings_only, on_recording, on_batch, tally or Tally())
+    mend(root, map(keeper.place, workloads))
     todo = keeper.missing(workloads, cache_control)
     if not todo:
         return keeper.tally

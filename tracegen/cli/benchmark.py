@@ -9,7 +9,7 @@ from typing import Any
 
 from tracegen.cli.arguments import Invocation, typed
 from tracegen.cli.corpora import training_corpus, training_settings
-from tracegen.cli.places import new_run
+from tracegen.cli.places import run_folder
 from tracegen.cli.tables import print_table
 from tracegen.corpus.failures import left_out_warning
 from tracegen.errors import InputError
@@ -27,9 +27,9 @@ def run(call: Invocation) -> None:
     if any(key.partition(".")[0] in ("logger", "callbacks") for key in call.given):
         raise InputError("the benchmark trains many models and logs none; leave out logger= and callbacks=")
     entries = training_corpus(call, call.path("root"))
-    out = call.path("out") or new_run()
     result = benchmark(entries, settings, training, call.path("predictions"))
-    write_benchmark(out, result)
+    with run_folder(call.path("out")) as out:
+        write_benchmark(out, result)
 
     data, headline = result["data"], headline_slice(result)
     part = result["slices"][headline]

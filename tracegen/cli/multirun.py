@@ -8,12 +8,13 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
 from tracegen.cli.composing import Configs, own_hydra, quoted
+from tracegen.cli.places import RUNS, run_folder
 from tracegen.errors import InputError
 from tracegen.process import command_line, environment
 from tracegen.progress import notice
 from tracegen.user_code import search_in
 
-_QUIET = ("hydra.sweep.dir=runs/${now:%Y-%m-%d_%H-%M-%S}", "hydra/job_logging=none", "hydra/hydra_logging=none")
+_QUIET = ("hydra/job_logging=none", "hydra/hydra_logging=none")
 
 
 def multirun(configs: Configs, overrides: Sequence[str], run: Callable[[DictConfig, int, list[str]], int]) -> None:
@@ -32,6 +33,9 @@ def multirun(configs: Configs, overrides: Sequence[str], run: Callable[[DictConf
             raise InputError(f"job {number} ended with status {status}; see its messages above")
 
     folder, search = configs.search_path()
-    words = [argv[0], "--multirun", "--config-path", folder, *search, *_QUIET, *overrides]
-    with configs.explained(overrides), own_hydra(), command_line(words), environment(HYDRA_FULL_ERROR="1"):
-        hydra.main(None, configs.primary or configs.command, version_base="1.3")(job)()
+    is_named = any(word.startswith("hydra.sweep.dir=") for word in overrides)  # the user's comes later, and so wins
+    with run_folder(RUNS if is_named else None) as logs:
+        words = [argv[0], "--multirun", "--config-path", folder, *search, f"hydra.sweep.dir={logs}", *_QUIET]
+        words += overrides
+        with configs.explained(overrides), own_hydra(), command_line(words), environment(HYDRA_FULL_ERROR="1"):
+            hydra.main(None, configs.primary or configs.command, version_base="1.3")(job)()

@@ -7,17 +7,21 @@ says where the GPU's time went. Several files are also compared.
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, Literal
 
 from tracegen.cli.arguments import Invocation
 from tracegen.cli.inputs import expand, for_each_file
-from tracegen.cli.places import new_run
+from tracegen.cli.places import run_folder
 from tracegen.cli.tables import print_table
 from tracegen.corpus.layout import trace_at
 from tracegen.errors import InputError
-from tracegen.files import safe_name
+from tracegen.files import EARLIER, safe_name, write_text
 from tracegen.labels.user_rules import read_rules
+from tracegen.progress import progress_bar
+from tracegen.report_files import UNCOMPARED, report_files
+from tracegen.results import new_result
 
 TAKES_FILES = True
 _MOST_COLUMNS = 6
@@ -27,12 +31,12 @@ _OUTPUTS = ("launches.csv", "summary.json", "perfetto.json", "report.html", "com
 
 def run(call: Invocation) -> int:
     """Label the files. The exit status is 2 if any of them was refused."""
-    out = call.path("out") or new_run()
     found = expand(call.files)
-    earlier = {path for path in found if path.name in _OUTPUTS and out.resolve() in path.resolve().parents}
-    for path in earlier & set(call.files):
-        raise InputError(f"{path}: would be overwritten by the results; give another out=DIR")
-    return label_files([path for path in found if path not in earlier] or call.files, out, options_of(call))
+    with run_folder(call.path("out")) as out:
+        earlier = {path for path in found if path.name in _OUTPUTS and out.resolve() in path.resolve().parents}
+        for path in earlier & set(call.files):
+            raise InputError(f"{path}: would be overwritten by the results; give another out=DIR")
+        return label_files([path for path in found if path not in earlier] or call.files, out, options_of(call))
 
 
 def options_of(call: Invocation) -> dict[str, Any]:
@@ -53,26 +57,40 @@ def options_of(call: Invocation) -> dict[str, Any]:
 
 
 def label_files(files: Sequence[Path], out: Path, options: Mapping[str, Any]) -> int:
-    """Label each file with these `options_of`, write and print the results, and compare them if there are several."""
+    """Label each file with these `options_of`, write and print the results, and compare them if there are several.
+
+    An earlier report in `out` moves to `out/earlier/`, unless every file is refused.
+    """
     from tracegen.analysis import predict
     from tracegen.report.comparison import comparison, write_comparison
     from tracegen.report.prediction import write_prediction
 
     summaries: dict[str, Any] = {}
-    names = _folder_names(files)
+    names, several = _folder_names(files), len(files) > 1
 
     def label(path: Path) -> None:
-        result, name = predict(path, **options), names[path]
-        page = write_prediction(out / name if len(files) > 1 else out, result.launches, result.summary)
-        summaries[name] = result.summary
-        _print(result.summary)
-        print(f"Report: {page.resolve()}" + "\n" * (len(files) > 1))
+        try:
+            result, name = predict(path, **options), names[path]
+            write_prediction(aside / name if several else aside, result.launches, result.summary)
+            summaries[name] = result.summary
+        finally:
+            advance()
 
-    status = for_each_file(files, label)
+    with new_result(out, "report", report_files) as aside:
+        with progress_bar("Labelling", len(files)) if several else nullcontext(lambda: None) as advance:
+            status = for_each_file(files, label)
+        if len(summaries) > 1:
+            write_comparison(aside, summaries)
+        elif several and summaries:
+            write_text(aside / UNCOMPARED, *summaries)
+
+    for name, summary in summaries.items():  # only now, since a reader that stops early ends the command
+        _print(summary)
+        print(f"Report: {(out / (name * several) / 'report.html').resolve()}" + "\n" * several)
     if len(summaries) > 1:
         if len(summaries) <= _MOST_COLUMNS:
             print_table(*comparison(summaries))
-        print(f"Comparison: {write_comparison(out, summaries).resolve()}")
+        print(f"Comparison: {(out / 'comparison.html').resolve()}")
     return status
 
 
@@ -81,7 +99,7 @@ def _folder_names(files: Sequence[Path]) -> dict[Path, str]:
     places = {path: (trace.folder if (trace := trace_at(path)) else path.absolute()) for path in files}
     stems = {path: _SUFFIXES.sub("", place.name) for path, place in places.items()}
     uses = Counter(stem.lower() for stem in stems.values())
-    names, taken = {}, set(_OUTPUTS)
+    names, taken = {}, {*_OUTPUTS, EARLIER}
     for number, (path, stem) in enumerate(stems.items(), 1):
         name = safe_name(f"{places[path].parent.name[:50]}-{stem}" if uses[stem.lower()] > 1 else stem)
         while name.lower() in taken:

@@ -8,7 +8,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from tracegen.cli.arguments import Invocation
-from tracegen.cli.places import new_run
+from tracegen.cli.places import run_folder
 from tracegen.cli.predict import label_files, options_of
 from tracegen.progress import notice
 
@@ -20,12 +20,13 @@ def run(call: Invocation) -> int:
     from tracegen.capture.ncu import CacheControl
     from tracegen.capture.record import record
 
-    options, out = options_of(call), call.path("out") or new_run()
+    options = options_of(call)
     launches: int = call.get("launches", Annotated[int, Meta(gt=0)])
     skip: int = call.get("skip", Annotated[int, Meta(ge=0)])
-    report, status = record(
-        call.command, out, launches, skip, call.get("stop", bool), call.get("cache_control", CacheControl)
-    )
+    stop: bool = call.get("stop", bool)
+    cache_control: CacheControl = call.get("cache_control", CacheControl)
+    with run_folder(call.path("out")) as out:
+        report, status = record(call.command, out, launches, skip, stop, cache_control)
     if status:
         notice(f"The program ended with status {status}. Labelling the kernels that it launched until then.")
     return label_files([report], out, options) or int(status != 0)

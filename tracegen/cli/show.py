@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from tracegen.cli.arguments import Invocation
-from tracegen.cli.places import new_run
+from tracegen.cli.places import run_folder
 from tracegen.cli.tables import print_table
 from tracegen.corpus.assign import PARTS, class_of
 from tracegen.corpus.failures import read_failures
@@ -18,6 +18,7 @@ from tracegen.corpus.splits import read_listing
 from tracegen.errors import InputError
 from tracegen.files import write_bytes
 from tracegen.labels.taxonomy import L2
+from tracegen.results import new_result
 from tracegen.traces.channels import channel_names, preferred_sets, sets_of
 from tracegen.traces.npz import array_names
 from tracegen.traces.recording_file import read_recording
@@ -35,8 +36,8 @@ def run(call: Invocation) -> None:
     path = call.files[0]
     max_bytes: int = call.get("max_array_bytes", int)
     if (trace := trace_at(path)) or array_names(path) & {"data", "launches"}:
-        out = call.path("out") or new_run()
-        _draw(path, *_read(trace, path, max_bytes), out if out.suffix.lower() == ".png" else out / "trace.png")
+        with run_folder(call.path("out")) as out:
+            _draw(path, *_read(trace, path, max_bytes), out if out.suffix.lower() == ".png" else out / "trace.png")
     elif (traces := find_traces(path)) or find_failures(path):
         _summarise(path, read_index(path, max_bytes) if traces else [])
     elif recordings := find_recordings(path):
@@ -70,7 +71,8 @@ def _draw(path: Path, steps: Steps, channel_set: str, source: str, out: Path) ->
 
     title = f"{source} trace, mostly {steps.label.name or 'unlabelled'}, busy for {steps.weight.mean():.0%} of its time"
     image = png(trace_figure(steps.values, channel_names(channel_set), {"L1": steps.l1}, title, "bins", steps.l2))
-    write_bytes(out, image)
+    with new_result(out.parent, "picture") as folder:
+        write_bytes(folder / out.name, image)
     print(f"{path}: {title}.\nPicture: {out.resolve()}")
 
 

@@ -16,7 +16,7 @@ from tracegen.cli.capture import Seconds, chosen_backend, report
 from tracegen.cli.sources import built_in_sources, gather, read_source
 from tracegen.cli.tables import print_table
 from tracegen.corpus.layout import Location
-from tracegen.corpus.starter import pack_all
+from tracegen.corpus.starter import pack_all, unpacked
 from tracegen.errors import InputError
 from tracegen.labels.taxonomy import L2
 from tracegen.progress import notice
@@ -56,9 +56,13 @@ def run(call: Invocation) -> int:
     workloads, status = _workloads(call)
     workloads = starter_order(workloads)
     places = [Location(root, workload.motif, workload.variant) for workload in workloads]
+    first = (call.path("out") or Path()) / f"{root.name}.tar.gz"
+    replaceable = unpacked(root, first, root.as_posix())  # now, before any timeline gains its counters
 
     def pack() -> tuple[dict[Path, int], int]:
-        return pack_all(root, places, (call.path("out") or Path()) / f"{root.name}.tar.gz", root.as_posix(), max_bytes)
+        packed = pack_all(root, places, first, root.as_posix(), max_bytes, replaceable)
+        replaceable[:] = packed[0]
+        return packed
 
     settings = StarterSettings(deadline - time.monotonic(), timeout_s, share, cache_control)
     statuses = []

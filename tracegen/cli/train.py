@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from tracegen.cli.arguments import Invocation
 from tracegen.cli.corpora import training_corpus, training_settings, training_split
-from tracegen.cli.places import new_run, newest
+from tracegen.cli.places import newest, run_folder
 from tracegen.corpus.failures import left_out_warning
 from tracegen.corpus.index import Entry
 from tracegen.errors import InputError
@@ -27,11 +27,7 @@ ALIASES = {"+model._target_": "++model._target_"}
 
 def train_model(call: Invocation, settings: "TrainSettings", extra: "Tracking | None" = None) -> Path:
     """Train as the command's settings say, and return the checkpoint's path. `extra` adds loggers and callbacks."""
-    from tracegen.cli.tracking import saved_config, tracking_of
     from tracegen.networks.checkpoint import LAST, read_checkpoint
-    from tracegen.training.fitting import train
-    from tracegen.training.refit import train_on_all
-    from tracegen.training.tracking import Tracking
 
     resume: bool = call.get("resume", bool)
     folds: int | None = call.get("folds", int | None)
@@ -46,7 +42,19 @@ def train_model(call: Invocation, settings: "TrainSettings", extra: "Tracking | 
         out = last.parent
     if resume and out and not root and (out / LAST).exists():
         root = Path(read_checkpoint(out / LAST)[0].corpus)
-    out = out or new_run()
+    with run_folder(out) as folder:
+        return _train_into(folder, root, call, settings, extra)
+
+
+def _train_into(
+    out: Path, root: Path | None, call: Invocation, settings: "TrainSettings", extra: "Tracking | None"
+) -> Path:
+    from tracegen.cli.tracking import saved_config, tracking_of
+    from tracegen.training.fitting import train
+    from tracegen.training.refit import train_on_all
+    from tracegen.training.tracking import Tracking
+
+    resume, folds = call.settings["resume"], call.settings["folds"]
     own, extra = tracking_of(call, out), extra or Tracking()
 
     def tracking(entry: Entry) -> Tracking:

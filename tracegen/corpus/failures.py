@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -25,19 +26,28 @@ class Failure(msgspec.Struct, frozen=True):
     log: str = ""
 
 
+class _Listed(msgspec.Struct):
+    raw_files: list[str] = []
+
+
 def record_failure(location: Location, failure: Failure, raw_files: Iterable[str | Path] = ()) -> None:
     """Store `failure` for the trace at `location`, in place of any earlier one, with copies of the `raw_files`."""
     clear_failure(location)
-    write_json(location.failure, msgspec.to_builtins(failure))
-    for path in map(Path, raw_files):
+    paths = list(map(Path, raw_files))
+    listed = {"raw_files": [path.name for path in paths]} if paths else {}
+    write_json(location.failure, msgspec.to_builtins(failure) | listed)
+    for path in paths:
         shutil.copyfile(path, location.failure.with_name(path.name))
 
 
 def clear_failure(location: Location) -> None:
-    """Remove the failure that is stored for `location`, and its raw files. Subfolders belong to other variants."""
-    for path in location.failure.parent.glob("[!.]*"):
-        if path.is_file():
-            path.unlink(missing_ok=True)
+    """Remove the failure that is stored for `location`, and the raw files that it lists. Other files stay."""
+    with suppress(FileNotFoundError, msgspec.MsgspecError, UnicodeError):
+        listed = msgspec.json.decode(location.failure.read_bytes(), type=_Listed).raw_files
+        for path in location.failure.parent.iterdir():
+            if path.name in listed:
+                path.unlink(missing_ok=True)
+    location.failure.unlink(missing_ok=True)
 
 
 def read_failures(root: str | Path, motif: str = "") -> list[Failure]:

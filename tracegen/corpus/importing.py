@@ -1,5 +1,6 @@
 """Adding a profile to a corpus, with what the user states about it."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -8,10 +9,14 @@ import numpy as np
 from msgspec import structs
 
 from tracegen.corpus.layout import Location
+from tracegen.corpus.mending import damage_of
 from tracegen.corpus.store import profile_windows, store
 from tracegen.errors import InputError
+from tracegen.progress import notice
+from tracegen.traces.labelling import DECLARED, NAME
 from tracegen.traces.recording import Credit, LabelPolicy, Recording
 from tracegen.traces.recording_file import read_recording, stored_version
+from tracegen.traces.trace_file import read_trace
 from tracegen.traces.versions import RECORDING, UnknownVersion
 
 
@@ -66,12 +71,13 @@ class Imported(NamedTuple):
 def import_profile(root: str | Path, recording: Recording, name: str, settings: ImportSettings) -> Imported:
     """Store a profile in the corpus `root` as windows of launches, in a folder named after `name`.
 
-    A profile is stored only once. Its traces are rewritten if `settings` change them, or if this file holds more.
+    A profile is stored only once. Its traces are rewritten if they are damaged, if `settings` change them, or if this
+    file holds more.
     """
     root = Path(root)
     windows = list(profile_windows(root, recording, name, recording.provenance.identity))
     stored = [_stored(place) for place, _ in windows]
-    earlier = [ImportSettings.of(own) for own in stored if own]
+    earlier = [ImportSettings.of(own) for own in stored if own] or _recovered([place for place, _ in windows])
     recording = settings.applied_to(earlier[0].applied_to(recording) if earlier else recording)
     settings = ImportSettings.of(recording)
     new = updated = 0
@@ -80,7 +86,7 @@ def import_profile(root: str | Path, recording: Recording, name: str, settings: 
         window = settings.applied_to(_merged(kept, window) if kept else window)
         if not place.tensor.exists():
             new += store(place, window)
-        elif not kept or ImportSettings.of(kept) != settings or _amount(window) > _amount(kept):
+        elif not kept or ImportSettings.of(kept) != settings or _amount(window) > _amount(kept) or damage_of(place):
             updated += store(place, window, overwrite=True)
     return Imported(recording, len(windows), new, updated, any(own.group != settings.group for own in earlier))
 
@@ -93,6 +99,22 @@ def _stored(place: Location) -> Recording | None:
         raise
     except InputError:
         return None
+
+
+def _recovered(places: list[Location]) -> list[ImportSettings]:
+    """The settings that the traces show, for a profile with no sound Recording. Empty if it has no sound trace."""
+    if not any(place.fullest.exists() for place in places):
+        return []
+    traces = []
+    for place in places:
+        with suppress(InputError):
+            traces.append(read_trace(place.tensor, place.labels))
+    if not traces or not (meta := traces[0].meta):
+        notice(f"{places[0].folder.parent}: damage has taken any earlier label=, labels= and group=; give them again.")
+        return []
+    origins = {i for trace in traces if trace.steps.origins is not None for i in trace.steps.origins.tolist()}
+    label = traces[0].steps.label.name if DECLARED in origins else None
+    return [ImportSettings(label, NAME in origins, meta.group, credit=meta.credit)]
 
 
 def _amount(r: Recording) -> int:

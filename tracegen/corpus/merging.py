@@ -13,6 +13,7 @@ import numpy as np
 from tracegen.corpus.groups import FURTHER_RUN
 from tracegen.corpus.index import Entry, common_source, read_entry, read_index
 from tracegen.corpus.layout import IMPORTED, Location, find_recordings, find_traces, profile_window
+from tracegen.corpus.mending import mend
 from tracegen.corpus.privacy import placeholder
 from tracegen.corpus.store import copy_files, corpus_lock, require_source, store
 from tracegen.errors import InputError
@@ -39,10 +40,11 @@ class Merged(NamedTuple):
 
 
 def merge_corpus(root: str | Path, other: str | Path, max_bytes: int = MAX_ARRAY_BYTES) -> Merged:
-    """Add the traces of the corpus `other` that the corpus `root` lacks. No trace in either is changed.
+    """Add the traces of the corpus `other` that the corpus `root` lacks. No sound trace in either is changed.
 
     Nothing is added if `other` is damaged, or if one corpus is measured and the other simulated. Its split, tags and
     failures are not copied. A folder or a group whose name an export has hidden is the same as the one with that name.
+    Where `root` has a damaged trace and `other` a sound one, that of `root` is mended or replaced.
     """
     root, other = Path(root), Path(other)
     if (root / "kernels").resolve().is_relative_to((other / "kernels").resolve()):
@@ -50,11 +52,11 @@ def merge_corpus(root: str | Path, other: str | Path, max_bytes: int = MAX_ARRAY
     with tempfile.TemporaryDirectory() as scratch:
         entries = _checked_traces(other, Path(scratch), max_bytes)
         source = common_source(entries)
+        _require_source(root, other, source)
+        theirs = {_key(entry.location) for entry in entries}
+        mend(root, [at for at in find_traces(root) if _key(at) in theirs])
         with corpus_lock(root):
-            try:
-                require_source(root, source)
-            except InputError as error:
-                raise InputError(f"{other} is not merged. {error}") from None
+            _require_source(root, other, source)
             places = _places(root, entries)
             own = {entry.path: entry for entry in read_index(root, max_bytes)} if find_traces(root) else {}
             present = [(entry, own[places[entry.path].path]) for entry in entries if places[entry.path].path in own]
@@ -74,6 +76,20 @@ def merge_corpus(root: str | Path, other: str | Path, max_bytes: int = MAX_ARRAY
                 if a.location.motif == IMPORTED
             ),
         )
+
+
+def _require_source(root: Path, other: Path, source: str) -> None:
+    try:
+        require_source(root, source)
+    except InputError as error:
+        raise InputError(f"{other} is not merged. {error}") from None
+
+
+def _key(location: Location) -> object:
+    """Equal for two places that may hold the same trace, whatever their names hide."""
+    if window := profile_window(location.path):
+        return window.identity, window.window
+    return tuple(map(placeholder, f"{location.motif}/{FURTHER_RUN.sub('', location.variant)}".split("/")))
 
 
 def _checked_traces(other: Path, scratch: Path, max_bytes: int) -> list[Entry]:

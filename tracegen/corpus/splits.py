@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -13,9 +14,10 @@ from tracegen.corpus.index import Entry, common_source
 from tracegen.corpus.layout import IMPORTED, split_file
 from tracegen.corpus.store import corpus_lock
 from tracegen.errors import InputError
-from tracegen.files import set_aside, write_json
+from tracegen.files import write_json
 from tracegen.labels.taxonomy import L1, L2
 from tracegen.progress import notice
+from tracegen.results import new_result
 from tracegen.text import encoding_of
 from tracegen.traces.versions import SPLIT
 
@@ -72,8 +74,13 @@ def read_listing(path: str | Path) -> tuple[list[str], SplitRule | None]:
         # KernelSight's own split files carry no version.
         listing = msgspec.convert(SPLIT.upgraded(path, {"format_version": 1} | fields), _File)
     except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
-        raise InputError(f"{path}: is not a split file ({error}); run `tracegen split fresh=true`") from None
+        remedy = _split_anew(path.parent.parent) if path.stem in PARTS else "restore it or remove it"
+        raise InputError(f"{path}: is not a split file ({error}); {remedy}") from None
     return [row.path for row in listing.traces], listing.rule
+
+
+def _split_anew(root: Path) -> str:
+    return f"run `tracegen split fresh=true root={root}`"
 
 
 def read_tags(root: str | Path) -> dict[str, list[str]]:
@@ -114,8 +121,6 @@ def make_split(root: str | Path, entries: Sequence[Entry], rule: SplitRule, *, f
         return current_split(root, entries, rule)
     split = arrange(entries, _checked(root, entries, assign(entries, rule, {})), rule)
     with corpus_lock(root):
-        if files:
-            notice(f"The earlier split is kept in {set_aside(files)}.")
         write_split(root, split)
     return split
 
@@ -125,15 +130,13 @@ def _read(root: Path, entries: Sequence[Entry]) -> tuple[dict[str, str], SplitRu
     parts: dict[str, str] = {}
     rule = None
     for part in PARTS:
-        if (file := split_file(root, part)).exists():
-            paths, rule = read_listing(file)
+        with suppress(FileNotFoundError):  # there is none, or another process is replacing it
+            paths, rule = read_listing(file := split_file(root, part))
             for path in paths:
                 if path not in known:
-                    raise InputError(
-                        f"{file}: names {path}, which is missing; restore it or run `tracegen split fresh=true`"
-                    )
+                    raise InputError(f"{file}: names {path}, which is missing; restore it or {_split_anew(root)}")
                 if parts.setdefault(path, part) != part:
-                    raise InputError(f"{file}: {path} is also in {parts[path]}; run `tracegen split fresh=true`")
+                    raise InputError(f"{file}: {path} is also in {parts[path]}; {_split_anew(root)}")
     return parts, rule
 
 
@@ -170,15 +173,20 @@ def arrange(entries: Sequence[Entry], parts: Mapping[str, str], rule: SplitRule 
 
 
 def write_split(root: str | Path, split: Split) -> None:
-    """Write the three files of `split` into the corpus `root`, in place of any that it has."""
+    """Write the three files of `split` into the corpus `root`, and move any that it has to `splits/earlier/`."""
     notes = f"{split.rule.name} split by tracegen" if split.rule else "an outside split, rewritten by tracegen"
-    for part in reversed(PARTS):
-        write_listing(root, part, split.parts[part], split.rule, notes)
+    with new_result(split_file(root, PARTS[0]).parent, "split") as folder:
+        for part in PARTS:
+            write_json(folder / split_file(root, part).name, _listing(part, split.parts[part], split.rule, notes))
 
 
 def write_listing(root: str | Path, name: str, entries: Sequence[Entry], rule: SplitRule | None, notes: str) -> None:
     """Write the file of one part or tag, with a row for each of the `entries`, in KernelSight's schema."""
-    listing = {
+    write_json(split_file(root, name), _listing(name, entries, rule, notes))
+
+
+def _listing(name: str, entries: Sequence[Entry], rule: SplitRule | None, notes: str) -> dict[str, Any]:
+    return {
         "format_version": SPLIT.version,
         "split": name,
         "seed": rule.seed if rule else None,
@@ -187,7 +195,6 @@ def write_listing(root: str | Path, name: str, entries: Sequence[Entry], rule: S
         "notes": notes,
         "traces": [_row(entry) for entry in entries],
     }
-    write_json(split_file(root, name), listing)
 
 
 def _row(entry: Entry) -> dict[str, Any]:

@@ -2,13 +2,16 @@
 
 import itertools
 import tarfile
-from collections.abc import Sequence
+import zlib
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from tracegen.corpus.layout import Location, find_failures, find_recordings, find_traces
 from tracegen.corpus.store import copy_files, corpus_lock, store, stored_provenance
 from tracegen.files import atomic_write
 from tracegen.progress import track
+from tracegen.results import new_result
 from tracegen.traces.recording import TIMELINE_ONLY
 from tracegen.traces.recording_file import read_recording
 
@@ -54,22 +57,32 @@ def pack(
     """Write a `.tar.gz` of at most `max_bytes`, with the files of the corpus `root` under `prefix`.
 
     Recordings come first, starting with those in `first`. Failures and their raw files get up to an eighth of the
-    room. Returns how many Recordings went in, and how many files did not fit.
+    room. Returns how many Recordings went in, and how many files did not fit. A file at `archive` that holds
+    anything which `root` lacks moves to `earlier/`.
     """
     root, archive = Path(root), Path(archive)
     recordings, failures = _contents(root, first)
     chosen = _fitting(recordings, failures, max_bytes)
-    _write(archive, chosen, root, prefix)
+    is_free = not archive.exists() or _is_unpacked(archive, root, prefix)
+    with nullcontext(archive.parent) if is_free else new_result(archive.parent, "archive") as folder:
+        _write(folder / archive.name, chosen, root, prefix)
     return sum(path in recordings for path in chosen), len(recordings) + len(failures) - len(chosen)
 
 
 def pack_all(
-    root: str | Path, first: Sequence[Location], archive: str | Path, prefix: str, max_bytes: int
+    root: str | Path,
+    first: Sequence[Location],
+    archive: str | Path,
+    prefix: str,
+    max_bytes: int,
+    replaceable: Collection[Path] | None = None,
 ) -> tuple[dict[Path, int], int]:
     """As `pack`, and Recordings that do not fit go into `NAME.2.tar.gz` and so on.
 
     A Recording that is larger than `max_bytes` gets an archive of its own. Returns each archive with its number of
     Recordings, and how many files of failures are in none.
+
+    The archives that are there move to `earlier/`, unless all are `replaceable`. By default those are the `unpacked`.
     """
     root, archive = Path(root), Path(archive)
     recordings, failures = _contents(root, first)
@@ -78,16 +91,42 @@ def pack_all(
     while rest := {path: cost for path, cost in recordings.items() if path not in packed}:
         parts.append(_fitting(rest, {}, max_bytes) or [next(iter(rest))])
         packed.update(parts[-1])
-    stem = archive.name.removesuffix(".tar.gz")
-    further = (archive.with_name(f"{stem}.{number}.tar.gz") for number in itertools.count(2))
-    archives = [archive, *itertools.islice(further, len(parts) - 1)]
-    # Last first: as the starter grows, Recordings move to later archives, and so are never in none.
-    for path, part in reversed(list(zip(archives, parts, strict=True))):
-        _write(path, part, root, prefix)
-    for stale in itertools.takewhile(Path.exists, further):
-        stale.unlink()
+    archives, existing = list(itertools.islice(_numbered(archive), len(parts))), _existing(archive)
+    is_free = set(existing) <= set(unpacked(root, archive, prefix) if replaceable is None else replaceable)
+    with nullcontext(archive.parent) if is_free else new_result(archive.parent, "archive", lambda _: existing) as out:
+        # Last first: as the starter grows, Recordings move to later archives, and so are never in none.
+        for path, part in reversed(list(zip(archives, parts, strict=True))):
+            _write(out / path.name, part, root, prefix)
+    for stale in set(existing) - set(archives) if is_free else ():
+        stale.unlink(missing_ok=True)
     counts = {path: sum(file in recordings for file in part) for path, part in zip(archives, parts, strict=True)}
     return counts, len(recordings) + len(failures) - len(packed)
+
+
+def unpacked(root: str | Path, archive: str | Path, prefix: str) -> list[Path]:
+    """Those of `archive`, `NAME.2.tar.gz` and so on whose every file is in the corpus `root`, byte for byte."""
+    return [path for path in _existing(Path(archive)) if _is_unpacked(path, Path(root), prefix)]
+
+
+def _numbered(archive: Path) -> Iterator[Path]:
+    yield archive
+    stem = archive.name.removesuffix(".tar.gz")
+    yield from (archive.with_name(f"{stem}.{number}.tar.gz") for number in itertools.count(2))
+
+
+def _existing(archive: Path) -> list[Path]:
+    first = [archive] if archive.exists() else []
+    return first + list(itertools.takewhile(Path.exists, itertools.islice(_numbered(archive), 1, None)))
+
+
+def _is_unpacked(archive: Path, root: Path, prefix: str) -> bool:
+    with suppress(tarfile.TarError, OSError, EOFError, zlib.error), tarfile.open(archive, "r:gz") as tar:
+        for member in tar:
+            path, content = root / member.name.removeprefix(f"{prefix}/"), member.isfile() and tar.extractfile(member)
+            if not (content and path.is_file() and path.read_bytes() == content.read()):
+                return False
+        return True
+    return False
 
 
 def _contents(root: Path, first: Sequence[Location]) -> tuple[dict[Path, int], dict[Path, int]]:

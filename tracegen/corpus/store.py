@@ -10,10 +10,12 @@ from tracegen.corpus.index import read_entry
 from tracegen.corpus.layout import IMPORTED, Location, find_recordings, find_traces
 from tracegen.errors import InputError
 from tracegen.files import atomic_write, safe_name
+from tracegen.scratch import remove_abandoned, scratch_path
 from tracegen.traces.npz import write_arrays
-from tracegen.traces.recording import Provenance, Recording
-from tracegen.traces.recording_file import read_provenance, read_recording, write_recording
-from tracegen.traces.trace import make_trace
+from tracegen.traces.recording import TIMELINE_ONLY, Provenance, Recording
+from tracegen.traces.recording_file import read_provenance, write_recording
+from tracegen.traces.trace import Trace, make_trace
+from tracegen.traces.versions import UnknownVersion
 
 
 def corpus_lock(root: str | Path) -> FileLock:
@@ -30,10 +32,19 @@ def require_source(root: str | Path, source: str) -> None:
 
 
 def source_of_corpus(root: str | Path) -> str | None:
-    """`measured` or `simulated`, going by the first trace or Recording in `root`. None if it has neither."""
-    if traces := find_traces(root):
-        return read_entry(traces[0]).source
-    return next((read_recording(at.recording).provenance.source for at in find_recordings(root)), None)
+    """`measured` or `simulated`, going by the first sound trace or Recording in `root`. None if it has neither."""
+    for find, source_at in (
+        (find_traces, lambda at: read_entry(at).source),
+        (find_recordings, lambda at: read_provenance(at.recording).source),
+    ):
+        for location in find(root):
+            try:
+                return source_at(location)
+            except UnknownVersion:
+                raise
+            except InputError:  # it must not keep out the capture or import that mends it
+                continue
+    return None
 
 
 def stored_provenance(location: Location) -> Provenance | None:
@@ -46,15 +57,46 @@ def stored_provenance(location: Location) -> Provenance | None:
 
 def store(location: Location, recording: Recording, *, overwrite: bool = False) -> bool:
     """Write a Recording and its trace. Returns False, and writes nothing, if a trace is there and not `overwrite`."""
-    tensor, labels = make_trace(recording)
+    trace = make_trace(recording)
     with corpus_lock(location.root):
         if location.tensor.exists() and not overwrite:
             return False
-        location.tensor.unlink(missing_ok=True)
-        write_recording(location.recording, recording)
-        write_arrays(location.labels, labels)
-        write_arrays(location.tensor, tensor)
+        write_trace(location, trace, recording)
     return True
+
+
+def store_captured(location: Location, recording: Recording, *, with_trace: bool, over_timeline: bool) -> bool:
+    """Write what a sweep captured. Returns False, and writes nothing, if another process has stored it meanwhile.
+
+    With `over_timeline`, it replaces a stored timeline that has no counters. Without `with_trace`, only the Recording
+    is written, unless a trace is there.
+    """
+    trace = make_trace(recording) if with_trace or location.tensor.exists() else None
+    with corpus_lock(location.root):
+        if (location.tensor if with_trace else location.recording).exists():
+            stored = stored_provenance(location) if over_timeline else None
+            if not stored or stored.backend != TIMELINE_ONLY:
+                return False
+        if trace:
+            write_trace(location, trace, recording)
+        else:
+            write_recording(location.recording, recording)
+    return True
+
+
+def write_trace(location: Location, trace: Trace, recording: Recording | None = None) -> None:
+    """Write a trace, and its Recording if given. A failed write leaves the old ones. The caller holds the lock."""
+    with scratch_path(location.folder) as aside:
+        files = {location.labels: aside / "labels", location.tensor: aside / "tensor"}
+        write_arrays(files[location.labels], trace.labels)
+        write_arrays(files[location.tensor], trace.tensor)
+        if recording is not None:
+            files = {location.recording: aside / "recording", **files}
+            write_recording(files[location.recording], recording)
+        location.tensor.unlink(missing_ok=True)  # it comes back last, so a trace never has old and new files
+        for target, written in files.items():
+            target.parent.mkdir(exist_ok=True)
+            written.replace(target)
 
 
 def copy_files(source: Location, target: Location) -> None:
@@ -78,6 +120,7 @@ def profile_windows(
     with corpus_lock(root):
         folder = next(profiles.glob(f"*-{digest}"), profiles / f"{safe_name(name)}-{digest}")
         folder.mkdir(parents=True, exist_ok=True)
+    remove_abandoned(folder)
     for index, window in enumerate(recording.windows()):
         yield Location(root, IMPORTED, f"{folder.name}/w{index:05d}"), window
 

@@ -93,6 +93,8 @@ def read_checkpoint(path: str | Path) -> tuple[ModelMeta, dict[str, Any]]:
     remedy = "give the model.ckpt that `tracegen train` wrote"
     if not path.is_file():
         raise InputError(f"{path}: no such checkpoint; {remedy}")
+    if path.name == LAST:
+        remedy += ", or train again without resume=true"
     if not is_intact(path):  # torch.load does not check the checksums
         raise InputError(f"{path}: is not a checkpoint, or is cut short or damaged; {remedy}")
     try:

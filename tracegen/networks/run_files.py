@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from tracegen.files import set_aside
-from tracegen.progress import notice
+from tracegen.report_files import report_files
+from tracegen.results import set_aside_result
 
 BEST, LAST = "model.ckpt", "last.ckpt"
 CONFIG, CURVES = "config.yaml", "metrics.csv"
@@ -12,7 +12,6 @@ CONFIG_MARK = "# The settings of a tracegen run.\n"
 
 _SPARE_CONFIG = "tracegen_config.yaml"
 _LOG_COLUMNS = {b"epoch", b"step", b"learning_rate", b"train_loss"}
-_EVALUATION = ("metrics.json", "report.html", "per_class.csv", "predictions.csv", "confusion_l[12]*", "curves.png")
 _LOGS = ("tensorboard", "epochs")
 
 
@@ -32,9 +31,9 @@ def config_path(out: Path) -> Path:
 
 def set_aside_checkpoints(out: str | Path) -> None:
     """Move an earlier run in `out` to `out/earlier/N`. Its logs and scores go too, or they would pass for new."""
-    out = Path(out)
-    checkpoints = [out / name for name in (LAST, BEST) if (out / name).exists()]
+    set_aside_result(out, "run", _run_files)
+
+
+def _run_files(out: Path) -> list[Path]:
     records = [path for path in (config_path(out), out / CURVES) if path.exists() and not is_foreign(path)]
-    patterns = (_EVALUATION if checkpoints else ()) + (_LOGS if records else ())
-    if earlier := checkpoints + records + [path for pattern in patterns for path in out.glob(pattern)]:
-        notice(f"The earlier run is kept in {set_aside(earlier)}.")
+    return [*report_files(out), *(out / name for name in (LAST, BEST, *(_LOGS if records else ()))), *records]

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from tracegen.files import write_bytes, write_csv, write_json
 from tracegen.report.figures import png
+from tracegen.results import new_result
 
 Result = Mapping[str, Any]
 
@@ -29,12 +30,15 @@ def headline_slice(result: Result) -> str:
 
 
 def write_benchmark(out: str | Path, result: Result) -> None:
-    """Write the result of `benchmark` into the folder `out`, as `benchmark.json`, `.csv` and `.png`."""
-    out = Path(out)
-    write_json(out / "benchmark.json", result)
+    """Write the result of `benchmark` into the folder `out`, as `benchmark.json`, `.csv` and `.png`.
+
+    An earlier benchmark there moves to `out/earlier/`.
+    """
     header = ["source", "slice", "n_traces", "n_groups", "model", "measure", "value", "low", "high"]
-    write_csv(out / "benchmark.csv", header, _rows(result))
-    write_bytes(out / "benchmark.png", png(_figure(result)))
+    with new_result(out, "benchmark") as folder:
+        write_json(folder / "benchmark.json", result)
+        write_csv(folder / "benchmark.csv", header, _rows(result))
+        write_bytes(folder / "benchmark.png", png(_figure(result)))
 
 
 def _rows(result: Result) -> Iterator[list[Any]]:

@@ -12,6 +12,8 @@ from tracegen.labels.taxonomy import L1, LEVELS
 from tracegen.report.curves import Curves, curves_figure
 from tracegen.report.figures import confusion_figure, png, shown_classes, trace_figure
 from tracegen.report.page import write_page
+from tracegen.report_files import report_files
+from tracegen.results import new_result
 from tracegen.traces.channels import channel_names
 from tracegen.traces.recording import Ints
 from tracegen.traces.steps import Steps
@@ -32,11 +34,25 @@ def write_evaluation(
     predicted_l1: Sequence[Ints],
     curves: Curves | None = None,
 ) -> Path:
-    """Write the tables, figures and page, and return the page's path.
+    """Write the tables, figures and page, and return the page's path. An earlier report moves to `out/earlier/`.
 
     `confusion_l1` and `confusion_l2` count traces; the same names with `_bin` or `_launch` count steps.
     """
-    out = Path(out)
+    with new_result(out, "report", report_files) as folder:
+        _write(folder, metrics, confusions, per_class, per_trace, traces, predicted_l1, curves)
+    return Path(out, "report.html")
+
+
+def _write(
+    out: Path,
+    metrics: Row,
+    confusions: Mapping[tuple[str, str], Ints],
+    per_class: Sequence[Row],
+    per_trace: Sequence[Row],
+    traces: Sequence[Steps],
+    predicted_l1: Sequence[Ints],
+    curves: Curves | None,
+) -> None:
     simulated = "simulated" in (metrics["data"]["source"], metrics["model"]["source"])
     mark = "simulated" if simulated else "measured"
     matrices = []
@@ -71,9 +87,8 @@ def write_evaluation(
         title = f"true: {row['true_l2'] or row['true_l1'] or 'unlabelled'}, predicted: {row['l2']} ({mark})"
         figure = trace_figure(trace.values, channel_names(model["channels"]), strips, title, model["steps"])
         examples.append({"path": row["path"], "image": png(figure)})
-    page = out / "report.html"
     write_page(
-        page,
+        out / "report.html",
         "evaluation.html",
         m=metrics,
         mark=mark,
@@ -84,7 +99,6 @@ def write_evaluation(
         sure_of=Counter(row["sure_of"] for row in per_trace),
         only_l1=_only_l1(per_trace),
     )
-    return page
 
 
 def _commonest(counts: Ints, names: Sequence[str]) -> list[Row]:

@@ -1,6 +1,7 @@
 """Training a model on a split."""
 
 import tempfile
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from tracegen.networks.checkpoint import BEST, LAST, ModelMeta, read_checkpoint,
 from tracegen.networks.model import Model
 from tracegen.networks.network import Network, Scaling, checked_reach
 from tracegen.progress import notice
+from tracegen.results import sole_writer
 from tracegen.traces.channels import channel_names
 from tracegen.traces.versions import CHECKPOINT
 from tracegen.training.crops import Crops
@@ -96,13 +98,14 @@ def fit(
     elif resume:
         notice(f"{out} has no {LAST}, so training starts from the beginning.")
 
-    with quiet_lightning():
+    with quiet_lightning(), ExitStack() as held:
         L.seed_everything(settings.seed, verbose=False)
         learner = Learner(Network(meta.architecture, meta.scaling, meta.channel_set), settings.fit)
         keeper = KeepBestAndLast(out, meta, val, resumed=resumed, quiet=quiet)
         callbacks = [LogEpochs(out, meta.epoch), *tracking.callbacks]
         trainer = make_trainer(settings.trainer, tracking.loggers_for(out), callbacks, keeper)
         if trainer.is_global_zero:
+            held.enter_context(sole_writer(out, "train"))
             if not resumed:
                 set_aside_checkpoints(out)
             tracking.save_config(out, settings)

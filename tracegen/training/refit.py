@@ -15,6 +15,7 @@ from tracegen.networks.calibration import assess, calibrate, outcomes
 from tracegen.networks.checkpoint import BEST, set_aside_checkpoints, write_model
 from tracegen.networks.model import Prediction
 from tracegen.progress import notice
+from tracegen.results import sole_writer
 from tracegen.training.examples import load_examples
 from tracegen.training.fitting import fit_in_memory
 from tracegen.training.settings import TrainSettings
@@ -33,6 +34,11 @@ def train_on_all(
     if tracking.callbacks:
         raise InputError("a run with folds= trains several models and takes no callbacks; leave out one of the two")
     settings.require_one_process("folds=")
+    with sole_writer(out, "train"):
+        return _train(entries, folds, out, settings, tracking)
+
+
+def _train(entries: Sequence[Entry], folds: int, out: Path, settings: TrainSettings, tracking: Tracking) -> Path:
     corpus = load_examples(entries, settings)
     splits = cross_validation(corpus.entries, folds)
     held_out = corpus.only([entry for split in splits for entry in split.parts["test"]])

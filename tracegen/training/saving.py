@@ -17,6 +17,8 @@ from tracegen.networks.calibration import calibrate
 from tracegen.networks.checkpoint import BEST, LAST, ModelMeta, read_checkpoint, write_checkpoint, write_model
 from tracegen.networks.model import Model
 from tracegen.progress import notice
+from tracegen.report_files import report_files
+from tracegen.results import set_aside_result
 from tracegen.training.examples import Examples
 from tracegen.training.module import Learner
 
@@ -49,6 +51,7 @@ class KeepBestAndLast(L.Callback):
         if resumed and (out / BEST).exists():
             self.best = read_checkpoint(out / BEST)[0].validation.get("score", self.best)
         self.waited = 0
+        self._outdates_report = resumed
 
     def state_dict(self) -> dict[str, Any]:
         """What `last.ckpt` keeps for a resume: how many validated epochs have passed since the best one."""
@@ -74,6 +77,9 @@ class KeepBestAndLast(L.Callback):
         scores, learner.validation = learner.validation, {}
         if math.isnan(scores.get("loss", 0)) or not all(weights.isfinite().all() for weights in learner.parameters()):
             raise InputError(f"training diverged in epoch {trainer.current_epoch + 1}; lower fit.learning_rate")
+        if self._outdates_report and trainer.is_global_zero:  # it would pass for that of the further epochs
+            set_aside_result(self.out, "report", report_files)
+            self._outdates_report = False
         self.meta = msgspec.structs.replace(self.meta, epoch=trainer.current_epoch + 1, validation=scores)
         if self.val and not scores:  # the trainer's settings skip this epoch's validation
             trainer.save_checkpoint(self.out / LAST, weights_only=False)

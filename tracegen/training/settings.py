@@ -81,5 +81,10 @@ class TrainSettings:
 
     def require_one_process(self, what: str) -> None:
         """Refuse a trainer with several processes. `what` names the feature that cannot use them."""
-        if "strategy" in self.trainer or self.trainer.get("devices", 1) != 1:
+        if not is_one_process(self.trainer):
             raise InputError(f"{what} trains many small models in turn; use trainer=cpu or trainer=gpu")
+
+
+def is_one_process(trainer: dict[str, Any]) -> bool:
+    """Whether these arguments of Lightning's `Trainer` ask for a single process."""
+    return "strategy" not in trainer and trainer.get("devices", 1) == 1

@@ -1,6 +1,7 @@
 """Lightning's Trainer, set up for a run."""
 
 import logging
+import os
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
@@ -11,11 +12,13 @@ import lightning as L
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import Checkpoint, ModelSummary, ProgressBar, RichProgressBar
 from lightning.pytorch.loggers import Logger
+from lightning.pytorch.plugins.environments import LightningEnvironment, SLURMEnvironment
 
 from tracegen.errors import InputError
 from tracegen.process import environment
 from tracegen.spelling import require_parameters
 from tracegen.training.saving import AtomicCheckpointIO, KeepBestAndLast
+from tracegen.training.settings import is_one_process
 
 _FIXED: dict[str, Any] = {
     "num_sanity_val_steps": 0,
@@ -38,6 +41,7 @@ _MONITORED = (
 )
 _HINTS = ".*(many workers|LeafSpec|GPU available but not used|`DataLoader`|srun|logs directory|logging interval).*"
 """Lightning's advice that does not apply here."""
+_SLURM_REMEDY = "start it with `srun --ntasks-per-node=N` and trainer.devices=N, or use trainer=cpu or trainer=gpu"
 
 
 def check_trainer_settings(settings: dict[str, Any]) -> None:
@@ -62,10 +66,13 @@ def make_trainer(
         everything.append(RichProgressBar(console_kwargs={"stderr": True}))
     unvalidated: dict[str, Any] = {} if keeper.val else {"limit_val_batches": 0}
     defaults: dict[str, Any] = {"default_root_dir": keeper.out, **_FIXED}
+    plugins: list[Any] = [AtomicCheckpointIO()]
+    if is_one_process(settings) and _slurm_counts_only_tasks():
+        plugins.append(LightningEnvironment())
     try:
-        return L.Trainer(
+        trainer = L.Trainer(
             callbacks=everything,
-            plugins=[AtomicCheckpointIO()],
+            plugins=plugins,
             logger=False if settings.get("barebones") else list(loggers) or False,
             enable_checkpointing=has(Checkpoint),
             enable_model_summary=has(ModelSummary),
@@ -74,6 +81,23 @@ def make_trainer(
         )
     except (MisconfigurationException, TypeError, ValueError) as error:
         raise InputError(f"Lightning refuses the trainer settings ({error}); try trainer=cpu") from None
+    except RuntimeError:
+        if not _slurm_counts_only_tasks():
+            raise
+        raise InputError(
+            f"Slurm has --ntasks={os.environ['SLURM_NTASKS']}, but Lightning needs the tasks per node; {_SLURM_REMEDY}"
+        ) from None
+    if isinstance(cluster := getattr(trainer.strategy, "cluster_environment", None), SLURMEnvironment):
+        try:
+            cluster.validate_settings(trainer.num_devices, trainer.num_nodes)
+        except ValueError as error:
+            raise InputError(f"the trainer does not fit the Slurm job ({error}); {_SLURM_REMEDY}") from None
+    return trainer
+
+
+def _slurm_counts_only_tasks() -> bool:
+    """Lightning refuses such a job, even for a single process, which needs nothing from Slurm."""
+    return int(os.environ.get("SLURM_NTASKS", "1")) > 1 and "SLURM_NTASKS_PER_NODE" not in os.environ
 
 
 def _check_monitors(callbacks: Sequence[L.Callback]) -> None:

@@ -1,0 +1,84 @@
+"""Output folders. Each holds one whole result, and what a new one replaces moves to `earlier/<n>` in it."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from tracegen.errors import InputError
+from tracegen.files import earlier_folder, move_all
+from tracegen.progress import notice
+from tracegen.scratch import locked, scratch_path
+
+Files = Callable[[Path], Iterable[Path]]
+"""Lists the files that a folder holds of some result."""
+
+
+@contextmanager
+def new_result(out: str | Path, what: str, replaces: Files | None = None) -> Iterator[Path]:
+    """Yield a hidden folder to write a whole result into. If the block ends well, its files move into `out`.
+
+    Before that, the files that `replaces` lists and all others that are in the way move to `out/earlier/<n>`, with a
+    notice that calls them `what`. After an error, or if nothing was written, `out` is as it was.
+    """
+    out = Path(out)
+    with _kept_if_filled(out), scratch_path(out) as aside:
+        aside.mkdir()
+        yield aside
+        if new := [path.relative_to(aside) for path in sorted(aside.rglob("*")) if path.is_file()]:
+            _exchange(out, what, replaces, {aside / name: out / name for name in new})
+
+
+def set_aside_result(out: str | Path, what: str, files: Files) -> None:
+    """Move the `files` of `out` to `out/earlier/<n>`, for a result that has to grow in place, such as a run."""
+    if Path(out).is_dir():
+        _exchange(Path(out), what, files, {})
+
+
+@contextmanager
+def sole_writer(out: str | Path, command: str) -> Iterator[None]:
+    """Keep every other `command` out of the folder `out`, which is made if it is missing."""
+    with _kept_if_filled(Path(out)), ExitStack() as stack:
+        try:
+            stack.enter_context(locked(Path(out, f".{command}.lock"), wait=False))
+        except TimeoutError:
+            raise InputError(
+                f"{out}: another `{command}` is writing to it; wait for that, or give another out=DIR"
+            ) from None
+        yield
+
+
+@contextmanager
+def removed_if_empty(folders: Iterable[Path]) -> Iterator[None]:
+    """After the block, remove each of the `folders` in turn if it is empty."""
+    folders = list(folders)
+    try:
+        yield
+    finally:
+        for folder in folders:
+            with suppress(OSError):
+                folder.rmdir()
+
+
+@contextmanager
+def _kept_if_filled(folder: Path) -> Iterator[None]:
+    with removed_if_empty(path for path in (folder, *folder.parents) if not path.exists()):
+        folder.mkdir(parents=True, exist_ok=True)
+        yield
+
+
+def _exchange(out: Path, what: str, replaces: Files | None, new: dict[Path, Path]) -> None:
+    """All old files leave before the first new one comes, so that not even a kill leaves some of each."""
+    with locked(out / ".results.lock"):
+        for target in filter(Path.is_dir, new.values()):
+            raise InputError(f"{target}: is a folder, where a file of the result belongs; give another out=DIR")
+        folders = dict.fromkeys([out, *(target.parent for target in new.values())])
+        listed = [path for folder in folders if replaces and folder.is_dir() for path in replaces(folder)]
+        old = list(filter(os.path.lexists, dict.fromkeys([*listed, *new.values()])))
+        earlier = earlier_folder(out) if old else out
+        moves = [*((path, earlier / path.relative_to(out)) for path in old), *new.items()]
+        touched = {path.parent for move in moves for path in move} | ({earlier.parent} if old else set())
+        with removed_if_empty(sorted(touched - {out}, reverse=True)):
+            move_all(moves)
+    if old:
+        notice(f"The earlier {what} is kept in {earlier}.")
