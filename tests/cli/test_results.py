@@ -214,7 +214,9 @@ def test_refused_files_and_a_folder_in_the_way_leave_the_old_report(tracegen):
 
 def test_a_run_folder_is_reserved(monkeypatch):
     monkeypatch.setattr(time, "strftime", lambda _: "now")
-    assert [places.new_run().name for _ in range(3)] == ["now", "now_1", "now_2"]
+    with places.run_folder() as first, places.run_folder() as second:
+        assert [first.name, second.name, places.new_run().name] == ["now", "now_1", "now_2"]
+    assert not Path("runs").exists()
 
 
 @pytest.mark.parametrize("folds", ["null", "3"])
@@ -242,8 +244,13 @@ def test_processes_that_write_one_folder_each_keep_a_whole_result():
     ]
 
 
+def start_a_run():
+    with places.run_folder():
+        pass
+
+
 @pytest.mark.parametrize("block", ["atomic_write('runs/r/x')", "new_result('runs/r', 'result')"])
-@pytest.mark.parametrize("clear", [lambda: write_text("runs/r/y", ""), lambda: remove_abandoned("."), places.new_run])
+@pytest.mark.parametrize("clear", [lambda: write_text("runs/r/y", ""), lambda: remove_abandoned("."), start_a_run])
 def test_partial_files_go_once_their_writer_is_dead(block, clear):
     write_text("runs/r/.mine.partial", "")
     script = (

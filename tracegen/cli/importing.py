@@ -21,6 +21,7 @@ from tracegen.corpus.store import require_source, source_of_corpus
 from tracegen.errors import InputError
 from tracegen.labels.taxonomy import label_named
 from tracegen.readers.profile import read_profile
+from tracegen.scratch import remove_abandoned
 from tracegen.traces.caveats import caveats, describe_data
 from tracegen.traces.channels import missing_channels, preferred_sets, sets_of
 from tracegen.traces.labelling import CODE_L1, CODE_L2, ORIGINS, launch_labels
@@ -57,6 +58,7 @@ def run(call: Invocation) -> int:
             status = 2
     if files:
         require_source(root, "measured")
+        remove_abandoned(root)
 
     def import_file(path: Path) -> None:
         if trace_at(path):

@@ -119,7 +119,8 @@ def _recovered(places: list[Location]) -> list[ImportSettings]:
 
 def _amount(r: Recording) -> int:
     """How many values a Recording has beyond those that its identity covers."""
-    return len(r.spans) + sum(np.isfinite(row).sum() for row in (*r.metrics.values(), *r.samples.metrics.values()))
+    arrays = (r.shape, *r.metrics.values(), *r.samples.metrics.values())
+    return len(r.spans) + sum(np.isfinite(values).sum() for values in arrays)
 
 
 def _merged(stored: Recording, read: Recording) -> Recording:

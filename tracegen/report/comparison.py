@@ -6,6 +6,7 @@ from pathlib import Path
 from tracegen.files import write_csv
 from tracegen.report.page import COLOURS, duration, write_page
 from tracegen.report.prediction import Summary, is_simulated
+from tracegen.results import new_result
 from tracegen.traces.launches import ROWS
 
 
@@ -39,11 +40,10 @@ def write_comparison(out: str | Path, summaries: Mapping[str, Summary]) -> Path:
 
     Each key of `summaries` names the subfolder of `out` that holds that profile's report, to which the page links.
     """
-    out = Path(out)
     titles = [f"{title} ns" for title in _titles(summaries)]
-    write_csv(out / "comparison.csv", ["class", *titles], ([row, *times] for row, times in _times(summaries)))
     header, rows = comparison(summaries)
-    write_page(
-        out / "comparison.html", "comparison.html", summaries=summaries, header=header, rows=rows, colours=COLOURS
-    )
-    return out / "comparison.html"
+    with new_result(out, "comparison") as folder:
+        write_csv(folder / "comparison.csv", ["class", *titles], ([row, *times] for row, times in _times(summaries)))
+        page = folder / "comparison.html"
+        write_page(page, page.name, summaries=summaries, header=header, rows=rows, colours=COLOURS)
+    return Path(out, "comparison.html")

@@ -9,6 +9,8 @@ from tracegen.labels.demangling import short_name
 from tracegen.report.page import COLOURS, duration, write_page
 from tracegen.report.perfetto import write_perfetto
 from tracegen.report.timeline import timeline_data
+from tracegen.report_files import report_files
+from tracegen.results import new_result
 from tracegen.traces.caveats import caveats
 from tracegen.traces.channels import channel_names
 from tracegen.traces.launches import COLUMNS, ROWS, Launches
@@ -19,8 +21,16 @@ _ALWAYS = ROWS[ROWS.index("communication") :]
 
 
 def write_prediction(out: str | Path, launches: Launches, summary: Summary) -> Path:
-    """Write `launches.csv`, `perfetto.json`, `summary.json` and `report.html` into `out`. Returns the page's path."""
-    out = Path(out)
+    """Write `launches.csv`, `perfetto.json`, `summary.json` and `report.html` into `out`. Returns the page's path.
+
+    An earlier report in `out` moves to `out/earlier/`.
+    """
+    with new_result(out, "report", report_files) as folder:
+        _write(folder, launches, summary)
+    return Path(out, "report.html")
+
+
+def _write(out: Path, launches: Launches, summary: Summary) -> None:
     write_csv(out / "launches.csv", COLUMNS, launches.rows())
     write_perfetto(out / "perfetto.json", launches, is_simulated(summary))
     write_json(out / "summary.json", summary)
@@ -36,7 +46,6 @@ def write_prediction(out: str | Path, launches: Launches, summary: Summary) -> P
         kernel_ns=max(sum(origin["time_ns"] for origin in summary["sources"].values()), 1),
         timeline=timeline_data(launches),
     )
-    return out / "report.html"
 
 
 def is_simulated(summary: Summary) -> bool:

@@ -41,9 +41,10 @@ def labels_by_name(r: Recording, own: Sequence[str | None] = ()) -> tuple[Ints, 
     generated = np.array([_generated_label(r.contexts[i]) for i in contexts], np.int64).reshape(-1, 2)
     l1[unnamed], l2[unnamed] = generated[context_id].T
 
-    order = np.lexsort((r.stream if r.correlation is None else r.correlation, r.device))  # as they were queued
+    process = r.process
+    order = np.lexsort((r.stream if r.correlation is None else r.correlation, process, r.device))  # as they were queued
     before, after = order[:-1], order[1:]
-    follows = (r.device[before] == r.device[after]) & built_in[after]
+    follows = (r.device[before] == r.device[after]) & (process[before] == process[after]) & built_in[after]
     conv = label_named("conv")
     # cuDNN runs some convolutions as a transform of its own, then an ordinary cuBLAS kernel.
     products = after[follows & named(prepares_a_convolution)[before] & (l1[after] == CLASSES.index("matmul"))]
