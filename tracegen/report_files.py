@@ -1,5 +1,6 @@
 """Which files in a folder make up a report of `predict` or `evaluate`. A folder holds one report at most."""
 
+import re
 from pathlib import Path
 
 UNCOMPARED = ".uncompared"
@@ -13,12 +14,12 @@ _CONFUSIONS = [
     for suffix in ("csv", "png")
 ]
 _REPORTS = {
-    # A file of the report and how it starts, which tell it from a user's files: the report's other files.
+    # A file of the report and the start of its header, which tell it from a user's files: the report's other files.
     ("launches.csv", "start_ns,"): ("summary.json", "perfetto.json", "report.html"),
-    ("confusion_l1.csv", "true class ("): (
+    ("confusion_l1.csv", r"true class \("): (
         *_CONFUSIONS[1:], "metrics.json", "per_class.csv", "predictions.csv", "curves.png", "report.html",
     ),
-    (_COMPARISON, "class,"): ("comparison.html",),
+    (_COMPARISON, "class(,[^,]+ ns)+$"): ("comparison.html",),
     (UNCOMPARED, ""): (),
 }  # fmt: skip
 
@@ -37,7 +38,7 @@ def _own_files(folder: Path) -> list[Path]:
     names = [
         name
         for (mark, start), others in _REPORTS.items()
-        if (folder / mark).is_file() and _first_line(folder / mark).startswith(start)
+        if (folder / mark).is_file() and re.match(start, _first_line(folder / mark))
         for name in (*others, mark)
     ]
     return [folder / name for name in names if (folder / name).is_file()]

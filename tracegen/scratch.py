@@ -19,7 +19,11 @@ _SCRATCH = re.compile(r"(\.[0-9a-f]{32})\.(partial|lock)")
 
 @contextmanager
 def locked(path: str | Path, *, wait: bool = True) -> Iterator[None]:
-    """Hold a lock on the file `path`, and remove that at the end. Without `wait`, a held one raises `TimeoutError`."""
+    """Hold a lock on the file `path`, and remove that at the end. Without `wait`, a held one raises `TimeoutError`.
+
+    The removal is safe since filelock refuses a lock on a removed file (from 3.21), and removes none itself, which
+    could be the next holder's (from 3.29.5).
+    """
     with FileLock(path).acquire(blocking=wait):
         try:
             yield

@@ -1,6 +1,7 @@
 """An output folder holds one whole result, and no result is lost."""
 
 import contextlib
+import fcntl
 import itertools
 import json
 import os
@@ -23,7 +24,7 @@ from tracegen.corpus.store import store
 from tracegen.files import write_text
 from tracegen.networks.checkpoint import read_checkpoint
 from tracegen.results import new_result, sole_writer
-from tracegen.scratch import remove_abandoned
+from tracegen.scratch import locked, remove_abandoned
 from tracegen.traces.recording_file import write_recording
 
 QUICK = ("fit.min_crops=320", "fit.batch_size=64", "model.width=16", "trainer.max_epochs=1")
@@ -141,6 +142,14 @@ def test_a_rerun_leaves_no_stale_file_and_none_of_the_users_moves(tracegen):
     assert not (OUT / "a").exists()
 
 
+def test_a_users_table_of_classes_is_no_comparison(tracegen):
+    tracegen("predict", "b.json", "out=o/b")
+    write_text(OUT / "comparison.csv", "class,b\n")
+    mine = held(OUT)
+    tracegen("predict", "a.json", "out=o")
+    assert held(OUT).items() >= mine.items()
+
+
 def test_a_users_file_in_the_way_is_kept(tracegen):
     write_text(OUT / "report.html", "mine")
     tracegen("predict", "a.json", "out=o")
@@ -242,6 +251,20 @@ def test_processes_that_write_one_folder_each_keep_a_whole_result():
     assert sorted(results, key=lambda files: files["x"]) == [
         dict.fromkeys("xyz", f"{writer}{n}".encode()) for writer in "abc" for n in range(10)
     ]
+
+
+def test_a_lock_file_that_its_last_holder_removes_is_made_again(monkeypatch):
+    path, flock = Path("x.lock"), fcntl.flock
+
+    def just_removed(*arguments):
+        monkeypatch.setattr(fcntl, "flock", flock)
+        path.unlink()
+        flock(*arguments)
+
+    monkeypatch.setattr(fcntl, "flock", just_removed)
+    with locked(path):
+        assert fcntl.flock is flock
+        assert path.exists()
 
 
 def start_a_run():

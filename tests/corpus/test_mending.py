@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -93,6 +94,22 @@ def test_a_damaged_recording_is_kept_and_counts_as_missing(tmp_path, damage):
     mend(tmp_path, [place])
     assert find_traces(tmp_path) == find_recordings(tmp_path) == []
     assert (tmp_path / "earlier/1/tensor_input.npz.damaged").read_bytes() == tensor
+
+
+def test_a_file_that_may_not_be_read_is_no_damage(tracegen, profile, monkeypatch):
+    tracegen("import", profile, "root=c")
+    (place,) = find_traces("c")
+    before, open_zip = place.recording.stat().st_ino, zipfile.ZipFile
+
+    def forbidding(file, *arguments, **options):  # permissions do not bind root, who may run the tests
+        if file == place.recording:
+            raise PermissionError(13, "Permission denied")
+        return open_zip(file, *arguments, **options)
+
+    monkeypatch.setattr(zipfile, "ZipFile", forbidding)
+    mend("c", [place])
+    assert "change its permissions" in tracegen("import", profile, "root=c", status=2).err
+    assert place.recording.stat().st_ino == before
 
 
 def test_a_recording_of_a_later_version_is_no_damage(tmp_path):

@@ -2,6 +2,7 @@
 
 import pytest
 from builders import planted_corpus
+from lightning.pytorch.utilities import rank_zero_only
 
 QUICK = ("train", "root=c", "out=run", "fit.min_crops=320", "model.width=16", "trainer.max_epochs=1")
 
@@ -27,3 +28,12 @@ def test_several_processes_are_refused_with_a_remedy(tracegen, tmp_path, monkeyp
     assert cause in message
     assert "srun --ntasks-per-node=N" in message
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("layout", ["SLURM_NTASKS", "SLURM_NTASKS_PER_NODE"])
+def test_every_task_logs_and_prints_its_own_run(tracegen, tmp_path, monkeypatch, layout):
+    monkeypatch.setenv(layout, "4")
+    monkeypatch.setenv("SLURM_PROCID", "1")
+    monkeypatch.setattr(rank_zero_only, "rank", 1)  # as Lightning sets it on import
+    assert "Model: run/model.ckpt" in tracegen(*QUICK).out
+    assert (tmp_path / "run/metrics.csv").exists()

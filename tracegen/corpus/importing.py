@@ -97,7 +97,11 @@ def _stored(place: Location) -> Recording | None:
         return read_recording(place.recording)
     except UnknownVersion:
         raise
-    except InputError:
+    except InputError as error:
+        if isinstance(error.__context__, PermissionError):  # it may be sound, and hold more than this profile
+            raise InputError(
+                f"{place.recording}: may not be read; change its permissions, or give another root=DIR"
+            ) from None
         return None
 
 

@@ -22,7 +22,7 @@ _ANY_SIZE = sys.maxsize
 
 
 def damage_of(location: Location) -> str | None:
-    """What is wrong with the files at `location`. None if they are sound, absent, or from a later tracegen."""
+    """What is wrong with the files at `location`. None if they are sound, absent, forbidden or of a later version."""
     if location.recording.exists() and (damage := _refusal(lambda: read_recording(location.recording, _ANY_SIZE))):
         return damage
     return _refusal(lambda: read_entry(location, _ANY_SIZE)) if location.tensor.exists() else None
@@ -70,5 +70,7 @@ def _refusal(read: Callable[[], object]) -> str | None:
     except UnknownVersion:
         return None
     except InputError as error:
+        if isinstance(error.__context__, PermissionError):  # such as another user's file in a shared corpus
+            return None
         return str(error).rpartition("; ")[0] or str(error)
     return None

@@ -13,6 +13,7 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import Checkpoint, ModelSummary, ProgressBar, RichProgressBar
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins.environments import LightningEnvironment, SLURMEnvironment
+from lightning.pytorch.utilities import rank_zero_only
 
 from tracegen.errors import InputError
 from tracegen.process import environment
@@ -69,6 +70,9 @@ def make_trainer(
     plugins: list[Any] = [AtomicCheckpointIO()]
     if is_one_process(settings) and _slurm_counts_only_tasks():
         plugins.append(LightningEnvironment())
+    if is_one_process(settings) and "SLURM_PROCID" in os.environ:
+        # Lightning takes Slurm's task number for a rank, and only rank 0 logs and prints.
+        rank_zero_only.rank = 0  # type: ignore[attr-defined]
     try:
         trainer = L.Trainer(
             callbacks=everything,
