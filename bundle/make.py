@@ -26,7 +26,7 @@ _PROJECT = (
     "tracegen", "configs", "models", "tests/gpu", "tests/builders.py", "tests/conftest.py", "train.py", "evaluate.py",
     "pyproject.toml", "README.md", "LICENSE", "docs/capture.md", "docs/starter.md",
 )  # fmt: skip
-_PURE = ("hydra-core", "omegaconf", "antlr4-python3-runtime", "platformdirs", "nvidia-cutlass")
+_PURE = ("hydra-core", "omegaconf", "antlr4-python3-runtime", "filelock", "platformdirs", "nvidia-cutlass")
 _COMPILED = ("msgspec", "isal")
 _PYTHONS = ("3.11", "3.12", "3.13")
 _GLIBC = ("2_17", "2_28")

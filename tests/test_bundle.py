@@ -17,7 +17,7 @@ from tracegen.errors import InputError
 from tracegen.traces.recording_file import write_recording
 
 ON_THE_MACHINE = {
-    "cloudpickle", "filelock", "huggingface_hub", "jinja2", "lightning", "matplotlib", "numpy", "nvidia-ml-py",
+    "cloudpickle", "huggingface_hub", "jinja2", "lightning", "matplotlib", "numpy", "nvidia-ml-py",
     "pyyaml", "rich", "scikit-learn", "torch", "torchmetrics",
 }  # fmt: skip
 FOR_DOWNLOADS = {"pooch", "requests"}

@@ -118,3 +118,11 @@ def test_a_corpus_that_cannot_be_split_is_told_what_to_capture(tracegen, tmp_pat
     assert cause in message
     assert "kernel=ops" in message
     assert not (tmp_path / "splits").exists()
+
+
+def test_a_split_that_lost_a_file_does_not_claim_that_nothing_moved(tracegen, tmp_path):
+    planted_corpus(tmp_path / "c")
+    tracegen("split", "root=c")
+    (tmp_path / "c/splits/test.json").unlink()
+    said = tracegen("split", "root=c").err
+    assert "test.json is missing" in said and "no trace changed" not in said

@@ -104,8 +104,14 @@ def current_split(root: str | Path, entries: Sequence[Entry], default: SplitRule
         parts = _checked(root, entries, assign(entries, rule or SplitRule(), earlier))
         split = arrange(entries, parts, rule)
         if parts != earlier:
-            if earlier:
-                notice(f"{len(parts) - len(earlier)} new traces extend the split; no trace changed its part.")
+            added, lost = len(parts) - len(earlier), [part for part in PARTS if not split_file(root, part).exists()]
+            if earlier and lost:
+                notice(
+                    f"{split_file(root, lost[0])} is missing, so {added} traces are placed anew and may change their "
+                    "part. If a command was killed while it split, the old files are in splits/earlier/."
+                )
+            elif earlier:
+                notice(f"{added} new traces extend the split; no trace changed its part.")
             write_split(root, split)
     return split
 
