@@ -33,6 +33,7 @@ def test_a_repeated_pattern_is_refused(tmp_path, text):
 def test_a_pasted_name_with_brackets_gets_advice_that_works(tracegen):
     printed = tracegen("predict", FAULTS / "brk.json", f"rules={FAULTS / 'rules_brk.yaml'}")
     assert "matched nothing" in printed.err
+    assert "match 0 launches" not in printed.err
     assert "write 'my_kernel[[]grid=4]'" in printed.err
     assert predict(FAULTS / "brk.json", rules=UserRules({"my_kernel[[]grid=4]": "attention"})).time_ns["attention"]
 
@@ -42,6 +43,8 @@ def test_a_pasted_name_with_brackets_gets_advice_that_works(tracegen):
     [
         (UserRules({"absent": "conv"}), "'absent' under `kernels` matched nothing: no launch has such a name"),
         (UserRules({"My_Kernel": "conv"}), "case-sensitive"),
+        (UserRules({"^my_.*": "conv"}), "not regular expressions"),
+        (UserRules({"my_kernel|other": "conv"}), "not regular expressions"),
         (UserRules({"rope": "conv"}), "move it to `operators`"),
         (UserRules({"my_": "conv", "my_kernel": "loss"}), "earlier rules, such as 'my_', match first"),
         (UserRules(operators={"rope": "conv"}), "write '*rope*'"),
@@ -65,3 +68,9 @@ def test_classes_have_any_letter_case_and_used_rules_get_no_complaint(profile, c
     first, second, _ = predict(profile, rules=rules).launches.rows()
     assert (first[8], second[9]) == ("communication", "matmul_gemm")
     assert "Your rule " not in capsys.readouterr().err
+
+
+def test_a_name_pasted_from_a_report_gets_advice(tmp_path, capsys):
+    events = kineto_events([("void mine<c10::Half>(float*)", 100, 5, None)])
+    predict(write_profile(tmp_path / "p", events), rules=UserRules({"mine<Half>(float*)": "conv"}))
+    assert "reports shorten names" in capsys.readouterr().err

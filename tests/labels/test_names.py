@@ -48,6 +48,19 @@ ATTENTION = "attention_scaled_dot_product"
         ("_ZN4gemm11relu_kernelI4GemmEEvPf", "activation"),
         ("void deep_ep::intranode::dispatch<8>(int)", "communication"),
         ("void softmax_kernel<float>(float*) [clone .kd]", "softmax"),
+        # A namespace decides where the own name says nothing.
+        ("void at::native::mbtopk::radixFindKthValues<float, unsigned int, 1>(int)", "reduction"),
+        ("void layer_norm::ln_parallel_residual_fwd_kernel<Kernel_traits<float>>(FwdParams)", "normalization"),
+        ("void rms_norm::fwd_kernel<128>(float*)", "normalization_rmsnorm"),
+        ("void softmax::run<128>(float*)", "softmax"),
+        ("void flashinfer::sampling::TopPRenormProbKernel<1024u>(float*)", "other_misc"),
+        ("void deep_gemm::sm90_fp8_mqa_logits<64u>(float*)", "matmul"),
+        ("cudnn::maxwell::gemm::prepare(int)", "conv"),
+        # Library kernels with a misleading word, or with none
+        ("void cudnn::fusion::compute_dot_do_o_specialized<true, 128>(void const*)", ATTENTION),
+        ("void tensorrt_llm::kernels::applyBiasRopeUpdateKVCacheV2<__half, 256>(int)", "elementwise"),
+        ("void cuComputeGradInput<float, float, float>(float const*)", "normalization"),
+        ("void Compute1dBackwardFusedParamsCUDAKernel<float>(long)", "normalization"),
         # A fused kernel takes the class of its heaviest operation.
         ("triton_red_fused__to_copy_add_mean_mul_pow_rsqrt_0", "normalization"),
         ("triton_per_fused_pow_mean_add_rsqrt_mul_1", "normalization"),

@@ -116,3 +116,11 @@ def test_a_refusal_gives_the_byte_and_the_text_around_it(tmp_path):
     (tmp_path / "p").write_text(text)
     with pytest.raises(InputError, match=f"""damaged at line 1, byte {text.index("@") + 1:,}, near '.*"ts": @"""):
         read_profile(tmp_path / "p")
+
+
+def test_the_search_for_a_broken_strings_end_stops_after_256_quotes(tmp_path):
+    (tmp_path / "p").write_text("[" + KERNEL.replace('"k"', '"' + 'a"' * 257) + "]")
+    assert read_profile(tmp_path / "p").names == ('a"' * 256 + "a",)
+    (tmp_path / "p").write_text("[" + KERNEL.replace('"k"', '"' + 'a"' * 258) + "]")
+    with pytest.raises(InputError, match="damaged at line 1"):
+        read_profile(tmp_path / "p")

@@ -151,3 +151,10 @@ def test_ncu_runs_that_were_appended_still_follow_each_other(tmp_path, text):
     (tmp_path / "p").write_text(text)
     r = read_profile(tmp_path / "p")
     assert (r.end_ns.tolist(), r.provenance.flags) == ([1, 3, 4, 6], ("end_to_end",))
+
+
+def test_ranks_with_one_process_id_are_flagged(tmp_path):
+    merged = write_profile(tmp_path / "merged", rank(0, host=1), rank(1, host=1))
+    assert read_profile(merged).provenance.flags == ("ids_repeat",)
+    steps = write_profile(tmp_path / "steps", rank(0, host=1), rank(1, host=1, first_id=50))
+    assert read_profile(steps).provenance.flags == ()

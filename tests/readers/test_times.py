@@ -109,3 +109,9 @@ def test_a_change_to_one_ncu_row_leaves_the_others_alone(folder, index, column, 
     rows[2 + index][column] = f'"{value}"'
     (folder / "c").write_text("".join(",".join(row) + "\n" for row in rows))
     assert launches(read_profile(folder / "c")) >= Counter(("k", 10 + i) for i in range(3) if i != index)
+
+
+def test_an_nsys_kernel_with_only_an_end_is_left_out_even_early_in_the_session(tmp_path):
+    script = "UPDATE CUPTI_ACTIVITY_KIND_KERNEL SET start = 0 WHERE rowid = 2"
+    r = read_profile(write_nsys(tmp_path / "n", script=script))
+    assert (launches(r), r.provenance.flags) == (Counter([("gemm_a", 100)]), ("launches_dropped",))

@@ -50,7 +50,7 @@ def label(launches: Launches, rules: UserRules) -> dict[str, int]:
     launches.settle(np.where(overruled, -1, by_operator[0]), by_operator[1], "operator")
     launches.settle(*_by_twins(launches, by_context), "twin")
     launches.settle(*by_name, "name")
-    if rules.kernels:
+    if any(own):
         matched = np.array(list(map(bool, own)))[r.name_id]
         by_others = np.count_nonzero(launches.source[matched] != SOURCES.index("name"))
         notice(

@@ -1,13 +1,16 @@
 """Says which of a user's rules labelled nothing, and why."""
 
+import re
 from collections.abc import Collection, Iterator
 
 import numpy as np
 
+from tracegen.labels.demangling import short_name
 from tracegen.labels.user_rules import UserRules, matches
 from tracegen.traces.launches import SOURCES, Launches
 
 _OTHER = {"kernels": "operators", "operators": "kernels"}
+_REGEX = re.compile(r"\.[*+]|[|\\]|^\^|\$$")
 
 
 def unused_rules(launches: Launches, rules: UserRules) -> Iterator[str]:
@@ -43,5 +46,7 @@ def _why_no_match(section: str, glob: str, names: dict[str, set[str]]) -> str:
         (anywhere(glob.lower(), lower), "patterns are case-sensitive, and this profile has the name in another case"),
         (anywhere(glob, names[other]), f"it fits a name of the other kind; move it to `{other}`"),
         (not own, "this profile has no operators or ranges; use `kernels`"),
+        (glob in map(short_name, own), "reports shorten names; take a part of the whole name in launches.csv"),
+        (_REGEX.search(glob), "patterns are not regular expressions; use * for any text, and a rule for each choice"),
     )
     return next((reason for holds, reason in reasons if holds), "no launch has such a name; see launches.csv")

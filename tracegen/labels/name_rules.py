@@ -52,7 +52,7 @@ LIBRARIES: Rules = (
     # NCCL and other collectives
     (COMMUNICATION, r"^(nccl|rccl|msccl)|nvshmem|cross_device_reduce|multimem_all"),
     # FlashAttention, FlashInfer, cuDNN, xFormers and TensorRT-LLM attention
-    (_ATTENTION, r"flash_(fwd|bwd)|fmha|_sdpa_|(prefill|decode|pod)with\w*kvcache|mergestate|mlapaged"),
+    (_ATTENTION, r"flash_(fwd|bwd)|fmha|_sdpa_|(prefill|decode|pod)with\w*kvcache|mergestate|mlapaged|dot_do_o"),
     # cuDNN and MIOpen
     ("normalization_batchnorm", r"^bn_(fw|bw)"),
     ("conv", r"(xmma|cutlass|cudnn)\w*(fprop|[dw]grad)|^[dw]grad|winograd|implicit_?gemm|\w[sh]cudnn|_[shi]\d*cudnn_"),
@@ -67,11 +67,12 @@ LIBRARIES: Rules = (
     ("reduction", r"^routing[a-z]*kernel|moe_align_block"),
     ("reduction_sum", r"finalizemoerouting"),
     ("memory_movement", r"expandinputrows|_repack_"),
+    ("elementwise", r"applybiasrope"),
     # fbgemm
     ("elementwise", r"^bounds_check_indices"),
     ("memory_movement", r"^linearize_(cache_)?ind|offsets_range|jagged\w*_to_|_to_jagged|to_dense"),
-    # ATen. PyTorch runs RMSNorm through its layer norm kernels.
-    ("normalization", r"gammabeta|rowwisemoments|compute(backward)?fusedparams|internalgradients"),
+    # ATen and Apex. PyTorch runs RMSNorm through its layer norm kernels.
+    ("normalization", r"gammabeta|rowwisemoments|^compute\w*fusedparams|internalgradients|^cucomputegradinput"),
     ("memory_movement_embedding", r"compute_grad_weight|sum_and_scatter|^krn_partial|num_of_partial_segments"),
     ("memory_movement_copy", r"catarraybatchedcopy"),
     ("memory_movement", r"indexselect|scatter_gather|index_elementwise|elementwise_kernel_with_index"),
@@ -140,9 +141,13 @@ WORDS: Rules = (
 NAMESPACES: Rules = (
     (COMMUNICATION, r"nccl|nvshmem|deep_ep::"),
     (_ATTENTION, r"flash::|fmha"),
-    ("conv", r"cudnn::(cnn|winograd)|cask\w*::"),
-    ("matmul", r"cublas|marlin|machete"),
-    ("reduction", r"moe::.*routing"),
+    ("conv", r"cudnn::(\w+::)?(cnn|winograd|gemm)|cask\w*::"),
+    ("matmul", r"cublas|marlin|machete|(?<!fb)gemm::"),
+    ("softmax", r"softmax::"),
+    *_NORMS,
+    ("normalization", r"layer_?norm"),
+    ("other_misc", r"(?<!up)(?<!down)sampling::"),
+    ("reduction", r"topk::|moe::.*routing"),
     ("reduction_sum", r"moe::.*finalize::"),
 )
 """Searched for in the namespaces of a function whose own name says nothing."""

@@ -61,7 +61,8 @@ def read_rules(path: str | Path) -> UserRules:
     except OSError as error:
         problem = f"it cannot be read ({error.strerror}); give rules= a YAML file"
     except (yaml.YAMLError, RecursionError) as error:
-        problem = f"it is not YAML ({' '.join(str(error).split())[:200]}); quote a pattern that starts with * or ["
+        remedy = "quote a pattern that starts with * or [, and indent all rules alike, with spaces"
+        problem = f"it is not YAML ({' '.join(str(error).split())[:200]}); {remedy}"
     except InputError as error:
         problem = str(error)
     raise InputError(f"{path}: {problem}")

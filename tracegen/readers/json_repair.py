@@ -12,6 +12,9 @@ _OPEN_STRING = rb'"(?:[^"\\]++|\\(?="' + _AFTER_VALUE + rb")|\\.?)*+"
 LONGEST_BROKEN = 1 << 16
 """How far the end of a string with unescaped quotes is looked for."""
 
+_MOST_QUOTES = 256
+"""How many quotes such a string may hold. Without this limit, a file of many broken strings takes minutes."""
+
 _EVENT_KEYS = b"ph|cat|pid|tid|ts|dur|args"
 _KEY = rb'(?:\b(?:%(keys)b)"\s*:|"(?:%(keys)b)(?::|"\s+["\d\[{]))'
 """One of these keys, even if it has lost a quote or its colon."""
@@ -24,15 +27,18 @@ _BROKEN = (
     (rb'"', _GOES_ON, _EVENT_KEYS + b"|traceEvents|name|correlation|device|stream|grid|block"),
 )
 """Values with unescaped quotes. Names and frames may hold code or JSON, so only what PyTorch writes next ends them."""
-_STRING = b"|".join((
-    _OPEN_STRING + rb'"(?=' + _GOES_ON + b")",
-    *(
-        rb'"(?:(?<=%b: ")|(?<=%b:"))(?:(?!%b).){0,%d}?"(?=%b)'
-        % (key, key, _KEY % {b"keys": never}, LONGEST_BROKEN, follows)
-        for key, follows, never in _BROKEN
-    ),
-    _OPEN_STRING + b'"?',
-))  # fmt: skip
+
+
+def _broken_string(key: bytes, follows: bytes, never: bytes) -> bytes:
+    no_key = b"(?!%b)" % (_KEY % {b"keys": never})
+    text = rb'(?:%b[^"]){0,%d}+' % (no_key, LONGEST_BROKEN)
+    opening = rb'"(?:(?<=%b: ")|(?<=%b:"))' % (key, key)
+    return rb'%b%b(?:%b"%b){0,%d}?"(?=%b)' % (opening, text, no_key, text, _MOST_QUOTES, follows)
+
+
+_STRING = b"|".join(
+    (_OPEN_STRING + rb'"(?=' + _GOES_ON + b")", *(_broken_string(*kind) for kind in _BROKEN), _OPEN_STRING + b'"?')
+)
 _TOKEN = re.compile(rb'(?=["\[\]{}])(?:' + _STRING + rb"|[\[\]{}])", re.DOTALL)
 _MENDABLE = re.compile(
     rb'(?=["iInN:,\[{-])(?:'

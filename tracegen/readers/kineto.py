@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tracegen.readers.identity import identity_of
 from tracegen.readers.kineto_events import NO_ARGS, Event, integer, interval, launch_shape
-from tracegen.readers.kineto_processes import GpuEvents, Owners, find_owners
+from tracegen.readers.kineto_processes import GpuEvents, Owners, find_owners, ids_repeat
 from tracegen.readers.nesting import Nesting, Thread, table
 from tracegen.readers.source import NoKernels, Source, refusal
 from tracegen.readers.timelines import Timelines, separate
@@ -147,12 +147,13 @@ class _Collector:
         rows[:, _NAME] = np.argsort([self._names[name] for name in names])[rows[:, _NAME]]
 
         events = GpuEvents(np.flatnonzero(kept), rows[:, _CORRELATION], rows[:, _PID], list(self._pids))
-        owners = find_owners(events, self._nesting.correlations(), self._stretches)
+        calls = self._nesting.correlations()
+        owners, repeats = find_owners(events, calls, self._stretches), ids_repeat(events, calls)
         timelines = _timelines(rows[:, _DEVICE], events, owners, is_kernel)
         rows[:, _DEVICE] = timelines.device
 
         (kernels, order), (moves, _) = (_in_start_order(rows[own]) for own in (is_kernel, ~is_kernel))
-        del rows, events
+        del rows, events, calls
         owner, first_device = owners.process_id[is_kernel][order], int(kernels[_DEVICE, 0])
         processes = {i: owners.processes[i] if i >= 0 else None for i in np.unique(owner).tolist()}
         used, name_id = np.unique(kernels[_NAME], return_inverse=True)
@@ -175,6 +176,8 @@ class _Collector:
             recording = replace(recording, shape=self._completed(shape, recording.process, kernels[_CORRELATION]))
         if owners.unclear[is_kernel].any():
             recording = recording.flagged("processes_unclear")
+        if repeats:
+            recording = recording.flagged("ids_repeat")
         return timelines.noted_in(noting_left_out(recording, *left_out))
 
     def _completed(self, shape: Floats, process: NDArray[np.str_], correlation: Ints) -> Floats:

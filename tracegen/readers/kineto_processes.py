@@ -63,6 +63,17 @@ def find_owners(events: GpuEvents, calls: Mapping[str, Ints], stretches: Mapping
     return Owners(processes, index, unclear & (index == _UNKNOWN))
 
 
+def ids_repeat(events: GpuEvents, calls: Mapping[str, Ints]) -> bool:
+    """Whether one `pid` on the host stands for several processes, as it may for ranks in containers."""
+    launched = _repeated(events.correlation)
+    return any(np.isin(_repeated(ids), launched).any() for ids in calls.values())
+
+
+def _repeated(ids: Ints) -> Ints:
+    values, counts = np.unique(ids, return_counts=True)
+    return values[(counts > 1) & (values > 0)]
+
+
 def _by_pid(pids: Sequence[str], processes: list[str]) -> Ints:
     """The process of each `pid`, if the tool gave a rank's events one `pid`, or one prefix as in `[TP01] 0`."""
     for gpus, hosts in ((pids, processes), ([_prefix(pid) for pid in pids], [_prefix(pid) for pid in processes])):

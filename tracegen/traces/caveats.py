@@ -27,6 +27,8 @@ _SENTENCES = {
     "processes_share_gpu": "Several processes ran on one GPU, and its timeline holds the launches of them all.",
     "processes_unclear": "The file holds several processes and does not show which of them made some launches. Those "
     "have no operator and may lie on another process's timeline; give each rank's own file instead.",
+    "ids_repeat": "One process id repeats the ids of its launches, as where ranks with the same process id are merged. "
+    "Their launches may share a timeline and have each other's operators; give each rank's own file instead.",
 }
 _SINGULAR = {"launches": "launch", "copies": "copy"}
 

@@ -56,7 +56,8 @@ def _recording(database: Database, path: Path) -> Recording:
         raise refusal(path, "it has no kernels" + " but those inside CUDA graphs" * has_graphs, remedy, NoKernels)
     moves, kinds = _copies(database)
     start, end, device, _, _, process = np.hstack([table[[0, 1, 2, 3, 6, 7]], moves])
-    kept, is_kernel = timed(start, end) & (start != UNKNOWN), np.arange(len(start)) < table.shape[1]
+    # The clock starts with the session, so an event with a start of 0 and a real end would seem to last since then.
+    kept, is_kernel = timed(start, end) & (start != UNKNOWN) & (start != 0), np.arange(len(start)) < table.shape[1]
     if not kept[is_kernel].any():
         raise refusal(path, *none_timed(table.shape[1]), NoKernels)
     table, moves, kinds = table[:, kept[is_kernel]], moves[:, kept[~is_kernel]], kinds[kept[~is_kernel]]
