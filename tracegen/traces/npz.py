@@ -85,7 +85,9 @@ def read_arrays(
     except FileNotFoundError:
         raise InputError(f"{path}: is missing; restore it or remove the trace's folder") from None
     except (*_DAMAGE, KeyError) as error:
-        raise InputError(f"{path}: is damaged ({error}); restore it or remove the trace's folder") from None
+        raise InputError(
+            f"{path}: is damaged ({error}); capture or import it again, restore it, or remove its folder"
+        ) from None
 
 
 def _read_member(archive: zipfile.ZipFile, key: str, max_bytes: int) -> NDArray[Any]:
