@@ -114,7 +114,10 @@ def _recovered(places: list[Location]) -> list[ImportSettings]:
         with suppress(InputError):
             traces.append(read_trace(place.tensor, place.labels))
     if not traces or not (meta := traces[0].meta):
-        notice(f"{places[0].folder.parent}: damage has taken any earlier label=, labels= and group=; give them again.")
+        notice(
+            f"{places[0].folder.parent}: its files are too damaged to show which label=, labels= and group= "
+            "it was imported with; give them again."
+        )
         return []
     origins = {i for trace in traces if trace.steps.origins is not None for i in trace.steps.origins.tolist()}
     label = traces[0].steps.label.name if DECLARED in origins else None

@@ -39,66 +39,53 @@ def write_evaluation(
     `confusion_l1` and `confusion_l2` count traces; the same names with `_bin` or `_launch` count steps.
     """
     with new_result(out, "report", report_files) as folder:
-        _write(folder, metrics, confusions, per_class, per_trace, traces, predicted_l1, curves)
-    return Path(out, "report.html")
+        simulated = "simulated" in (metrics["data"]["source"], metrics["model"]["source"])
+        mark = "simulated" if simulated else "measured"
+        matrices = []
+        for (unit, level), counts in confusions.items():
+            names, stem = LEVELS[level], f"confusion_{level}" + ("" if unit == "trace" else f"_{unit}")
+            image = png(confusion_figure(counts, f"{level.upper()} per {unit}, {metrics['data']['part']} ({mark})"))
+            write_bytes(folder / f"{stem}.png", image)
+            rows = ([name, *row] for name, row in zip(names, counts.tolist(), strict=True))
+            write_csv(folder / f"{stem}.csv", [f"true class ({mark})", *names], rows)
+            matrices.append(
+                {
+                    "unit": unit,
+                    "level": level,
+                    "image": image,
+                    "mistakes": _commonest(counts, names),
+                    "left_out": len(names) - len(shown_classes(counts)),
+                }
+            )
+        per_class = [{**row, "source": mark} for row in per_class]
+        for name, table in (("per_class", per_class), ("predictions", per_trace)):
+            write_csv(folder / f"{name}.csv", list(table[0]), (list(row.values()) for row in table))
+        write_json(folder / "metrics.json", metrics)
 
-
-def _write(
-    out: Path,
-    metrics: Row,
-    confusions: Mapping[tuple[str, str], Ints],
-    per_class: Sequence[Row],
-    per_trace: Sequence[Row],
-    traces: Sequence[Steps],
-    predicted_l1: Sequence[Ints],
-    curves: Curves | None,
-) -> None:
-    simulated = "simulated" in (metrics["data"]["source"], metrics["model"]["source"])
-    mark = "simulated" if simulated else "measured"
-    matrices = []
-    for (unit, level), counts in confusions.items():
-        names, stem = LEVELS[level], f"confusion_{level}" + ("" if unit == "trace" else f"_{unit}")
-        image = png(confusion_figure(counts, f"{level.upper()} per {unit}, {metrics['data']['part']} ({mark})"))
-        write_bytes(out / f"{stem}.png", image)
-        rows = ([name, *row] for name, row in zip(names, counts.tolist(), strict=True))
-        write_csv(out / f"{stem}.csv", [f"true class ({mark})", *names], rows)
-        matrices.append(
-            {
-                "unit": unit,
-                "level": level,
-                "image": image,
-                "mistakes": _commonest(counts, names),
-                "left_out": len(names) - len(shown_classes(counts)),
-            }
+        model, training = metrics["model"], None
+        if curves:
+            training = png(curves_figure(curves, model["epoch"], f"Training on {model['source']} traces"))
+            write_bytes(folder / "curves.png", training)
+        examples = []
+        for i in _examples(per_trace):
+            row, trace = per_trace[i], traces[i]
+            strips = {"true L1": trace.l1, "predicted L1": np.where(trace.weight > 0, predicted_l1[i], -1)}
+            title = f"true: {row['true_l2'] or row['true_l1'] or 'unlabelled'}, predicted: {row['l2']} ({mark})"
+            figure = trace_figure(trace.values, channel_names(model["channels"]), strips, title, model["steps"])
+            examples.append({"path": row["path"], "image": png(figure)})
+        write_page(
+            folder / "report.html",
+            "evaluation.html",
+            m=metrics,
+            mark=mark,
+            training=training,
+            matrices=matrices,
+            per_class=per_class,
+            examples=examples,
+            sure_of=Counter(row["sure_of"] for row in per_trace),
+            only_l1=_only_l1(per_trace),
         )
-    per_class = [{**row, "source": mark} for row in per_class]
-    for name, table in (("per_class", per_class), ("predictions", per_trace)):
-        write_csv(out / f"{name}.csv", list(table[0]), (list(row.values()) for row in table))
-    write_json(out / "metrics.json", metrics)
-
-    model, training = metrics["model"], None
-    if curves:
-        training = png(curves_figure(curves, model["epoch"], f"Training on {model['source']} traces"))
-        write_bytes(out / "curves.png", training)
-    examples = []
-    for i in _examples(per_trace):
-        row, trace = per_trace[i], traces[i]
-        strips = {"true L1": trace.l1, "predicted L1": np.where(trace.weight > 0, predicted_l1[i], -1)}
-        title = f"true: {row['true_l2'] or row['true_l1'] or 'unlabelled'}, predicted: {row['l2']} ({mark})"
-        figure = trace_figure(trace.values, channel_names(model["channels"]), strips, title, model["steps"])
-        examples.append({"path": row["path"], "image": png(figure)})
-    write_page(
-        out / "report.html",
-        "evaluation.html",
-        m=metrics,
-        mark=mark,
-        training=training,
-        matrices=matrices,
-        per_class=per_class,
-        examples=examples,
-        sure_of=Counter(row["sure_of"] for row in per_trace),
-        only_l1=_only_l1(per_trace),
-    )
+    return Path(out, "report.html")
 
 
 def _commonest(counts: Ints, names: Sequence[str]) -> list[Row]:
