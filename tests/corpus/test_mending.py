@@ -110,6 +110,8 @@ def test_a_file_that_may_not_be_read_is_no_damage(tracegen, profile, monkeypatch
     mend("c", [place])
     assert "change its permissions" in tracegen("import", profile, "root=c", status=2).err
     assert place.recording.stat().st_ino == before
+    with pytest.raises(InputError, match="may not be read"):
+        read_recording(place.recording)
 
 
 def test_a_recording_of_a_later_version_is_no_damage(tmp_path):

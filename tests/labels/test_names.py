@@ -31,6 +31,7 @@ ATTENTION = "attention_scaled_dot_product"
         ("triton_per_fused_add_native_layer_norm_1", "normalization"),
         ("triton_tem_fused_mm_relu_0", "matmul"),
         ("_attn_fwd", ATTENTION),
+        ("post_attention_layernorm", "normalization"),
         ("matmul_kernel", "matmul"),
         ("ncclDevKernel_AllReduce_Sum_f32_RING_LL(ncclDevComm*)", "communication"),
         ("_ZN2my13softmax_naiveEPfi", "softmax"),

@@ -124,3 +124,12 @@ def test_the_search_for_a_broken_strings_end_stops_after_256_quotes(tmp_path):
     (tmp_path / "p").write_text("[" + KERNEL.replace('"k"', '"' + 'a"' * 258) + "]")
     with pytest.raises(InputError, match="damaged at line 1"):
         read_profile(tmp_path / "p")
+
+
+@pytest.mark.parametrize(
+    "held", [{"fn": "f", "args": "x"}, {"id": "1", "cat": "dog"}, {f"k{i}": "v" for i in range(65)}]
+)
+def test_a_name_that_cannot_be_told_from_its_event_is_refused_and_not_cut(tmp_path, held):
+    (tmp_path / "p").write_text("[" + KERNEL.replace('"k"', f'"call {json.dumps(held)}"') + "]")
+    with pytest.raises(InputError, match="damaged at line 1"):
+        read_profile(tmp_path / "p")

@@ -107,7 +107,7 @@ def current_split(root: str | Path, entries: Sequence[Entry], default: SplitRule
             added, lost = len(parts) - len(earlier), [part for part in PARTS if not split_file(root, part).exists()]
             if earlier and lost:
                 notice(
-                    f"{split_file(root, lost[0])} is missing, so {added} traces are placed anew and may change their "
+                    f"{split_file(root, lost[0])} is missing, so its traces are placed anew and may change their "
                     "part. If a command was killed while it split, the old files are in splits/earlier/."
                 )
             elif earlier:

@@ -102,7 +102,7 @@ _ACTIVATIONS: Rules = (
 
 WORDS: Rules = (
     (COMMUNICATION, r"^(?!.*(gemm|matmul)).*((?<!sm)all_?(reduce|gather|to_?all)|reduce_?scatter|all2all|sendrecv)"),
-    (_ATTENTION, r"attention|attn|(^|_)mha"),
+    (_ATTENTION, r"(attention|attn)(?!_?(layer_?|rms_?)?norm)|(^|_)mha"),
     ("conv", r"conv(?!ert|ersion|erge|ex|ey)|fprop"),
     ("matmul_bmm", rf"^bmm_|{_GROUPED_GEMM}"),
     ("matmul", rf"{_GEMM}|syrk|matmul|mul_mat|matvec|matrix_?mul|marlin|machete|fused_moe_kernel"),

@@ -10,7 +10,7 @@ _AFTER_VALUE = rb'(?:,?[ \t]*[\r\n]|,\s*"[A-Za-z][\w ]*"\s*:)'
 _OPEN_STRING = rb'"(?:[^"\\]++|\\(?="' + _AFTER_VALUE + rb")|\\.?)*+"
 
 LONGEST_BROKEN = 1 << 16
-"""How far the end of a string with unescaped quotes is looked for."""
+"""How far the next quote is looked for in a string with unescaped quotes."""
 
 _MOST_QUOTES = 256
 """How many quotes such a string may hold. Without this limit, a file of many broken strings takes minutes."""
@@ -87,6 +87,9 @@ def _mend_token(match: re.Match[bytes]) -> bytes:
     try:
         msgspec.json.decode(text)
     except msgspec.DecodeError:
+        if text.count('"') % 2 and text.count('{"') > text.count("}"):
+            # It holds a JSON object and seems to end inside it. Left as it is, it gets the file refused.
+            return token
         # Its writer escaped nothing, so the `\n` of `C:\work\net.py` is no line break either.
         return msgspec.json.encode(text[1:-1])
     return text.encode()

@@ -84,6 +84,8 @@ def read_arrays(
         raise
     except FileNotFoundError:
         raise InputError(f"{path}: is missing; restore it or remove the trace's folder") from None
+    except PermissionError:
+        raise InputError(f"{path}: may not be read; change its permissions, or ask its owner to") from None
     except (*_DAMAGE, KeyError) as error:
         raise InputError(
             f"{path}: is damaged ({error}); capture or import it again, restore it, or remove its folder"
