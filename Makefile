@@ -61,9 +61,7 @@ ifdef MEASURED
 	$(APART) benchmark folds=5 out=benchmark $(ARGS)
 	cp build/models/counters/model.ckpt models/counters.ckpt
 endif
-	$(APART) download 'profiles/kineto/*' "source=$(abspath $(SHARED))"
-	$(APART) import profiles
-	$(APART) train experiment=launch_classifier folds=9 out=launch $(ARGS)
+	$(APART) train experiment=launch_classifier data=public "data.source=$(abspath $(SHARED))" folds=5 out=launch $(ARGS)
 	cp build/models/launch/model.ckpt models/launch.ckpt
 
 lint: install

@@ -7,8 +7,8 @@ defaults:
   - logger: csv  # or tensorboard, none
   - callbacks: default  # or early_stopping, every_epoch
   - optional sizes: none  # set by an experiment, to choose a file in experiment/sizes for the architecture
-  - experiment: l2_classifier
   - optional experiment/sizes@model: ${sizes}-${model}
+  - experiment: l2_classifier
 
 root: null
 out: null  # runs/<time>
@@ -33,3 +33,7 @@ fit:
   drop_channels: 0.3  # the share of crops that lose some of their channels
   patience: 10  # epochs without a better score before training stops
   sure_accuracy: 0.9  # the validation accuracy of the answers that are not unsure
+  crops_per_configuration: 0.0  # for launches: an epoch has at least this many crops per distinct configuration
+  repeats: 0.0  # launches that differ only in duration weigh their number to this power, all together
+  group_balance: 0.0  # as balance, for groups
+  vary: 1.0  # the share of crops that are varied as by another run, GPU or problem size

@@ -9,9 +9,15 @@ trainer:
   max_epochs: 5
 fit:
   target: l1
-  l2_weight: 0.5
-  batch_size: 64
-  min_crops: 6400
+  learning_rate: 0.004
+  batch_size: 32
+  min_crops: 3200
+  crops_per_configuration: 1.6
+  balance: 0.3
+  group_balance: 0.5
+  repeats: 0.5
   splice: 0.0
-  swap: 0.2
-  drop_channels: 0.1
+  swap: 0.15
+  vary: 0.5
+  drop_channels: 0.05
+  sure_accuracy: 0.88

@@ -1,33 +1,45 @@
-"""The baselines. Each tries its candidates on the validation part, then refits the best on both parts."""
+"""The baselines. Each tries its candidates on the validation part, then refits the best on both parts.
+
+Each is a `Trainer` with a fourth, optional argument: our model's `TrainSettings`. They say how the training steps are
+weighted, and how often channels are dropped.
+"""
 
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
 from sklearn.base import clone
-from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import ExtraTreesClassifier
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from tracegen.benchmark import summaries
-from tracegen.benchmark.contender import Guess, Predictor, Trainer
+from tracegen.benchmark.contender import Guess, Predictor
 from tracegen.benchmark.measures import class_counts
-from tracegen.benchmark.summaries import Table
+from tracegen.benchmark.summaries import NEIGHBOURS, Table
 from tracegen.evaluation.confusion import macro_f1
 from tracegen.labels.taxonomy import L2
 from tracegen.resources import usable_cores
+from tracegen.traces.labelling import CODE_L1, CODE_L2
 from tracegen.traces.recording import Ints
 from tracegen.traces.steps import Steps
+from tracegen.training.augment import drop_channels
+from tracegen.training.crops import Crops
 from tracegen.training.examples import Examples
+from tracegen.training.settings import TrainSettings
 
 Classify = Callable[[Table], Ints]
 Labelled = tuple[Table, Ints]
 """Rows, and their [L1, L2] classes."""
+Describe = Callable[[Steps, str], Table]
+"""Gives the features of a trace that has this channel set."""
 
-_MOST_STEPS = 40_000
+_MOST_STEPS, _DRAWS_PER_ROW = 30_000, 4
 _WEIGHTINGS = (None, "balanced")
 
 
@@ -39,61 +51,92 @@ def _fitted(estimator: Any, rows: Table, labels: Ints) -> Classify:
         return clone(estimator).fit(rows[known], labels[known]).predict
 
 
-def _tuned(candidates: Sequence[Any], train: Labelled, val: Labelled, level: int) -> tuple[float, Classify]:
-    """The best validation macro-F1, and that candidate after its refit."""
+def _tuned(
+    candidates: Sequence[Any], train: Labelled, val: Labelled, both: Labelled, level: int
+) -> tuple[float, Classify]:
+    """The best validation macro-F1, and that candidate after its refit on `both`."""
     scores = [0.0] * len(candidates)
     if len(val[0]):
         answers = (_fitted(candidate, train[0], train[1][:, level])(val[0]) for candidate in candidates)
         scores = [float(np.nan_to_num(macro_f1(class_counts(val[1][:, level], a, len(L2))))) for a in answers]
-    rows, labels = (np.concatenate(pair) for pair in zip(train, val, strict=True))
-    return max(scores), _fitted(candidates[int(np.argmax(scores))], rows, labels[:, level])
+    return max(scores), _fitted(candidates[int(np.argmax(scores))], both[0], both[1][:, level])
 
 
-def _trace_labels(part: Examples) -> Ints:
-    return np.array([trace.label for trace in part.traces])
+def _trace_rows(
+    train: Examples, val: Examples, table: Callable[[Sequence[Steps]], Table], share: float, seed: int
+) -> tuple[Labelled, Labelled, Labelled]:
+    """The rows to train on, to validate on, and to refit on. That `share` of the traces also train with channels lost."""
+    rng = np.random.default_rng(seed)
+
+    def copy(trace: Steps) -> Steps:
+        lost = drop_channels(torch.zeros(1, len(trace.values)), np.zeros(1, np.int64), 1, rng).isnan().numpy()
+        return replace(trace, values=np.where(lost.T, np.float32("nan"), trace.values))
+
+    traces = [*train.traces, *val.traces]
+    copied = np.flatnonzero(rng.random(len(traces)) < share)
+    origin = np.concatenate([np.arange(len(traces)), copied])
+    rows, labels = table([*traces, *(copy(traces[i]) for i in copied)]), np.array([traces[i].label for i in origin])
+    first, second = origin < len(train.traces), slice(len(train.traces), len(traces))
+    return (rows[first], labels[first]), (rows[second], labels[second]), (rows, labels)
 
 
-def _step_rows(part: Examples, describe: Callable[[Steps], Table], rng: np.random.Generator) -> Labelled:
-    """The labelled steps. Where they are too many, each trace gives an equal sample."""
-    total = sum((trace.l1 >= 0).sum() for trace in part.traces)
-    quota = total if total <= _MOST_STEPS else max(_MOST_STEPS // 2 // len(part.traces), 1)
+def _training_steps(part: Examples, settings: TrainSettings, rng: np.random.Generator) -> Labelled:
+    """Steps that are weighted, and lose channels, as in our model's training. Varying them too makes trees worse."""
+    crops = Crops(part, replace(settings, fit=replace(settings.fit, reach=NEIGHBOURS, vary=0)))
+    batch = crops.centred(min(_DRAWS_PER_ROW * len(crops.values), _MOST_STEPS), rng)
+    rows = summaries.row_features(batch.values, batch.trace, part.channel_set)[batch.row.numpy()]
+    return rows, np.column_stack([CODE_L1, CODE_L2])[batch.codes.numpy()]
+
+
+def _validation_steps(part: Examples, rng: np.random.Generator) -> Labelled:
+    """The labelled steps, or a sample of them where they are too many."""
+    share = _MOST_STEPS / max(sum((trace.l1 >= 0).sum() for trace in part.traces), 1)
     rows, labels = [], []
     for trace in part.traces:
-        steps = rng.permutation(np.flatnonzero(trace.l1 >= 0))[:quota]
-        rows.append(describe(trace)[steps])
+        steps = (trace.l1 >= 0) & (rng.random(len(trace)) < share)
+        rows.append(summaries.step_features(trace, part.channel_set)[steps])
         labels.append(np.column_stack([trace.l1, trace.l2])[steps])
     return np.concatenate(rows), np.concatenate(labels)
 
 
-def _tabular(
-    candidates: Callable[[int], Sequence[Any]],
-    of_trace: Callable[[Steps], Table],
-    of_steps: Callable[[Steps], Table] | None = None,
-) -> Trainer:
-    """A classifier per level for traces, and one for steps. Without those, steps take their trace's answer."""
+def _tabular(candidates: Callable[[int], Sequence[Any]], of_trace: Describe, per_step: bool) -> Callable[..., Predictor]:
+    """A classifier per level for traces, and with `per_step` one for steps. Otherwise steps take their trace's answer."""
 
-    def table(traces: Iterable[Steps]) -> Table:
-        return np.array([of_trace(trace) for trace in traces])
+    def fit(train: Examples, val: Examples, seed: int, settings: TrainSettings | None = None) -> Predictor:
+        def table(traces: Sequence[Steps]) -> Table:
+            return np.array([of_trace(trace, train.channel_set) for trace in traces])
 
-    def fit(train: Examples, val: Examples, seed: int) -> Predictor:
-        def per_level(first: Labelled, second: Labelled) -> list[Classify]:
-            return [_tuned(candidates(seed), first, second, level)[1] for level in (0, 1)]
+        def per_level(*parts: Labelled) -> list[Classify]:
+            return [_tuned(candidates(seed), parts[0], parts[1], parts[2], level)[1] for level in (0, 1)]
 
-        rng = np.random.default_rng(seed)
-        wholes = per_level(*((table(part.traces), _trace_labels(part)) for part in (train, val)))
-        steps = per_level(*(_step_rows(part, of_steps, rng) for part in (train, val))) if of_steps else []
+        rng, settings, steps = np.random.default_rng(seed), settings or TrainSettings(), []
+        wholes = per_level(*_trace_rows(train, val, table, settings.fit.drop_channels, seed))
+        if per_step:
+            first, both = (_training_steps(part, settings, rng) for part in (train, train + val))
+            steps = per_level(first, _validation_steps(val, rng), both)
 
         def predict(traces: Sequence[Steps]) -> list[Guess]:
             rows = table(traces)
             l1, l2 = (classify(rows) for classify in wholes)
-            if not of_steps:
+            if not per_step:
                 return list(map(Guess.throughout, l1, l2, map(len, traces)))
-            rows, cuts = np.concatenate([of_steps(trace) for trace in traces]), np.cumsum(list(map(len, traces)))
-            return list(map(Guess, l1, l2, *(np.split(classify(rows), cuts[:-1]) for classify in steps)))
+            rows = np.concatenate([summaries.step_features(trace, train.channel_set) for trace in traces])
+            cuts = np.cumsum(list(map(len, traces)))[:-1]
+            return list(map(Guess, l1, l2, *(np.split(classify(rows), cuts) for classify in steps)))
 
         return predict
 
     return fit
+
+
+def _majority(train: Examples, val: Examples, seed: int, settings: TrainSettings | None = None) -> Predictor:
+    def commonest(items: Sequence[Any]) -> list[int]:
+        levels = (np.hstack([getattr(item, level) for item in items]) for level in ("l1", "l2"))
+        return [int(np.bincount(own[own >= 0]).argmax()) if (own >= 0).any() else -1 for own in levels]
+
+    known = (train + val).traces
+    (l1, l2), steps = commonest([trace.label for trace in known]), commonest(known)
+    return lambda traces: [Guess(l1, l2, *(np.full(len(trace), answer) for answer in steps)) for trace in traces]
 
 
 def _trees(seed: int) -> list[Any]:
@@ -105,14 +148,15 @@ def _trees(seed: int) -> list[Any]:
 
 
 def _logistic(seed: int) -> list[Any]:
+    prepared = SimpleImputer(keep_empty_features=True), StandardScaler()
     return [
-        make_pipeline(StandardScaler(), LogisticRegression(C=c, class_weight=weighting, max_iter=200))
+        make_pipeline(*prepared, LogisticRegression(C=c, class_weight=weighting, max_iter=200))
         for c in (0.1, 1, 10)
         for weighting in _WEIGHTINGS
     ]
 
 
-def minirocket(train: Examples, val: Examples, seed: int) -> Predictor:
+def minirocket(train: Examples, val: Examples, seed: int, settings: TrainSettings | None = None) -> Predictor:
     """aeon's transform with its 10,000 kernels, and a ridge classifier. The form of its input is tuned too."""
     from aeon.transformations.collection.convolution_based import MiniRocket
 
@@ -128,12 +172,13 @@ def minirocket(train: Examples, val: Examples, seed: int) -> Predictor:
 
         def transformed(traces: Sequence[Steps]) -> Table:
             with warnings.catch_warnings(action="ignore"):  # about constant channels
-                return rocket.transform(stacked(traces))
+                features = rocket.transform(stacked(traces))
+            return np.hstack([features, [np.isnan(trace.values).all(1) for trace in traces]])
 
         with warnings.catch_warnings(action="ignore"):
             rocket = MiniRocket(n_jobs=usable_cores(), random_state=seed).fit(stacked(train.traces))
-        first, second = ((transformed(part.traces), _trace_labels(part)) for part in (train, val))
-        scores, levels = zip(*(_tuned(ridges, first, second, level) for level in (0, 1)), strict=True)
+        parts = _trace_rows(train, val, transformed, (settings or TrainSettings()).fit.drop_channels, seed)
+        scores, levels = zip(*(_tuned(ridges, *parts, level) for level in (0, 1)), strict=True)
 
         def predict(traces: Sequence[Steps]) -> list[Guess]:
             rows = transformed(traces)
@@ -144,10 +189,10 @@ def minirocket(train: Examples, val: Examples, seed: int) -> Predictor:
     return max(map(attempt, (summaries.stored_series, summaries.busy_series)), key=lambda pair: pair[0])[1]
 
 
-BASELINES: dict[str, Trainer] = {
-    "majority": _tabular(lambda seed: [DummyClassifier()], lambda t: np.zeros(1), lambda t: np.zeros((len(t), 1))),
-    "rhythm": _tabular(_trees, summaries.rhythm),
-    "logistic": _tabular(_logistic, summaries.summary, summaries.neighbourhoods),
-    "trees": _tabular(_trees, summaries.summary, summaries.neighbourhoods),
+BASELINES: dict[str, Callable[..., Predictor]] = {
+    "majority": _majority,
+    "rhythm": _tabular(_trees, lambda trace, channel_set: summaries.rhythm(trace), per_step=False),
+    "logistic": _tabular(_logistic, summaries.trace_features, per_step=True),
+    "trees": _tabular(_trees, summaries.trace_features, per_step=True),
     "minirocket": minirocket,
 }

@@ -70,8 +70,12 @@ def without_each_source(entries: Sequence[Entry]) -> dict[str, Split]:
 def slices(root: str | Path, entries: Sequence[Entry]) -> dict[str, set[str]]:
     """Return the subsets of traces that are also scored separately, each as a set of paths.
 
-    They are `composed`, the traces with several classes, and `tag NAME` for each tag in the corpus's `splits` folder.
+    They are `composed`, the traces with several classes, `tag NAME` for each tag in the corpus's `splits` folder, and
+    `vendor NAME` for each GPU vendor if there are several.
     """
     root = Path(root)
     composed = {entry.path for entry in entries if len(entry.l2_labels) > 1 or len(entry.l1_labels) > 1}
-    return {"composed": composed} | {f"tag {name}": set(paths) for name, paths in read_tags(root).items()}
+    found = {"composed": composed} | {f"tag {name}": set(paths) for name, paths in read_tags(root).items()}
+    if len(vendors := sorted({entry.vendor for entry in entries})) > 1:
+        found |= {f"vendor {name}": {entry.path for entry in entries if entry.vendor == name} for name in vendors}
+    return found

@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -160,7 +161,8 @@ def _trainers(models: Sequence[str], settings: TrainSettings, refit: bool) -> di
             Guess(int(p.trace.l1), int(p.trace.l2), p.steps.l1, p.steps.l2) for p in model.predict(traces)
         ]
 
-    trainers = {name: trainer for name, trainer in (BASELINES | {OURS: ours}).items() if name in models}
+    baselines: dict[str, Trainer] = {name: partial(trainer, settings=settings) for name, trainer in BASELINES.items()}
+    trainers = {name: trainer for name, trainer in (baselines | {OURS: ours}).items() if name in models}
     if "minirocket" in trainers and not importlib.util.find_spec("aeon"):
         notice("MiniRocket is left out, since aeon is not installed; `pip install aeon` adds it.")
         del trainers["minirocket"]

@@ -1,14 +1,19 @@
 """The features that the baselines compute from a trace."""
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
+from tracegen.networks.batches import condense
+from tracegen.networks.features import columns_read, features_of
+from tracegen.networks.patterns import NEIGHBOURS as NEIGHBOURS
+from tracegen.networks.patterns import neighbours_of
 from tracegen.traces.binning import BINS
 from tracegen.traces.steps import Steps
 
 Table = NDArray[np.floating]
 
-NEIGHBOURS = 2
 _FLOOR = 1e-3
 _LAGS = 2 ** np.arange(8)
 
@@ -21,6 +26,33 @@ def summary(trace: Steps) -> Table:
     spread = np.sqrt(np.average((values - mean[:, None]) ** 2, 1, weight))
     plain = np.concatenate([mean, spread, values.min(1), np.median(values, 1), values.max(1)])
     return np.concatenate([plain, np.log(np.abs(plain) + _FLOOR), [len(busy) / len(trace)]])
+
+
+def row_features(values: Tensor, trace: Tensor, channel_set: str) -> Table:
+    """[rows, features]: all that the network is given of each row, and the features of two rows on each side.
+
+    The arguments are those of `features_of`. A missing value stays NaN.
+    """
+    around = neighbours_of(features_of(values, channel_set), trace).flatten(1)
+    missing = values.isnan()[:, columns_read(channel_set)]
+    return torch.cat([features_of(values, channel_set, trace), missing, around], 1).numpy()
+
+
+def step_features(trace: Steps, channel_set: str) -> Table:
+    """[steps, features]: the `row_features` of the row that each step is merged into."""
+    values, row = condense(trace)
+    return row_features(torch.from_numpy(values), torch.zeros(len(values), dtype=torch.long), channel_set)[row]
+
+
+def trace_features(trace: Steps, channel_set: str) -> Table:
+    """Return the `summary` with NaN for absent channels, their flags, and each derived feature's mean over time."""
+    values, row = condense(trace)
+    features = features_of(torch.from_numpy(values), channel_set, torch.zeros(len(values), dtype=torch.long)).numpy()
+    time = np.bincount(row, trace.weight + 1e-9)
+    known = time @ ~np.isnan(features)
+    absent, statistics = np.isnan(values).all(0), summary(trace)
+    statistics[:-1].reshape(-1, len(absent))[:, absent] = np.nan
+    return np.concatenate([statistics, absent, time @ np.nan_to_num(features) / np.where(known > 0, known, np.nan)])
 
 
 def rhythm(trace: Steps) -> Table:

@@ -6,12 +6,15 @@ data=public and data=public_counters download measured profiles; data.source=DIR
 """
 
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tracegen.cli.arguments import Invocation
 from tracegen.cli.corpora import training_corpus, training_settings, training_split
 from tracegen.cli.places import newest, run_folder
+from tracegen.cli.resuming import with_stored_size
+from tracegen.cli.tables import print_table
 from tracegen.corpus.failures import left_out_warning
 from tracegen.corpus.index import Entry
 from tracegen.errors import InputError
@@ -23,6 +26,13 @@ if TYPE_CHECKING:
 
 SWEEPS = True
 ALIASES = {"+model._target_": "++model._target_"}
+
+_COLUMNS = {
+    "macro_f1": "macro-F1",
+    "accuracy": "accuracy",
+    "sure_share": "sure",
+    "sure_accuracy": "right if sure",
+}
 
 
 def train_model(call: Invocation, settings: "TrainSettings", extra: "Tracking | None" = None) -> Path:
@@ -40,8 +50,10 @@ def train_model(call: Invocation, settings: "TrainSettings", extra: "Tracking | 
         if not (last := newest(LAST)):
             raise InputError(f"there is no runs/*/{LAST} to resume; name the run with out=DIR")
         out = last.parent
-    if resume and out and not root and (out / LAST).exists():
-        root = Path(read_checkpoint(out / LAST)[0].corpus)
+    if resume and out and (out / LAST).exists():
+        stored = read_checkpoint(out / LAST)[0]
+        root = root or Path(stored.corpus)
+        call, settings = with_stored_size(call, settings, stored)
     with run_folder(out) as folder:
         return _train_into(folder, root, call, settings, extra)
 
@@ -101,8 +113,24 @@ def run(call: Invocation) -> None:
             f"{meta.name_labels / sum(meta.step_counts['l1']):.0%} of the training labels come from names. "
             + (f"L1 macro-F1 is {' and '.join(separately)}." if folds else "`evaluate` scores such labels separately.")
         )
+    _print_slices(meta.validation)
     if meta.left_out:
         print(left_out_warning(meta.left_out))
     print(f"Model: {checkpoint}")
     if meta.architecture.name not in ARCHITECTURES:
         print(f"To evaluate it or predict with it, give architecture={meta.architecture.name}.")
+
+
+def _print_slices(scores: Mapping[str, float]) -> None:
+    """After `folds=`, print the L1 scores for each origin of labels and each GPU vendor."""
+    if names := [key.removeprefix("l1_steps_") for key in scores if key.startswith("l1_steps_")]:
+        print("L1 scores of held-out groups. In the last two columns, every group weighs the same:")
+        rows = [
+            [
+                name.replace("_", " ") + " labels" * (not name.startswith("vendor")),
+                int(scores[f"l1_steps_{name}"]),
+                *(scores.get(f"l1_{key}_{name}") for key in _COLUMNS),
+            ]
+            for name in names
+        ]
+        print_table(["slice", "steps", *_COLUMNS.values()], rows)

@@ -1,5 +1,6 @@
 """What a corpus holds, and loading it for a model."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -19,6 +20,8 @@ from tracegen.traces.recording_file import read_recording
 from tracegen.traces.steps import StepKind, Steps, make_steps
 from tracegen.traces.trace_file import read_trace
 from tracegen.traces.versions import TRACE
+
+_VENDORS = {"NVIDIA": "NVIDIA|Tesla|Quadro|GeForce|TITAN", "AMD": "AMD|Instinct|Radeon"}
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,11 @@ class Entry:
     def path(self) -> str:
         """The path of its tensor within the corpus, which is how split files name a trace."""
         return self.location.path
+
+    @property
+    def vendor(self) -> str:
+        """Who made its GPU, going by the device's name: `NVIDIA`, `AMD` or `unknown`."""
+        return next((vendor for vendor, words in _VENDORS.items() if re.search(words, self.device)), "unknown")
 
     @property
     def sets(self) -> set[str]:

@@ -14,6 +14,8 @@ from tracegen.traces.steps import Steps
 _BINS = 15
 _PRIOR_GROUPS = 1.0
 """The weight of the belief that the network is calibrated as it is, in groups of validation data."""
+_LEAST_GROUPS = 3
+"""The steps with one origin of labels are calibrated on by themselves if they come from this many groups."""
 
 
 class Curve(msgspec.Struct, frozen=True):
@@ -57,7 +59,31 @@ def calibrate(
     traces: Sequence[Steps], predictions: Sequence[Prediction], groups: Sequence[str], accuracy: float
 ) -> Calibration:
     """Fit the curves to uncalibrated predictions of held-out traces, on which sure answers then reach `accuracy`."""
-    return {key: _curve(*outcomes(key, traces, predictions, groups), accuracy) for key in UNCALIBRATED}
+    return {f"step.{level}": step_curve(level, traces, predictions, groups, accuracy) for level in ("l1", "l2")} | {
+        key: _curve(*outcomes(key, traces, predictions, groups), accuracy) for key in ("trace.l1", "trace.l2")
+    }
+
+
+def step_curve(
+    level: str, traces: Sequence[Steps], predictions: Sequence[Prediction], groups: Sequence[str], accuracy: float
+) -> Curve:
+    """The curve for steps at `l1` or `l2`. Where enough steps are labelled by a name alone, it is fitted to those.
+
+    They have no operator, like the launches that `predict` asks the model about. Sure answers then reach `accuracy`
+    among them, and among the other steps too.
+    """
+
+    def of_origin(by_name: bool) -> tuple[Floats, NDArray[np.bool_], Floats]:
+        own = [trace.labelled_only(trace.by_name == by_name) for trace in traces]
+        return outcomes(f"step.{level}", own, predictions, groups)
+
+    named = of_origin(True) if any(trace.by_name.any() for trace in traces) else None
+    if not named or round(named[2].sum()) < _LEAST_GROUPS:
+        return _curve(*outcomes(f"step.{level}", traces, predictions, groups), accuracy)
+    curve, others = _curve(*named, accuracy), of_origin(False)
+    if round(others[2].sum()) < _LEAST_GROUPS:
+        return curve
+    return msgspec.structs.replace(curve, threshold=max(curve.threshold, _threshold(curve, *others, accuracy)))
 
 
 def _curve(confidence: Floats, right: NDArray[np.bool_], weight: Floats, accuracy: float) -> Curve:
@@ -65,8 +91,7 @@ def _curve(confidence: Floats, right: NDArray[np.bool_], weight: Floats, accurac
 
     if not len(confidence):
         return Curve()
-    logits, index = np.unique(_logit(confidence).round(2), return_inverse=True)
-    hits, misses = (np.bincount(index, weight * outcome) for outcome in (right, ~right))
+    logits, hits, misses = _tallies(confidence, right, weight)
     anchors = np.linspace(0.05, 0.95, 10)
     share = _PRIOR_GROUPS / len(anchors)
     x = np.tile(np.concatenate([logits, _logit(anchors)]), 2)[:, None]
@@ -74,11 +99,21 @@ def _curve(confidence: Floats, right: NDArray[np.bool_], weight: Floats, accurac
     # Large weights make the penalty negligible, without a parameter that scikit-learn renames in 1.10.
     line = LogisticRegression().fit(x, np.arange(len(x)) < len(x) // 2, 1e4 * weights)
     curve = Curve(max(float(line.coef_[0, 0]), 1e-3), float(line.intercept_[0]))
+    return msgspec.structs.replace(curve, threshold=_threshold(curve, confidence, right, weight, accuracy))
+
+
+def _tallies(confidence: Floats, right: NDArray[np.bool_], weight: Floats) -> tuple[Floats, ...]:
+    """The distinct logits in rising order, and the weight of the right and of the wrong answers at each."""
+    logits, index = np.unique(_logit(confidence).round(2), return_inverse=True)
+    return logits, *(np.bincount(index, weight * outcome) for outcome in (right, ~right))
+
+
+def _threshold(curve: Curve, confidence: Floats, right: NDArray[np.bool_], weight: Floats, accuracy: float) -> float:
+    logits, hits, misses = _tallies(confidence, right, weight)
     enough = hits[::-1].cumsum()[::-1] >= accuracy * (hits + misses)[::-1].cumsum()[::-1]
     excluded = logits[~np.logical_or.accumulate(enough)] + 0.01
     # An answer that is more likely wrong than right is unsure, however good the others are.
-    threshold = float(curve(1 / (1 + np.exp(-excluded))).max(initial=0.5))
-    return msgspec.structs.replace(curve, threshold=threshold)
+    return float(curve(1 / (1 + np.exp(-excluded))).max(initial=0.5))
 
 
 def assess(confidence: Floats, right: NDArray[np.bool_], weight: Floats, threshold: float) -> dict[str, Any]:

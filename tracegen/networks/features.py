@@ -6,7 +6,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from tracegen.traces.channels import LAUNCH_BITS, REGISTRY, Channels, Scale, sets_in
+from tracegen.networks.patterns import launch_patterns
+from tracegen.traces.channels import LAUNCH_BITS, REGISTRY, SHAPE_SET, Channels, Scale, sets_in
 
 DURATION, GRID_X, BLOCK_X, REGISTERS, SHARED_MEMORY = 0, 1, 4, 7, 8
 KERNEL = slice(4, 9)
@@ -55,9 +56,13 @@ FEATURES: dict[str, Callable[[Tensor], Tensor]] = {
 """For each set: [rows, features] from [rows, channels]."""
 
 
-def features_of(values: Tensor, channel_set: str) -> Tensor:
-    """[rows, features] of all the sets, side by side."""
-    return torch.cat([FEATURES[name](values[:, columns]) for name, columns in sets_in(channel_set).items()], 1)
+def features_of(values: Tensor, channel_set: str, trace: Tensor | None = None) -> Tensor:
+    """[rows, features] of all the sets, side by side. With each row's `trace` id, the `launch_patterns` follow."""
+    sets = sets_in(channel_set)
+    features = [FEATURES[name](values[:, columns]) for name, columns in sets.items()]
+    if trace is not None and SHAPE_SET in sets:
+        features.append(launch_patterns(launch_sizes(values[:, sets[SHAPE_SET]]), trace))
+    return torch.cat(features, 1)
 
 
 def columns_read(channel_set: str) -> list[int]:

@@ -10,7 +10,7 @@ from torch.nn.parameter import is_lazy
 
 from tracegen.labels.taxonomy import L2
 from tracegen.networks.architectures.dilated import Architecture as Architecture
-from tracegen.networks.architectures.dilated import Linear
+from tracegen.networks.architectures.members import Linear
 from tracegen.networks.architectures.protocol import Design, check_encoder, require_sizes
 from tracegen.networks.features import columns_read, features_of
 from tracegen.traces.channels import channel_names
@@ -24,14 +24,16 @@ class Scaling:
 
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    patterns: bool = False
+    """Whether launch channels also give the `launch_patterns`. In a version 1 checkpoint they do not."""
 
     @classmethod
-    def of(cls, values: Tensor, channel_set: str) -> "Scaling":
-        """Measure both on rows of channels, [rows, channels]. A constant feature gets a deviation of 1."""
-        features = features_of(values, channel_set)
+    def of(cls, values: Tensor, channel_set: str, trace: Tensor | None = None) -> "Scaling":
+        """Measure both on the `features_of` these arguments. A constant feature gets a deviation of 1."""
+        features = features_of(values, channel_set, trace)
         mean = features.nanmean(0).nan_to_num()
         std = (features - mean).square().nanmean(0).sqrt()
-        return cls(tuple(mean.tolist()), tuple(torch.where(std > 1e-4, std, 1).tolist()))
+        return cls(tuple(mean.tolist()), tuple(torch.where(std > 1e-4, std, 1).tolist()), trace is not None)
 
 
 class Network(nn.Module):
@@ -42,7 +44,7 @@ class Network(nn.Module):
 
     def __init__(self, architecture: Design, scaling: Scaling, channel_set: str) -> None:
         super().__init__()
-        self.architecture, self.channel_set = architecture, channel_set
+        self.architecture, self.channel_set, self.patterns = architecture, channel_set, scaling.patterns
         self.register_buffer("mean", torch.tensor(scaling.mean), persistent=False)
         self.register_buffer("std", torch.tensor(scaling.std), persistent=False)
         self.read = columns_read(channel_set)
@@ -70,7 +72,8 @@ class Network(nn.Module):
 
     def encode(self, values: Tensor, trace: Tensor) -> Tensor:
         """Vectors [members, rows, width] from values [rows, channels], NaN where missing, and each row's trace id."""
-        scaled = ((features_of(values, self.channel_set) - self.mean) / self.std).nan_to_num_()
+        features = features_of(values, self.channel_set, trace if self.patterns else None)
+        scaled = ((features - self.mean) / self.std).nan_to_num_()
         inputs = torch.cat([scaled.clamp_(-_MOST_DEVIATIONS, _MOST_DEVIATIONS), values.isnan()[:, self.read]], 1)
         vectors = self.encoder(inputs, trace)
         return vectors if vectors.dim() == 3 else vectors[None]
@@ -82,8 +85,8 @@ class Network(nn.Module):
 
 def checked_reach(architecture: Design, channel_set: str) -> int:
     """Build the architecture once for these channels, check that it keeps the protocol, and return its reach."""
-    features = features_of(torch.zeros(1, len(channel_names(channel_set))), channel_set).shape[1]
-    inputs = features + len(columns_read(channel_set))
+    row = torch.zeros(1, len(channel_names(channel_set)))
+    inputs = features_of(row, channel_set, torch.zeros(1, dtype=torch.long)).shape[1] + len(columns_read(channel_set))
     encoder: Any = architecture.build(inputs)
     check_encoder(encoder, inputs)
     return encoder.reach

@@ -4,14 +4,17 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from tracegen.networks.batches import Batch, condense, distinct
 from tracegen.traces.channels import REGISTRY, sets_in
 from tracegen.traces.labelling import CODE_L1, N_CODES
-from tracegen.traces.recording import Floats, Ints
+from tracegen.traces.recording import Ints
 from tracegen.training.augment import drop_channels, varied
 from tracegen.training.examples import Examples
 from tracegen.training.settings import FitSettings, TrainSettings
+
+_CROPS_PER_TRACE = 8
 
 
 class Crops:
@@ -35,10 +38,17 @@ class Crops:
             shares.append(time.sum(1) / time.sum())
         self.values, self.codes = np.concatenate(values), np.concatenate(codes)
         self.trace = np.repeat(np.arange(len(values)), list(map(len, values)))
-        weight = np.concatenate(shares) if settings.steps == "bins" else self._by_configuration(examples)
-        weight = weight * (CODE_L1[self.codes] >= 0)
+        group, labelled = np.unique(examples.groups, return_inverse=True)[1][self.trace], CODE_L1[self.codes] >= 0
+        self.per_epoch = max(_CROPS_PER_TRACE * len(values), self.fit.min_crops)
+        if settings.steps == "bins":
+            weight = np.concatenate(shares) * labelled
+        else:
+            alike = self._repetitions(group)
+            weight = alike ** (self.fit.repeats - 1.0) * labelled
+            self.per_epoch = max(self.per_epoch, round(self.fit.crops_per_configuration * (labelled / alike).sum()))
         classes = CODE_L1[self.codes] + 1 if self.fit.target == "l1" else self.codes
-        weight /= np.maximum(np.bincount(classes, weight), 1e-12)[classes] ** self.fit.balance
+        for kind, power in ((group, self.fit.group_balance), (classes, self.fit.balance)):
+            weight /= np.maximum(np.bincount(kind, weight), 1e-12)[kind] ** power
         self._cumulative = np.concatenate([[0], weight.cumsum()])
         # A row is in the crops of all its neighbours. Dividing by their weights leaves it with its own.
         rows = np.arange(len(weight))
@@ -49,14 +59,13 @@ class Crops:
         self._class_ends = np.bincount(CODE_L1[self.codes] + 1).cumsum()
         self._class_cumulative = np.concatenate([[0], weight[self._by_class].cumsum()])
 
-    def _by_configuration(self, examples: Examples) -> Floats:
-        """Within a group, launches that differ only in duration share one unit of weight."""
-        group = np.unique(examples.groups, return_inverse=True)[1][self.trace]
+    def _repetitions(self, group: Ints) -> Ints:
+        """For each launch, how many of its group and label differ from it in nothing but duration."""
         alike = [
             self.values[:, own][:, REGISTRY[name].configuration] for name, own in sets_in(self.channel_set).items()
         ]
         configuration = distinct(np.column_stack([group, self.codes, *alike]))
-        return 1 / np.bincount(configuration)[configuration]
+        return np.bincount(configuration)[configuration]
 
     def draw(self, count: int, rng: np.random.Generator) -> Ints:
         """The indices of `count` rows, drawn by their weight."""
@@ -66,18 +75,36 @@ class Crops:
         """`count` training batches of varied crops."""
         return (self._batch(rng) for _ in range(count))
 
+    def sample(self, count: int, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+        """The values of the rows of `count` crops, not varied, and each row's crop."""
+        crop, places = self._around(self.draw(count, rng))
+        return torch.from_numpy(self.values[places]), torch.from_numpy(crop)
+
+    def centred(self, count: int, rng: np.random.Generator) -> Batch:
+        """`count` varied crops, as a batch whose steps are only their centres. For models that learn row by row."""
+        centres = self.draw(count, rng)
+        crop, places = self._around(centres)
+        rest = (crop, crop[:0], np.flatnonzero(places == centres[crop]), np.ones(count, "f4"), self.codes[centres])
+        return Batch(self._varied(places, crop, rng), *map(torch.from_numpy, rest))
+
     def _batch(self, rng: np.random.Generator) -> Batch:
-        fit, centres = self.fit, self.draw(self.fit.batch_size, rng)
+        crop, places = self._around(self.draw(self.fit.batch_size, rng))
+        rows = self._swapped(places, rng)
+        trace = (rng.random(self.fit.batch_size) >= self.fit.splice).cumsum()[crop]
+        rest = (trace, crop[:0], np.arange(len(rows)), self._emphasis[places], self.codes[rows])
+        return Batch(self._varied(rows, crop, rng), *map(torch.from_numpy, rest))
+
+    def _around(self, centres: Ints) -> tuple[Ints, Ints]:
+        """For each row of the crops with these centres, its crop and its index."""
         around = centres[:, None] + np.arange(-self.reach, self.reach + 1)
         inside = around.clip(0, len(self.trace) - 1)
         kept = (inside == around) & (self.trace[inside] == self.trace[centres, None])
-        crop, places = np.nonzero(kept)[0], inside[kept]
-        rows = self._swapped(places, rng)
-        values = varied(torch.from_numpy(self.values[rows]), self.channel_set, crop, rng)
-        values = drop_channels(values, crop, fit.drop_channels, rng)
-        trace = (rng.random(fit.batch_size) >= fit.splice).cumsum()[crop]
-        rest = (trace, crop[:0], np.arange(len(rows)), self._emphasis[places], self.codes[rows])
-        return Batch(values, *map(torch.from_numpy, rest))
+        return np.nonzero(kept)[0], inside[kept]
+
+    def _varied(self, rows: Ints, crop: Ints, rng: np.random.Generator) -> Tensor:
+        values, chosen = torch.from_numpy(self.values[rows]), (rng.random(crop[-1] + 1) < self.fit.vary)[crop, None]
+        values = torch.where(torch.from_numpy(chosen), varied(values, self.channel_set, crop, rng), values)
+        return drop_channels(values, crop, self.fit.drop_channels, rng)
 
     def _swapped(self, rows: Ints, rng: np.random.Generator) -> Ints:
         """Replace some rows by others of the same L1 class, drawn by weight."""

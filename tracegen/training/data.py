@@ -12,7 +12,6 @@ from tracegen.traces.steps import Steps
 from tracegen.training.crops import Crops
 
 _TRACES_PER_BATCH = 32
-_CROPS_PER_TRACE = 8
 
 
 @dataclass(frozen=True)
@@ -44,8 +43,7 @@ class Traces(L.LightningDataModule):
         """This process's share of the epoch's crops."""
         assert self.trainer is not None
         fit, trainer = self.crops.fit, self.trainer
-        count = max(_CROPS_PER_TRACE * int(self.crops.trace[-1] + 1), fit.min_crops)
-        length = max(count // (fit.batch_size * trainer.world_size), 1)
+        length = max(self.crops.per_epoch // (fit.batch_size * trainer.world_size), 1)
         seed = (self.seed, trainer.current_epoch, trainer.global_rank)
         return _Loader(lambda: self.crops.batches(length, np.random.default_rng(seed)), length)
 

@@ -33,7 +33,7 @@ from tracegen.training.settings import TrainSettings
 from tracegen.training.tracking import LogEpochs, Tracking
 from tracegen.training.trainer import make_trainer, quiet_lightning
 
-_SCALING_ROWS = 8192
+_SCALING_CROPS = 4096
 
 
 def train(
@@ -137,7 +137,7 @@ def _describe(train: Examples, crops: Crops, settings: TrainSettings) -> ModelMe
             for level, names in LEVELS.items()
         }
 
-    sample = crops.values[crops.draw(_SCALING_ROWS, np.random.default_rng(0))]
+    values, crop = crops.sample(_SCALING_CROPS, np.random.default_rng(0))
     return ModelMeta(
         format_version=CHECKPOINT.version,
         architecture=settings.model,
@@ -145,7 +145,7 @@ def _describe(train: Examples, crops: Crops, settings: TrainSettings) -> ModelMe
         channel_set=train.channel_set,
         channels=channel_names(train.channel_set),
         classes=LEVELS,
-        scaling=Scaling.of(torch.from_numpy(sample), train.channel_set),
+        scaling=Scaling.of(values, train.channel_set, crop),
         source=train.entries[0].source,
         corpus=str(train.entries[0].location.root.resolve()),
         training_groups=tuple(sorted(set(train.groups))),

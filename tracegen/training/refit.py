@@ -9,15 +9,14 @@ import numpy as np
 from tracegen.corpus.folds import cross_validation
 from tracegen.corpus.index import Entry
 from tracegen.errors import InputError
-from tracegen.evaluation.confusion import Confusion
-from tracegen.labels.taxonomy import L2
-from tracegen.networks.calibration import assess, calibrate, outcomes
+from tracegen.networks.calibration import calibrate
 from tracegen.networks.checkpoint import BEST, set_aside_checkpoints, write_model
 from tracegen.networks.model import Prediction
 from tracegen.progress import notice
 from tracegen.results import sole_writer
 from tracegen.training.examples import load_examples
 from tracegen.training.fitting import fit_in_memory
+from tracegen.training.held_out import held_out_scores
 from tracegen.training.settings import TrainSettings
 from tracegen.training.tracking import Tracking
 
@@ -53,19 +52,8 @@ def _train(entries: Sequence[Entry], folds: int, out: Path, settings: TrainSetti
     model = fit_in_memory(corpus, None, settings, Tracking(tracking.loggers_for(out)))
 
     calibration = calibrate(held_out.traces, predictions, held_out.groups, settings.fit.sure_accuracy)
-    scores = {}
-    by_name = np.hstack([trace.by_name for trace in held_out.traces])
-    for level in ("l1", "l2"):
-        truth = np.hstack([getattr(trace, level) for trace in held_out.traces])
-        answers = np.hstack([getattr(prediction.steps, level) for prediction in predictions])
-        scores[f"{level}_macro_f1"] = Confusion.of(truth, answers, len(L2)).macro_f1 or 0
-        if by_name.any():
-            separate = Confusion.by_origin(truth, answers, len(L2), by_name).items()
-            scores |= {f"{level}_macro_f1_{origin}": c.macro_f1 for origin, c in separate if c.macro_f1 is not None}
-        curve = calibration[f"step.{level}"]
-        confidence, right, weight = outcomes(f"step.{level}", held_out.traces, predictions, held_out.groups)
-        figures = assess(curve(confidence).astype(float), right, weight, curve.threshold)
-        scores |= {f"{level}_{name}": value for name, value in figures.items() if value is not None}
+    fold_of = np.repeat(np.arange(folds), [len(split.parts["test"]) for split in splits])
+    scores = held_out_scores(held_out, predictions, fold_of, calibration, settings.fit.sure_accuracy)
     name = entries[0].location.root.resolve().name
     meta = msgspec.structs.replace(model.meta, calibration=calibration, validation=scores, corpus=name)
     write_model(out / BEST, meta, model.network)

@@ -38,15 +38,23 @@ class FitSettings:
     """Epochs without a better score before training stops."""
     sure_accuracy: float = 0.9
     """The validation accuracy of the answers that are not `unsure`."""
+    crops_per_configuration: float = 0
+    """With `steps=launches`, an epoch has at least this many crops for each distinct launch configuration."""
+    repeats: float = 0
+    """Launches of a group that differ only in duration weigh their number to this power, all together."""
+    group_balance: float = 0
+    """As `balance`, for groups: 0 leaves them their weights, and 1 weights all groups alike."""
+    vary: float = 1
+    """The share of crops that are varied as another run, GPU or problem size would vary them."""
 
     def __post_init__(self) -> None:
         for name in ("learning_rate", "batch_size", "reach", "min_crops", "patience"):
             if not getattr(self, name) > 0:
                 raise InputError(f"fit.{name}={getattr(self, name)} is not positive; give a larger value")
-        for name in ("l2_weight", "weight_decay"):
+        for name in ("l2_weight", "weight_decay", "crops_per_configuration"):
             if not getattr(self, name) >= 0:
                 raise InputError(f"fit.{name}={getattr(self, name)} is negative; give 0 or more")
-        for name in ("balance", "splice", "swap", "drop_channels", "sure_accuracy"):
+        for name in ("balance", "splice", "swap", "drop_channels", "sure_accuracy", "repeats", "group_balance", "vary"):
             if not 0 <= getattr(self, name) <= 1:
                 raise InputError(f"fit.{name}={getattr(self, name)} is out of range; give 0 to 1")
 

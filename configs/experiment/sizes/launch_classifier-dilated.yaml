@@ -1,3 +1,5 @@
 # The size of the dilated network in experiment=launch_classifier.
 width: 128
-members: 8
+dilations: []
+members: 4
+context: 11

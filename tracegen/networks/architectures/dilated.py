@@ -1,4 +1,4 @@
-"""`model=dilated`: residual convolutions, each of which reads one row before and one row after."""
+"""`model=dilated`: residual convolutions, each of which reads one row before and one after, and an optional GRU."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from tracegen.errors import InputError
+from tracegen.networks.architectures.members import Linear as Linear
+from tracegen.networks.architectures.members import Recurrence
 from tracegen.networks.architectures.protocol import Design
 
 
@@ -22,28 +24,18 @@ class Architecture(Design):
     """One residual block for each, which reads the rows that far before and after."""
     members: int = 1
     """Networks that are trained side by side, and whose probabilities are averaged."""
+    context: int = 0
+    """Above 0, a bidirectional GRU reads windows of `2 * context + 1` rows, beside the convolutions."""
 
     def __post_init__(self) -> None:
         if min(self.width, self.members, *self.dilations) < 1:
             raise InputError("model.width, model.members and model.dilations must be positive; give 1 or more")
+        if self.context < 0:
+            raise InputError(f"model.context={self.context} is negative; give a number of rows, or 0 for no GRU")
 
     def build(self, inputs: int) -> nn.Module:
         """A new `Dilated` with these settings."""
-        return Dilated(inputs, self.width, self.dilations, self.members)
-
-
-class Linear(nn.Module):
-    """One linear layer per member."""
-
-    def __init__(self, members: int, inputs: int, outputs: int) -> None:
-        super().__init__()
-        bound = inputs**-0.5
-        self.weight = nn.Parameter(torch.empty(members, inputs, outputs).uniform_(-bound, bound))
-        self.bias = nn.Parameter(torch.empty(members, 1, outputs).uniform_(-bound, bound))
-
-    def forward(self, x: Tensor) -> Tensor:
-        """Map [members, rows, inputs] to [members, rows, outputs]."""
-        return torch.baddbmm(self.bias, x, self.weight)
+        return Dilated(inputs, self.width, self.dilations, self.members, self.context)
 
 
 def _two_layers(members: int, inputs: int, width: int) -> nn.Module:
@@ -55,17 +47,26 @@ def _normalised(x: Tensor) -> Tensor:
 
 
 class Dilated(nn.Module):
-    """Two layers per row, then a residual convolution for each dilation. `Architecture` explains the settings."""
+    """Two layers per row, a residual convolution for each dilation, and with `context` a bidirectional GRU.
 
-    def __init__(self, inputs: int, width: int = 64, dilations: Sequence[int] = (1,), members: int = 1) -> None:
+    `Architecture` explains the settings.
+    """
+
+    def __init__(
+        self, inputs: int, width: int = 64, dilations: Sequence[int] = (1,), members: int = 1, context: int = 0
+    ) -> None:
         super().__init__()
-        self.width, self.dilations, self.members, self.reach = width, dilations, members, sum(dilations)
+        self.width, self.dilations, self.members = width, dilations, members
+        self.reach = max(sum(dilations), context)
         self.stem = _two_layers(members, inputs, width)
         self.blocks = nn.ModuleList(_two_layers(members, 3 * width, width) for _ in dilations)
+        self.recurrence = Recurrence(members, width, context) if context else None
+        if self.recurrence:
+            self.mix = _two_layers(members, width + 2 * self.recurrence.hidden, width)
 
     def forward(self, rows: Tensor, trace: Tensor) -> Tensor:
         """Map [rows, inputs] to [members, rows, width]. A neighbour in another trace is read as zeros."""
-        x = self.stem(rows.expand(self.members, -1, -1))
+        x = alone = self.stem(rows.expand(self.members, -1, -1))
         for block, d in zip(self.blocks, self.dilations, strict=True):
             here, around = _normalised(x), functional.pad(trace, (d, d), value=-1)[:, None]
             padded = functional.pad(here, (0, 0, d, d))
@@ -73,4 +74,7 @@ class Dilated(nn.Module):
                 padded[:, at] * (around[at] == trace[:, None]) for at in (slice(-2 * d), slice(2 * d, None))
             )
             x = x + block(torch.cat([before, here, after], -1))
+        if self.recurrence:
+            here = _normalised(alone)
+            x = x + self.mix(torch.cat([here, self.recurrence(here, trace)], -1))
         return _normalised(x)
