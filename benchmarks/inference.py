@@ -1,4 +1,4 @@
-"""Traces per second of our model and of MiniRocket, side by side, on [24, 512] traces.
+"""Traces per second of the default model of bins and of MiniRocket, side by side, on [24, 512] traces.
 
     python benchmarks/inference.py data/estimated
 
@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from tracegen.benchmark.baselines import minirocket
+from tracegen.cli.arguments import compose
 from tracegen.corpus.index import read_index
 from tracegen.training.examples import load_examples
 from tracegen.training.fitting import fit_in_memory
@@ -20,7 +21,7 @@ from tracegen.training.settings import TrainSettings
 
 
 def main(root: Path) -> None:
-    settings = TrainSettings(trainer={"max_epochs": 1, "accelerator": "cpu"})
+    settings = TrainSettings(model=compose("train")["model"], trainer={"max_epochs": 1, "accelerator": "cpu"})
     entries = read_index(root)
     corpus = load_examples(entries[:: max(len(entries) // 256, 1)], settings)
     models = {"tracegen": fit_in_memory(corpus, None, settings).predict, "MiniRocket": minirocket(corpus, corpus, 0)}

@@ -12,6 +12,7 @@ import sys
 import time
 from pathlib import Path
 
+from tracegen.cli.arguments import compose
 from tracegen.corpus.index import read_index
 from tracegen.corpus.splits import current_split
 from tracegen.training.examples import Examples, load_examples
@@ -22,7 +23,8 @@ EPOCHS = 3
 
 
 def measure(root: Path, copies: int) -> tuple[int, float, float]:
-    settings = TrainSettings(fit=FitSettings(min_crops=1), trainer={"max_epochs": EPOCHS, "accelerator": "cpu"})
+    trainer = {"max_epochs": EPOCHS, "accelerator": "cpu"}
+    settings = TrainSettings(model=compose("train")["model"], fit=FitSettings(min_crops=1), trainer=trainer)
     split = current_split(root, read_index(root))
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     train, val = (

@@ -50,7 +50,9 @@ def test_a_version_1_run_resumes(tracegen, tmp_path):
     shutil.copytree(STORED / "v1", tmp_path, dirs_exist_ok=True)
     before = Model.load("run/last.ckpt")
     words = ("channels=launch", "model.width=4", "fit.min_crops=160", "fit.learning_rate=1e-9", "trainer.max_epochs=2")
-    tracegen("train", "root=corpus", "out=run", "resume=true", *words)
+    command = ("train", "root=corpus", "out=run", "resume=true", *words)
+    assert "context" in tracegen(*command, "model.context=2", status=2).err
+    assert "keeps the architecture that it began with" in tracegen(*command).err
     after = Model.load("run/last.ckpt")
     assert [(model.meta.format_version, model.meta.epoch) for model in (before, after)] == [(1, 1), (2, 2)]
     assert all(map(torch.allclose, before.network.parameters(), after.network.parameters()))

@@ -92,6 +92,15 @@ def test_the_strong_baselines_learn_planted_signatures(tracegen, tmp_path):
     assert value(result(tmp_path), "trees") == value(result(tmp_path), "minirocket") == 1
 
 
+def test_the_trees_learn_from_traces_with_missing_channels_too(tracegen, tmp_path):
+    planted_corpus(tmp_path / "c", range(0, 72, 6), bins=16)
+    scores = []
+    for share in (0, 0.5):
+        tracegen("benchmark", *QUICK, "folds=1", "models=[logistic]", "leave_out=false", f"fit.drop_channels={share}")
+        scores.append(value(result(tmp_path), "logistic", "step.l2.macro_f1", "half of the channels"))
+    assert scores[0] < scores[1] and scores[1] > 0.9
+
+
 def test_someone_elses_predictions_are_scored_on_the_corpus_split(tracegen, tmp_path):
     planted_corpus(tmp_path / "c", bins=4)
     tracegen("split", "root=c")

@@ -66,6 +66,14 @@ def test_an_experiment_sizes_only_the_architecture_that_it_was_tuned_for(tracege
     assert (chosen["width"], "members" in chosen) == (width, model != "gru")
 
 
+def test_the_size_in_a_users_experiment_wins_over_that_of_the_one_it_extends(tracegen, tmp_path):
+    (tmp_path / "experiment").mkdir()
+    text = "# @package _global_\ndefaults: [launch_classifier, _self_]\nmodel: {width: 32, dilations: [1, 2]}"
+    (tmp_path / "experiment/mine.yaml").write_text(text)
+    chosen = config(tracegen, "train", "--cfg", "-cd", ".", "experiment=mine")["model"]
+    assert (chosen["width"], chosen["dilations"], chosen["members"]) == (32, [1, 2], 4)
+
+
 @pytest.mark.parametrize(
     ("name", "text", "cause"),
     [

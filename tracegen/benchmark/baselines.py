@@ -99,7 +99,9 @@ def _validation_steps(part: Examples, rng: np.random.Generator) -> Labelled:
     return np.concatenate(rows), np.concatenate(labels)
 
 
-def _tabular(candidates: Callable[[int], Sequence[Any]], of_trace: Describe, per_step: bool) -> Callable[..., Predictor]:
+def _tabular(
+    candidates: Callable[[int], Sequence[Any]], of_trace: Describe, per_step: bool
+) -> Callable[..., Predictor]:
     """A classifier per level for traces, and with `per_step` one for steps. Otherwise steps take their trace's answer."""
 
     def fit(train: Examples, val: Examples, seed: int, settings: TrainSettings | None = None) -> Predictor:
