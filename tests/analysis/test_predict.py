@@ -17,6 +17,9 @@ from tracegen.analysis.summary import own_time
 from tracegen.corpus.layout import Location
 from tracegen.corpus.store import store
 from tracegen.errors import InputError
+from tracegen.networks.calibration import Curve
+from tracegen.networks.checkpoint import write_model
+from tracegen.networks.model import Model
 from tracegen.resources import bundled
 
 MIXED = [
@@ -61,6 +64,21 @@ def test_the_model_alone_sees_no_name_or_operator(tmp_path):
     assert named.launches.confidence.tolist() == unnamed.launches.confidence.tolist()
     unsure = named.launches.confidence < named.summary["model"]["threshold"]
     assert named.time_ns["unsure"] == 10_000 * unsure.sum()
+
+
+@pytest.mark.parametrize(("gpu", "vendor"), [("AMD Instinct MI300X", "AMD"), ("NVIDIA H100", None), ("", None)])
+def test_no_answer_is_sure_on_gpus_that_the_model_failed_on(tracegen, tmp_path, gpu, vendor):
+    model = Model.load(bundled("models") / "launch.ckpt")
+    model.meta.validation.update(l1_sure_accuracy_vendor_AMD=0.4, l1_sure_accuracy_vendor_unknown=0.4)
+    model.meta.calibration["step.l1"] = Curve(threshold=0)
+    write_model(tmp_path / "m.ckpt", model.meta, model.network)
+    profile = {"deviceProperties": [{"id": 0, "name": gpu}], "traceEvents": kineto_events(MIXED)}
+    (tmp_path / "p.json").write_text(json.dumps(profile))
+    printed = tracegen("predict", "p.json", "ckpt=m.ckpt", "out=o").out
+    unsure = [row["source"] for row in launches(tmp_path / "o") if row["sure_of"] == "neither"]
+    assert unsure == (["model"] if vendor else [])
+    assert summary(tmp_path / "o")["model"]["unreliable_on"] == vendor
+    assert ("unreliable on AMD GPUs" in printed) == bool(vendor)
 
 
 def test_users_rules_come_before_the_built_in_ones_of_their_kind(tracegen, tmp_path):

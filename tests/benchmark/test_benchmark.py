@@ -6,6 +6,7 @@ import pytest
 from builders import listed, planted_corpus, write_kernelsight_trace
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.metrics import f1_score
 
 from tracegen.benchmark.measures import accuracy, class_counts, edit_counts, macro_f1, segment_counts
@@ -92,13 +93,18 @@ def test_the_strong_baselines_learn_planted_signatures(tracegen, tmp_path):
     assert value(result(tmp_path), "trees") == value(result(tmp_path), "minirocket") == 1
 
 
-def test_the_trees_learn_from_traces_with_missing_channels_too(tracegen, tmp_path):
-    planted_corpus(tmp_path / "c", range(0, 72, 6), bins=16)
-    scores = []
-    for share in (0, 0.5):
-        tracegen("benchmark", *QUICK, "folds=1", "models=[logistic]", "leave_out=false", f"fit.drop_channels={share}")
-        scores.append(value(result(tmp_path), "logistic", "step.l2.macro_f1", "half of the channels"))
-    assert scores[0] < scores[1] and scores[1] > 0.9
+@pytest.mark.parametrize("share", [0, 0.5])
+def test_the_trees_learn_from_rows_with_missing_channels_as_often_as_our_model(tracegen, tmp_path, monkeypatch, share):
+    planted_corpus(tmp_path / "c", groups=20, bins=8)
+    fit, incomplete = ExtraTreesClassifier.fit, []
+
+    def watched(self, rows, labels):
+        incomplete.append(np.isnan(rows[:, :24]).any(1).mean())
+        return fit(self.set_params(n_estimators=2), rows, labels)
+
+    monkeypatch.setattr(ExtraTreesClassifier, "fit", watched)
+    tracegen("benchmark", *QUICK, "folds=1", "models=[trees]", "leave_out=false", f"fit.drop_channels={share}")
+    assert share / 3 <= min(incomplete) <= max(incomplete) <= 1.2 * share
 
 
 def test_someone_elses_predictions_are_scored_on_the_corpus_split(tracegen, tmp_path):

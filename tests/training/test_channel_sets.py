@@ -76,7 +76,7 @@ def test_a_model_of_launches_reads_several_sets_and_never_loads_the_test_part(tr
     counters_corpus(Path("c"))
     load, loaded = Entry.load, set()
     monkeypatch.setattr(Entry, "load", lambda self, *how: loaded.add(self.path) or load(self, *how))
-    tracegen("train", "root=c", "steps=launches", f"channels={channels}", *QUICK)
+    tracegen("train", "root=c", "steps=launches", f"channels={channels}", *QUICK, "trainer.max_epochs=8")
     meta = read_checkpoint(Path("run/model.ckpt"))[0]
     assert (meta.channel_set, meta.validation["l1_macro_f1"]) == ("throughput+launch", 1)
     assert loaded == {*listed(Path("c"), "train"), *listed(Path("c"), "val")}

@@ -12,9 +12,10 @@ from tracegen.networks.model import Model
 from tracegen.resources import bundled
 from tracegen.traces.channels import CHANNELS, sets_in
 from tracegen.traces.labelling import N_CODES
-from tracegen.traces.launches import SOURCES, Launches
+from tracegen.traces.launches import SOURCES, SURE_OF, Launches
 from tracegen.traces.recording import WINDOW
 from tracegen.traces.steps import Steps
+from tracegen.traces.vendors import vendor_of
 
 _WINDOWS_AT_ONCE = 64
 
@@ -46,10 +47,18 @@ def choose(profile: Profile, given: Model | None, path: Path) -> Model:
     return given
 
 
+def _failed_vendor(profile: Profile, model: Model) -> str | None:
+    """The maker of the profile's GPU, if most of the model's sure answers on its GPUs were wrong in cross-validation."""
+    vendor = vendor_of(str(profile.recording.provenance.device.get("name", "")))
+    failed = vendor != "unknown" and model.meta.validation.get(f"l1_sure_accuracy_vendor_{vendor}", 1) < 0.5
+    return vendor if failed else None
+
+
 def label(launches: Launches, profile: Profile, model: Model) -> None:
     """Fill in, in place, the model's class and confidence for every launch that has no label yet.
 
     Each device's launches are cut into windows, as in a corpus. A model trained on time bins gets one launch per bin.
+    Every answer is unsure on GPUs of a vendor that the model failed on in cross-validation.
     """
     r, values = profile.recording, profile.read_as(model.meta.channel_set).astype(np.float32)
     everything = Steps(values, np.maximum(r.duration_ns, 1).astype(np.float32), np.full(len(r), N_CODES - 1))
@@ -65,6 +74,8 @@ def label(launches: Launches, profile: Profile, model: Model) -> None:
             launches.l1[at], launches.l2[at], launches.sure_of[at] = answers.l1, answers.l2, answers.sure_of
             launches.confidence[at], launches.l2_confidence[at] = answers.l1_confidence, answers.l2_confidence
             launches.source[at] = SOURCES.index("model")
+    if _failed_vendor(profile, model):
+        launches.sure_of[launches.source == SOURCES.index("model")] = SURE_OF.index("neither")
 
 
 def describe(profile: Profile, model: Model) -> dict[str, Any]:
@@ -75,6 +86,7 @@ def describe(profile: Profile, model: Model) -> dict[str, Any]:
             "source": meta.source,
             "channels": meta.channel_set,
             "threshold": meta.calibration["step.l1"].threshold,
+            "unreliable_on": _failed_vendor(profile, model),
         },
         "missing_channels": {name: profile.missing(name) for name in (*profile.values, *sets_in(meta.channel_set))},
     }

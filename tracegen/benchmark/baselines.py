@@ -65,7 +65,7 @@ def _tuned(
 def _trace_rows(
     train: Examples, val: Examples, table: Callable[[Sequence[Steps]], Table], share: float, seed: int
 ) -> tuple[Labelled, Labelled, Labelled]:
-    """The rows to train on, to validate on, and to refit on. That `share` of the traces also train with channels lost."""
+    """The rows to train on, to validate on, and to refit on. That `share` of traces also train with channels lost."""
     rng = np.random.default_rng(seed)
 
     def copy(trace: Steps) -> Steps:
@@ -102,7 +102,7 @@ def _validation_steps(part: Examples, rng: np.random.Generator) -> Labelled:
 def _tabular(
     candidates: Callable[[int], Sequence[Any]], of_trace: Describe, per_step: bool
 ) -> Callable[..., Predictor]:
-    """A classifier per level for traces, and with `per_step` one for steps. Otherwise steps take their trace's answer."""
+    """A classifier per level for traces, and with `per_step` one for steps. Without it, steps take their trace's."""
 
     def fit(train: Examples, val: Examples, seed: int, settings: TrainSettings | None = None) -> Predictor:
         def table(traces: Sequence[Steps]) -> Table:

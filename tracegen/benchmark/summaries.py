@@ -51,7 +51,7 @@ def trace_features(trace: Steps, channel_set: str) -> Table:
     time = np.bincount(row, trace.weight + 1e-9)
     known = time @ ~np.isnan(features)
     absent, statistics = np.isnan(values).all(0), summary(trace)
-    statistics[:-1].reshape(-1, len(absent))[:, absent] = np.nan
+    statistics[:-1].reshape(-1, values.shape[1])[:, absent] = np.nan
     return np.concatenate([statistics, absent, time @ np.nan_to_num(features) / np.where(known > 0, known, np.nan)])
 
 

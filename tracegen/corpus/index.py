@@ -1,6 +1,5 @@
 """What a corpus holds, and loading it for a model."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -19,9 +18,8 @@ from tracegen.traces.npz import MAX_ARRAY_BYTES
 from tracegen.traces.recording_file import read_recording
 from tracegen.traces.steps import StepKind, Steps, make_steps
 from tracegen.traces.trace_file import read_trace
+from tracegen.traces.vendors import vendor_of
 from tracegen.traces.versions import TRACE
-
-_VENDORS = {"NVIDIA": "NVIDIA|Tesla|Quadro|GeForce|TITAN", "AMD": "AMD|Instinct|Radeon"}
 
 
 @dataclass(frozen=True)
@@ -61,7 +59,7 @@ class Entry:
     @property
     def vendor(self) -> str:
         """Who made its GPU, going by the device's name: `NVIDIA`, `AMD` or `unknown`."""
-        return next((vendor for vendor, words in _VENDORS.items() if re.search(words, self.device)), "unknown")
+        return vendor_of(self.device)
 
     @property
     def sets(self) -> set[str]:

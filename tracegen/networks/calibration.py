@@ -102,7 +102,7 @@ def _curve(confidence: Floats, right: NDArray[np.bool_], weight: Floats, accurac
     return msgspec.structs.replace(curve, threshold=_threshold(curve, confidence, right, weight, accuracy))
 
 
-def _tallies(confidence: Floats, right: NDArray[np.bool_], weight: Floats) -> tuple[Floats, ...]:
+def _tallies(confidence: Floats, right: NDArray[np.bool_], weight: Floats) -> tuple[NDArray[Any], ...]:
     """The distinct logits in rising order, and the weight of the right and of the wrong answers at each."""
     logits, index = np.unique(_logit(confidence).round(2), return_inverse=True)
     return logits, *(np.bincount(index, weight * outcome) for outcome in (right, ~right))

@@ -76,6 +76,11 @@ def notes(summary: Summary) -> list[str]:
             f"For {duration(summary['only_l1_ns'])} of kernel time, the model is sure of the coarse (L1) class "
             "but not of the fine (L2) class."
         )
+    if "model" in origins and (vendor := summary["model"].get("unreliable_on")):
+        lines.append(
+            f"The model is unreliable on {vendor} GPUs, so all its answers count as unsure. "
+            "To label those kernels, give rules=FILE, or train a model on profiles of this GPU."
+        )
     for name, missing in summary["missing_channels"].items():
         if missing:
             listed = ", ".join(channel.removeprefix("launch: ") for channel in missing)
