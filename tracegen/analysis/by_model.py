@@ -48,7 +48,7 @@ def choose(profile: Profile, given: Model | None, path: Path) -> Model:
 
 
 def _failed_vendor(profile: Profile, model: Model) -> str | None:
-    """The maker of the profile's GPU, if most of the model's sure answers on its GPUs were wrong in cross-validation."""
+    """The vendor of the profile's GPU, if most sure answers on that vendor's GPUs were wrong in cross-validation."""
     vendor = vendor_of(str(profile.recording.provenance.device.get("name", "")))
     failed = vendor != "unknown" and model.meta.validation.get(f"l1_sure_accuracy_vendor_{vendor}", 1) < 0.5
     return vendor if failed else None
