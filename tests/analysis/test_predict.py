@@ -66,17 +66,21 @@ def test_the_model_alone_sees_no_name_or_operator(tmp_path):
     assert named.time_ns["unsure"] == 10_000 * unsure.sum()
 
 
-@pytest.mark.parametrize(("gpu", "vendor"), [("AMD Instinct MI300X", "AMD"), ("NVIDIA H100", None), ("", None)])
-def test_no_answer_is_sure_on_gpus_that_the_model_failed_on(tracegen, tmp_path, gpu, vendor):
+@pytest.mark.parametrize(
+    ("gpu", "api", "vendor"),
+    [("AMD Instinct MI300X", "cuda", "AMD"), ("NVIDIA H100", "cuda", None), ("", "cuda", None), ("", "hip", "AMD")],
+)
+def test_no_answer_is_sure_on_gpus_that_the_model_failed_on(tracegen, tmp_path, gpu, api, vendor):
     model = Model.load(bundled("models") / "launch.ckpt")
-    model.meta.validation.update(l1_sure_accuracy_vendor_AMD=0.4, l1_sure_accuracy_vendor_unknown=0.4)
+    model.meta.validation.update(l1_sure_accuracy_vendor_AMD=0.01, l1_sure_accuracy_vendor_unknown=0.4)
     model.meta.calibration["step.l1"] = Curve(threshold=0)
     write_model(tmp_path / "m.ckpt", model.meta, model.network)
     profile = {"deviceProperties": [{"id": 0, "name": gpu}], "traceEvents": kineto_events(MIXED)}
-    (tmp_path / "p.json").write_text(json.dumps(profile))
+    (tmp_path / "p.json").write_text(json.dumps(profile).replace("cudaLaunch", f"{api}Launch"))
     printed = tracegen("predict", "p.json", "ckpt=m.ckpt", "out=o").out
     unsure = [row["source"] for row in launches(tmp_path / "o") if row["sure_of"] == "neither"]
     assert unsure == (["model"] if vendor else [])
+    assert (launches(tmp_path / "o")[4]["confidence"] == "0.01") == bool(vendor)
     assert summary(tmp_path / "o")["model"]["unreliable_on"] == vendor
     assert ("unreliable on AMD GPUs" in printed) == bool(vendor)
 

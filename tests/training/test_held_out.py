@@ -19,7 +19,7 @@ CLAIMED = np.linspace(0.2, 0.99, N, dtype="f4")
 
 def answered(chance, by_name, seed):
     """A trace of one class, and answers that claim CLAIMED and are right with this chance."""
-    trace = Steps(np.zeros((1, N), "f4"), np.ones(N, "f4"), np.zeros(N, int), np.full(N, NAME if by_name else 0))
+    trace = Steps(np.zeros((1, N), "f4"), np.ones(N, "f4"), np.zeros(N, int), np.full(N, NAME * by_name))
     wrong = np.random.default_rng(seed).random(N) >= chance
     answers = Answers(CODE_L1[0] + wrong, wrong * 1, CLAIMED, CLAIMED, np.zeros(N, int))
     return trace, Prediction(answers, answers[0])
@@ -41,6 +41,11 @@ def test_confidence_follows_the_launches_that_only_a_name_labels():
     named, others = [(CLAIMED**3, True)] * 6, [(CLAIMED, False)] * 20
     assert curve_of(*named, *others)(np.array(0.7)) < 0.45
     assert curve_of(*named[:2], *others)(np.array(0.7)) > 0.6
+
+
+def test_a_few_stray_name_labels_do_not_decide_the_confidence():
+    stray = np.arange(N) == N - 1
+    assert curve_of(*[(CLAIMED * ~stray, stray)] * 6)(np.array(0.9)) == pytest.approx(0.9, abs=0.03)
 
 
 @pytest.mark.parametrize("harder", [True, False])

@@ -47,18 +47,21 @@ def choose(profile: Profile, given: Model | None, path: Path) -> Model:
     return given
 
 
-def _failed_vendor(profile: Profile, model: Model) -> str | None:
-    """The vendor of the profile's GPU, if most sure answers on that vendor's GPUs were wrong in cross-validation."""
-    vendor = vendor_of(str(profile.recording.provenance.device.get("name", "")))
-    failed = vendor != "unknown" and model.meta.validation.get(f"l1_sure_accuracy_vendor_{vendor}", 1) < 0.5
-    return vendor if failed else None
+def _failed_vendors(profile: Profile, model: Model) -> dict[str, float]:
+    """The profile's GPU vendor and the accuracy of sure answers there, if cross-validation found it below 0.5."""
+    r = profile.recording
+    uses_hip = any(kind == "api" and name.startswith("hip") for kind, name in r.spans.labels)
+    vendor = vendor_of(str(r.provenance.device.get("name") or ("AMD" if uses_hip else "")))
+    accuracy = model.meta.validation.get(f"l1_sure_accuracy_vendor_{vendor}", 1)
+    return {vendor: accuracy} if vendor != "unknown" and accuracy < 0.5 else {}
 
 
 def label(launches: Launches, profile: Profile, model: Model) -> None:
     """Fill in, in place, the model's class and confidence for every launch that has no label yet.
 
     Each device's launches are cut into windows, as in a corpus. A model trained on time bins gets one launch per bin.
-    Every answer is unsure on GPUs of a vendor that the model failed on in cross-validation.
+    Every answer is unsure on GPUs of a vendor that the model failed on in cross-validation, and no confidence is above
+    the accuracy that it had there.
     """
     r, values = profile.recording, profile.read_as(model.meta.channel_set).astype(np.float32)
     everything = Steps(values, np.maximum(r.duration_ns, 1).astype(np.float32), np.full(len(r), N_CODES - 1))
@@ -74,8 +77,11 @@ def label(launches: Launches, profile: Profile, model: Model) -> None:
             launches.l1[at], launches.l2[at], launches.sure_of[at] = answers.l1, answers.l2, answers.sure_of
             launches.confidence[at], launches.l2_confidence[at] = answers.l1_confidence, answers.l2_confidence
             launches.source[at] = SOURCES.index("model")
-    if _failed_vendor(profile, model):
-        launches.sure_of[launches.source == SOURCES.index("model")] = SURE_OF.index("neither")
+    for accuracy in _failed_vendors(profile, model).values():
+        own = launches.source == SOURCES.index("model")
+        launches.sure_of[own] = SURE_OF.index("neither")
+        for confidence in (launches.confidence, launches.l2_confidence):
+            confidence[own] = np.minimum(confidence[own], accuracy)
 
 
 def describe(profile: Profile, model: Model) -> dict[str, Any]:
@@ -86,7 +92,7 @@ def describe(profile: Profile, model: Model) -> dict[str, Any]:
             "source": meta.source,
             "channels": meta.channel_set,
             "threshold": meta.calibration["step.l1"].threshold,
-            "unreliable_on": _failed_vendor(profile, model),
+            "unreliable_on": next(iter(_failed_vendors(profile, model)), None),
         },
         "missing_channels": {name: profile.missing(name) for name in (*profile.values, *sets_in(meta.channel_set))},
     }

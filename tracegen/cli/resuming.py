@@ -30,7 +30,10 @@ def with_stored_size(
     kept = replace(now, **{key: value for key, value in asdict(before).items() if f"model.{key}" not in call.given})
     if kept != before or kept == now:
         return call, settings
-    notice(f"The run keeps the architecture that it began with: {described(before)}.")
+    notice(
+        f"The run keeps the architecture that it began with: {described(before)}. "
+        "It goes on with this release's fit.* settings, unless you give the values that it began with."
+    )
     config = copy.deepcopy(call.config)
     if config is not None:
         config.model = config_of(before)

@@ -32,6 +32,8 @@ _COLUMNS = {
     "accuracy": "accuracy",
     "sure_share": "sure",
     "sure_accuracy": "right if sure",
+    "sure_share_pooled": "sure, pooled",
+    "sure_accuracy_pooled": "right if sure, pooled",
 }
 
 
@@ -124,7 +126,7 @@ def run(call: Invocation) -> None:
 def _print_slices(scores: Mapping[str, float]) -> None:
     """After `folds=`, print the L1 scores for each origin of labels and each GPU vendor."""
     if names := [key.removeprefix("l1_steps_") for key in scores if key.startswith("l1_steps_")]:
-        print("L1 scores of held-out groups. In the last two columns, every group weighs the same:")
+        print("L1 scores of held-out groups. For sure answers each group weighs the same, or if pooled, each step:")
         rows = [
             [
                 name.replace("_", " ") + " labels" * (not name.startswith("vendor")),

@@ -14,8 +14,8 @@ from tracegen.traces.steps import Steps
 _BINS = 15
 _PRIOR_GROUPS = 1.0
 """The weight of the belief that the network is calibrated as it is, in groups of validation data."""
-_LEAST_GROUPS = 3
-"""The steps with one origin of labels are calibrated on by themselves if they come from this many groups."""
+_LEAST_GROUPS, _LEAST_STEPS = 3, 50
+"""The steps with one origin of labels are calibrated on by themselves if this many groups each have this many."""
 
 
 class Curve(msgspec.Struct, frozen=True):
@@ -77,11 +77,14 @@ def step_curve(
         own = [trace.labelled_only(trace.by_name == by_name) for trace in traces]
         return outcomes(f"step.{level}", own, predictions, groups)
 
+    def enough(weight: Floats) -> bool:
+        return bool(round(weight[weight <= 1 / _LEAST_STEPS].sum()) >= _LEAST_GROUPS)
+
     named = of_origin(True) if any(trace.by_name.any() for trace in traces) else None
-    if not named or round(named[2].sum()) < _LEAST_GROUPS:
+    if not named or not enough(named[2]):
         return _curve(*outcomes(f"step.{level}", traces, predictions, groups), accuracy)
     curve, others = _curve(*named, accuracy), of_origin(False)
-    if round(others[2].sum()) < _LEAST_GROUPS:
+    if not enough(others[2]):
         return curve
     return msgspec.structs.replace(curve, threshold=max(curve.threshold, _threshold(curve, *others, accuracy)))
 
