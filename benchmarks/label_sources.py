@@ -4,7 +4,7 @@
     python benchmarks/label_sources.py profiles/*
 
 The last columns score the model alone, on the launches whose operator and name agree on an L1 class. They mean
-something only for profiles that it was not trained on.
+something only for profiles that it was not trained on, so not for the public ones.
 
 The last lines give the share of operator-labelled kernel time for which names give the same L1 class. Public profiles
 are pooled by their group in the manifest, and any other file is a group of its own.
