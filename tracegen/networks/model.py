@@ -22,7 +22,8 @@ from tracegen.networks.hierarchy import decide
 from tracegen.networks.network import Network
 from tracegen.traces.steps import Steps
 
-_STEPS_PER_BATCH = 8192
+_STEPS_PER_BATCH = {"launches": 8192, "bins": 32768}
+"""Most bins are dropped or merged before the network reads them, so a batch can hold more."""
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,7 @@ class Model:
         steps = steps_of(traces, self.meta.channel_set, self.meta.steps) if isinstance(traces, Dataset) else traces
         if not isinstance(steps, Sequence | np.ndarray) or not all(isinstance(trace, Steps) for trace in steps):
             raise InputError(f"a model cannot read this {type(steps).__name__}; give it corpus.dataset(PART)")
-        size = max(_STEPS_PER_BATCH // max(map(len, steps), default=1), 1)
+        size = max(_STEPS_PER_BATCH[self.meta.steps] // max(map(len, steps), default=1), 1)
         for first in range(0, len(steps), size):
             yield steps[first : first + size], collate(steps[first : first + size], self.meta.by_kernel)
 
