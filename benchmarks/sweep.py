@@ -1,30 +1,81 @@
 """The sweep beside one process per workload, on one sample: `python benchmarks/sweep.py`.
 
-It also captures each workload twice, so it reports how far repeated captures differ.
+The workloads that run alone are thereby captured twice, so it also reports how far repeated captures differ.
 """
 
 import argparse
 import tempfile
 import time
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
+from tracegen.capture.backends import Backend, Outcome
+from tracegen.capture.nsight import Nsight
 from tracegen.capture.order import balanced
 from tracegen.capture.sweep import BACKENDS, sweep
 from tracegen.corpus.index import read_index
 from tracegen.errors import InputError
+from tracegen.traces.channels import channel_names
 from tracegen.workloads import ops
+from tracegen.workloads.base import Workload
 
 CORPUS = 1444
 
 
-def channel_means(root: Path) -> dict[str, np.ndarray]:
+class NcuEach(Nsight):
+    """Starts ncu anew for each workload, and keeps the worker that takes the timelines."""
+
+    def capture(self, workloads: Iterable[Workload]) -> Iterator[Outcome]:
+        for workload in workloads:
+            yield from super().capture([workload])
+
+
+def on_one_device(backend: type[Backend]) -> type[Backend]:
+    return type(backend.__name__, (backend,), {"devices": staticmethod(lambda: backend.devices()[:1])})
+
+
+def time_swept(sample: Sequence[Workload], root: Path, backend: type[Backend]) -> tuple[float, int]:
+    """Return the seconds that one sweep takes, with every start included, and the number of traces that it made."""
+    started = time.perf_counter()
+    captured = sweep(sample, root, on_one_device(backend)).captured
+    return time.perf_counter() - started, captured
+
+
+def time_alone(sample: Sequence[Workload], root: Path, backend: type[Backend]) -> tuple[float, int]:
+    """Return the same for one process per workload.
+
+    With counters, that process is ncu. The first trace is then left out, because it also pays for starting the
+    timeline worker, which would flatter the sweep.
+    """
+    if backend is not Nsight:
+        seconds, captured = zip(*(time_swept([workload], root, backend) for workload in sample), strict=True)
+        return sum(seconds), sum(captured)
+    ends: list[float] = []
+    sweep(sample, root, on_one_device(NcuEach), on_recording=lambda *_: ends.append(time.perf_counter()))
+    return (ends[-1] - ends[0], len(ends) - 1) if ends else (0, 0)
+
+
+def channel_means(root: Path, channels: str) -> dict[str, np.ndarray]:
+    """For each trace with these channels, the mean of each over kernel time. It is NaN for a missing channel."""
     means = {}
     for entry in read_index(root):
-        steps = entry.load(entry.channel_set, "launches")
-        means[entry.path] = np.average(np.nan_to_num(steps.values), 1, steps.weight)
+        if entry.channel_set == channels:
+            steps = entry.load(channels, "launches")
+            means[entry.path] = np.ma.average(np.ma.masked_invalid(steps.values), 1, steps.weight).filled(np.nan)
     return means
+
+
+def print_differences(first: dict[str, np.ndarray], second: dict[str, np.ndarray], names: Sequence[str]) -> None:
+    if not (both := first.keys() & second.keys()):
+        raise InputError("no workload was captured both times; raise --alone")
+    span = np.maximum(np.ma.masked_invalid(list(first.values())).ptp(0), 1e-9)
+    shares = np.ma.masked_invalid([abs(first[path] - second[path]) for path in both]) / span
+    print(f"two captures of {len(both)} workloads differ by this share of each channel's range over the sweep:")
+    for name, column in zip(names, shares.T, strict=True):
+        own = column.compressed()
+        print(f"  {name:38}", f"median {np.median(own):7.2%}  largest {own.max():7.2%}" if len(own) else "missing")
 
 
 def main() -> None:
@@ -33,32 +84,26 @@ def main() -> None:
     parser.add_argument("--swept", type=int, default=146, help="workloads in the sweep")
     parser.add_argument("--alone", type=int, default=8, help="how many of those also run alone")
     options = parser.parse_args()
-    chosen = BACKENDS[options.backend]
-
-    class OneDevice(chosen):
-        @classmethod
-        def devices(cls) -> list[dict[str, str]]:
-            return chosen.devices()[:1]
+    backend = BACKENDS[options.backend]
+    channels = "launch" if options.backend == "launch" else "counters"
 
     sample = balanced(ops.workloads())[: options.swept]
+    count = options.alone + (backend is Nsight)
+    some = sample[:: max(len(sample) // count, 1)][:count]
     with tempfile.TemporaryDirectory() as folder:
         swept_root, alone_root = Path(folder, "swept"), Path(folder, "alone")
-        started = time.perf_counter()
-        swept = sweep(sample, swept_root, OneDevice).captured
-        middle = time.perf_counter()
-        every = max(len(sample) // options.alone, 1)
-        alone = sum(sweep([w], alone_root, OneDevice).captured for w in sample[::every][: options.alone])
-        ended = time.perf_counter()
-        first, second = channel_means(swept_root), channel_means(alone_root)
-    per_swept, per_alone = (middle - started) / swept, (ended - middle) / alone
-    span = np.maximum(np.ptp(list(first.values()), axis=0), 1e-9)
-    differences = np.median([abs(first[path] - second[path]) / span for path in second.keys() & first.keys()], 0)
-    print(f"backend={options.backend} ({chosen.source}), one device")
+        swept_s, swept = time_swept(sample, swept_root, backend)
+        alone_s, alone = time_alone(some, alone_root, backend)
+        if not (swept and alone):
+            raise InputError("too few workloads were captured to compare; run `tracegen doctor`, or raise --alone")
+        first, second = channel_means(swept_root, channels), channel_means(alone_root, channels)
+    per_swept, per_alone = swept_s / swept, alone_s / alone
+    print(f"backend={options.backend} ({backend.source}), one device")
     print(f"sweep: {per_swept:.3f} s per trace over {swept}; alone: {per_alone:.3f} s over {alone}")
     print(
         f"the sweep is {per_alone / per_swept:.1f} times as fast: {CORPUS} traces in {CORPUS * per_swept / 60:.1f} min"
     )
-    print(f"two captures differ by a median of {differences.max():.1%} of the range, on the worst channel")
+    print_differences(first, second, channel_names(channels))
 
 
 if __name__ == "__main__":
