@@ -18,6 +18,11 @@ from tracegen.workloads.iterations import iterations_for
 from tracegen.workloads.streams import together
 
 OPS = {w.variant: w for w in ops.workloads()}
+NEEDS_SIZES_IN_LISTS = pytest.mark.xfail(
+    not hasattr(torch.autograd._KinetoEvent, "structured_input_shapes"),
+    reason="older PyTorch, such as 2.11, gives the sizes within a list of tensors only in a Chrome trace",
+    strict=True,
+)
 META = torch.device("meta")
 BIG = (8192, 8192)
 
@@ -128,7 +133,7 @@ def test_outer_operators_are_restored_once_each():
     "function",
     [
         lambda x: F.conv2d(x, x, stride=2),
-        lambda x: torch.cat([x, x], 1),
+        pytest.param(lambda x: torch.cat([x, x], 1), marks=NEEDS_SIZES_IN_LISTS),
         lambda x: x * 2.5,
         lambda x: x.clamp(0.1, 6.0),
         torch.Tensor.half,
