@@ -1,6 +1,7 @@
-"""The sweep beside one process per workload, on one sample: `python benchmarks/sweep.py`.
+"""The sweep beside one process per workload: `python benchmarks/sweep.py`.
 
-The workloads that run alone are thereby captured twice, so it also reports how far repeated captures differ.
+Running alone is slow, so only an evenly spaced part of the sweep's workloads does, unless --alone equals --swept.
+Those are thereby captured twice, so it also reports how far repeated captures differ.
 """
 
 import argparse
@@ -18,18 +19,11 @@ from tracegen.capture.sweep import BACKENDS, sweep
 from tracegen.corpus.index import read_index
 from tracegen.errors import InputError
 from tracegen.traces.channels import channel_names
+from tracegen.traces.recording import Recording
 from tracegen.workloads import ops
 from tracegen.workloads.base import Workload
 
 CORPUS = 1444
-
-
-class NcuEach(Nsight):
-    """Starts ncu anew for each workload, and keeps the worker that takes the timelines."""
-
-    def capture(self, workloads: Iterable[Workload]) -> Iterator[Outcome]:
-        for workload in workloads:
-            yield from super().capture([workload])
 
 
 def on_one_device(backend: type[Backend]) -> type[Backend]:
@@ -46,15 +40,26 @@ def time_swept(sample: Sequence[Workload], root: Path, backend: type[Backend]) -
 def time_alone(sample: Sequence[Workload], root: Path, backend: type[Backend]) -> tuple[float, int]:
     """Return the same for one process per workload.
 
-    With counters, that process is ncu. The first trace is then left out, because it also pays for starting the
-    timeline worker, which would flatter the sweep.
+    With counters, that process is ncu, and one worker takes all timelines. The first workload pays for starting that
+    worker. Its time would flatter the sweep, as would that of a workload that fails, so both are left out.
     """
     if backend is not Nsight:
-        seconds, captured = zip(*(time_swept([workload], root, backend) for workload in sample), strict=True)
-        return sum(seconds), sum(captured)
-    ends: list[float] = []
-    sweep(sample, root, on_one_device(NcuEach), on_recording=lambda *_: ends.append(time.perf_counter()))
-    return (ends[-1] - ends[0], len(ends) - 1) if ends else (0, 0)
+        runs = [time_swept([workload], root, backend) for workload in sample]
+        return sum(seconds for seconds, captured in runs if captured), sum(captured for _, captured in runs)
+    times: list[float] = []
+
+    class NcuEach(Nsight):
+        def capture(self, workloads: Iterable[Workload]) -> Iterator[Outcome]:
+            for number, workload in enumerate(workloads):
+                started, captured = time.perf_counter(), False
+                for outcome in super().capture([workload]):
+                    captured = isinstance(outcome.result, Recording)
+                    yield outcome
+                if number and captured:
+                    times.append(time.perf_counter() - started)
+
+    sweep(sample, root, on_one_device(NcuEach))
+    return sum(times), len(times)
 
 
 def channel_means(root: Path, channels: str) -> dict[str, np.ndarray]:
@@ -68,14 +73,19 @@ def channel_means(root: Path, channels: str) -> dict[str, np.ndarray]:
 
 
 def print_differences(first: dict[str, np.ndarray], second: dict[str, np.ndarray], names: Sequence[str]) -> None:
+    """A workload that is 0 in a channel both times is left out there, or a rarely used channel would look exact."""
     if not (both := first.keys() & second.keys()):
         raise InputError("no workload was captured both times; raise --alone")
-    span = np.maximum(np.ma.masked_invalid(list(first.values())).ptp(0), 1e-9)
-    shares = np.ma.masked_invalid([abs(first[path] - second[path]) for path in both]) / span
-    print(f"two captures of {len(both)} workloads differ by this share of each channel's range over the sweep:")
-    for name, column in zip(names, shares.T, strict=True):
-        own = column.compressed()
-        print(f"  {name:38}", f"median {np.median(own):7.2%}  largest {own.max():7.2%}" if len(own) else "missing")
+    spans = np.ma.masked_invalid([*first.values(), *second.values()]).ptp(0)
+    pairs = np.array([(first[path], second[path]) for path in both])
+    print(f"two captures of {len(both)} workloads differ by this share of each channel's range over all captures:")
+    for name, span, (one, other) in zip(names, spans, pairs.T, strict=True):
+        known = ~np.isnan(one + other)
+        shares = abs(one - other)[known & ((one != 0) | (other != 0))] / (span or 1)
+        if len(shares):
+            print(f"  {name:38} median {np.median(shares):7.2%}  largest {shares.max():7.2%}  over {len(shares)}")
+        else:
+            print(f"  {name:38} {'always 0' if known.any() else 'missing'}")
 
 
 def main() -> None:
@@ -84,6 +94,8 @@ def main() -> None:
     parser.add_argument("--swept", type=int, default=146, help="workloads in the sweep")
     parser.add_argument("--alone", type=int, default=8, help="how many of those also run alone")
     options = parser.parse_args()
+    if min(options.swept, options.alone) < 1:
+        parser.error("--swept and --alone must be at least 1")
     backend = BACKENDS[options.backend]
     channels = "launch" if options.backend == "launch" else "counters"
 
@@ -95,7 +107,7 @@ def main() -> None:
         swept_s, swept = time_swept(sample, swept_root, backend)
         alone_s, alone = time_alone(some, alone_root, backend)
         if not (swept and alone):
-            raise InputError("too few workloads were captured to compare; run `tracegen doctor`, or raise --alone")
+            raise InputError("too few workloads were captured; raise --swept and --alone, or run `tracegen doctor`")
         first, second = channel_means(swept_root, channels), channel_means(alone_root, channels)
     per_swept, per_alone = swept_s / swept, alone_s / alone
     print(f"backend={options.backend} ({backend.source}), one device")

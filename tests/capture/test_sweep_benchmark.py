@@ -1,24 +1,29 @@
 """`benchmarks/sweep.py` over the stand-in's GPU and ncu: what it counts and compares, not how long that takes."""
 
+from types import SimpleNamespace
+
 import numpy as np
-from capture.test_passes import STEPS, workload
+from capture.test_passes import workload
 
 from benchmarks import sweep as benchmark
 from tracegen.capture.nsight import Nsight
 
 
-def test_alone_restarts_ncu_but_not_the_timeline_worker(gpu, tmp_path):
-    _, counted = benchmark.time_alone([workload(step, (step,)) for step in STEPS], tmp_path / "c", Nsight)
-    assert counted == 2
+def test_alone_restarts_only_ncu_and_times_neither_the_first_workload_nor_a_failure(gpu, tmp_path, monkeypatch):
+    monkeypatch.setattr(benchmark, "time", SimpleNamespace(perf_counter=lambda: len(gpu("starts"))))
+    sample = [workload("first"), workload("mismatch", fault=lambda: ("tanh",)), workload("last")]
+    assert benchmark.time_alone(sample, tmp_path / "c", Nsight) == (1, 1)
     assert gpu("workers") == ["timeline", "ncu", "ncu", "ncu"]
-    assert len(benchmark.channel_means(tmp_path / "c", "counters")) == 3
+    assert len(benchmark.channel_means(tmp_path / "c", "counters")) == 2
 
 
-def test_differences_are_shares_of_the_range_and_a_missing_channel_is_not_zero(capsys):
-    first = {"a": np.array([0, np.nan]), "b": np.array([4, np.nan]), "only once": np.array([10, np.nan])}
-    second = {"a": np.array([1, np.nan]), "b": np.array([1, np.nan])}
-    benchmark.print_differences(first, second, ["there", "absent"])
-    assert [line.split() for line in capsys.readouterr().out.splitlines()[1:]] == [
-        ["there", "median", "20.00%", "largest", "30.00%"],
-        ["absent", "missing"],
+def test_differences_are_shares_of_the_range_among_the_workloads_that_use_a_channel(capsys):
+    first = {"a": [0, 0, 0, np.nan], "b": [4, 0, 0, np.nan], "c": [2, 8, 0, 1], "only once": [10, 0, 0, np.nan]}
+    second = {"a": [1, 0, 0, np.nan], "b": [1, 0, 0, np.nan], "c": [2, 10, 0, np.nan]}
+    benchmark.print_differences(first, second, ["common", "rare", "unused", "absent"])
+    assert [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()[1:]] == [
+        "common median 10.00% largest 30.00% over 3",
+        "rare median 20.00% largest 20.00% over 1",
+        "unused always 0",
+        "absent missing",
     ]
