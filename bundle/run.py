@@ -7,7 +7,10 @@
     python run.py capture OUT [budget_s=510] [backend=NAME] [any other setting in project/configs/starter.yaml]
         Captures what the bundle and OUT do not hold yet. Leaves starter.tar.gz and capture.log in OUT.
 
-backend=estimate rehearses either without a GPU. project/docs/starter.md says more.
+    python run.py sweep OUT [swept=146] [alone=8] [backend=NAME]
+        Times a capture beside one ncu process per workload, and compares repeated captures. Leaves sweep.log in OUT.
+
+backend=estimate rehearses each without a GPU. project/docs/starter.md says more.
 """
 
 import contextlib
@@ -195,6 +198,12 @@ def capture(runner: Runner, out: Path, settings: Sequence[str]) -> int:
     return 130 if status is None else status
 
 
+def sweep(runner: Runner, _out: Path, settings: Sequence[str]) -> int:
+    """Run `benchmarks/sweep.py` with the settings as its options, and return its exit status."""
+    status = runner.run("sweep", [PROJECT / "benchmarks/sweep.py", *(f"--{word}" for word in settings)]).status
+    return 130 if status is None else status
+
+
 def _unpack_recordings(archive: Path, work: Path) -> None:
     """Where two archives have a workload, the larger Recording stays: that is the one with counters."""
     try:
@@ -212,13 +221,13 @@ def _backend(settings: Sequence[str]) -> str | None:
 
 
 def main(argv: Sequence[str]) -> int:
-    """Run `check` or `capture` in a temporary folder, with a log in OUT, and return the exit status."""
-    commands = {"check": check, "capture": capture}
+    """Run one of the commands in a temporary folder, with a log in OUT, and return the exit status."""
+    commands = {"check": check, "capture": capture, "sweep": sweep}
     if {"-h", "--help"} & set(argv):
         print(__doc__)
         return 0
     if len(argv) < 2 or argv[0] not in commands or not argv[1] or re.match(r"\w+=", argv[1]):
-        raise Refusal("write `python run.py check OUT` or `python run.py capture OUT`, where OUT is a folder")
+        raise Refusal("write `python run.py check OUT`, or `capture` or `sweep` in place of `check`; OUT is a folder")
     command, out, settings = argv[0], Path(argv[1]).absolute(), argv[2:]
     if command == "check" and not set(settings) <= {f"backend={name}" for name in _BACKENDS}:
         raise Refusal(f"check takes one setting, backend={'|'.join(_BACKENDS)}")

@@ -116,7 +116,7 @@ def test_wrong_paths_are_refused_and_nothing_is_replaced(make, tmp_path):
 
 def test_run_py_refuses_in_one_line(make, tmp_path):
     folder = make()
-    assert "where OUT is a folder" in run_py(folder, "capture", "backend=estimate", status=2)
+    assert "OUT is a folder" in run_py(folder, "capture", "backend=estimate", status=2)
     assert "check takes one setting" in run_py(folder, "check", "out", "budget_s=1", status=2)
     (folder / "out").mkdir()
     (folder / "out/starter.tar.gz").write_text("no archive")
@@ -127,7 +127,7 @@ def test_run_py_refuses_in_one_line(make, tmp_path):
 
 
 @pytest.mark.slow
-def test_both_commands_rehearse_and_a_second_capture_goes_on(make, tmp_path):
+def test_the_commands_rehearse_and_a_second_capture_goes_on(make, tmp_path):
     folder, out = make(), tmp_path / "the output"
     (folder / "run.py").write_text((folder / "run.py").read_text().replace("CHECK_S = 170", "CHECK_S = 10**5"))
     assert "rehearsal on simulated traces" in run_py(folder, "check", out, "backend=estimate")
@@ -139,3 +139,6 @@ def test_both_commands_rehearse_and_a_second_capture_goes_on(make, tmp_path):
     assert "0 new simulated traces" in run_py(folder, "capture", out, "backend=estimate", "budget_s=10000")
     assert names_in(out / "starter-simulated.tar.gz") == captured and not (out / "starter.tar.gz").exists()
     assert (out / "capture.log").read_text().count("73 of 73 L2 classes") == 2
+
+    run_py(folder, "sweep", out, "backend=estimate", "swept=4", "alone=2")
+    assert "two captures of 2 workloads" in (out / "sweep.log").read_text()
