@@ -7,7 +7,8 @@ from tracegen.capture.ncu import find_ncu
 from tracegen.corpus.index import read_index
 
 pytestmark = pytest.mark.gpu
-PROGRAM = """
+PROGRAM = "import torch; x = torch.ones(2048, 2048, device='cuda'); (x @ x).relu(); torch.cuda.synchronize()"
+WITH_OPERATORS = """
 import torch
 x = torch.ones(2048, 2048, device="cuda")
 with torch.autograd.profiler.emit_nvtx(record_shapes=True):
@@ -16,7 +17,7 @@ torch.cuda.synchronize()
 """
 
 
-def test_a_recorded_program_has_counters_and_the_labels_of_its_operators(tracegen, tmp_path):
+def test_record_labels_a_program_with_its_counters(tracegen, tmp_path):
     if not find_ncu():
         pytest.skip("no ncu")
     tracegen("record", "out=o", "--", sys.executable, "-c", PROGRAM)
@@ -24,6 +25,11 @@ def test_a_recorded_program_has_counters_and_the_labels_of_its_operators(tracege
     assert summary["time_ns"]["matmul"] > summary["time_ns"]["activation"] > 0
     assert len(summary["missing_channels"]["counters"]) < 6
 
+
+def test_a_recorded_program_imports_with_the_labels_of_its_operators(tracegen, tmp_path):
+    if not find_ncu():
+        pytest.skip("no ncu")
+    tracegen("record", "out=o", "--", sys.executable, "-c", WITH_OPERATORS)
     tracegen("import", "o/profile.ncu-rep", "root=corpus")
     [entry] = read_index(tmp_path / "corpus")
     assert (entry.channel_set, set(entry.l2_labels)) == ("counters", {"matmul_gemm", "activation_relu"})
