@@ -8,7 +8,8 @@
         Captures what the bundle and OUT do not hold yet. Leaves starter.tar.gz and capture.log in OUT.
 
     python run.py sweep OUT [swept=146] [alone=8] [backend=NAME]
-        Times a capture beside one ncu process per workload, and compares repeated captures. Leaves sweep.log in OUT.
+        Measures how much faster capture is than starting ncu for each workload, and how far two captures of
+        a workload differ. Leaves sweep.log in OUT.
 
 backend=estimate rehearses each without a GPU. project/docs/starter.md says more.
 """
@@ -51,6 +52,11 @@ class Result(NamedTuple):
     """None if the step was not finished, because time ran out or the run was interrupted before it began."""
     seconds: float
     output: str
+
+    @property
+    def exit_status(self) -> int:
+        """The status to exit with. A step that was not finished gives 130, as after Ctrl-C."""
+        return 130 if self.status is None else self.status
 
 
 class Runner:
@@ -194,14 +200,12 @@ def capture(runner: Runner, out: Path, settings: Sequence[str]) -> int:
             _unpack_recordings(archive, runner.work)
     suites = [f"{path.name}={path}" for path in sorted(BUNDLE.glob("workloads/*"))]
     words = ["-m", "tracegen", "starter", f"kernelbench={BUNDLE / 'KernelBench'}", *suites, *settings, f"out={out}"]
-    status = runner.run("capture", words).status
-    return 130 if status is None else status
+    return runner.run("capture", words).exit_status
 
 
 def sweep(runner: Runner, _out: Path, settings: Sequence[str]) -> int:
     """Run `benchmarks/sweep.py` with the settings as its options, and return its exit status."""
-    status = runner.run("sweep", [PROJECT / "benchmarks/sweep.py", *(f"--{word}" for word in settings)]).status
-    return 130 if status is None else status
+    return runner.run("sweep", [PROJECT / "benchmarks/sweep.py", *(f"--{word}" for word in settings)]).exit_status
 
 
 def _unpack_recordings(archive: Path, work: Path) -> None:
@@ -227,7 +231,7 @@ def main(argv: Sequence[str]) -> int:
         print(__doc__)
         return 0
     if len(argv) < 2 or argv[0] not in commands or not argv[1] or re.match(r"\w+=", argv[1]):
-        raise Refusal("write `python run.py check OUT`, or `capture` or `sweep` in place of `check`; OUT is a folder")
+        raise Refusal("write `python run.py COMMAND OUT`, where OUT is a folder and COMMAND is check, capture or sweep")
     command, out, settings = argv[0], Path(argv[1]).absolute(), argv[2:]
     if command == "check" and not set(settings) <= {f"backend={name}" for name in _BACKENDS}:
         raise Refusal(f"check takes one setting, backend={'|'.join(_BACKENDS)}")

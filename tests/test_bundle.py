@@ -116,7 +116,7 @@ def test_wrong_paths_are_refused_and_nothing_is_replaced(make, tmp_path):
 
 def test_run_py_refuses_in_one_line(make, tmp_path):
     folder = make()
-    assert "OUT is a folder" in run_py(folder, "capture", "backend=estimate", status=2)
+    assert "where OUT is a folder" in run_py(folder, "capture", "backend=estimate", status=2)
     assert "check takes one setting" in run_py(folder, "check", "out", "budget_s=1", status=2)
     (folder / "out").mkdir()
     (folder / "out/starter.tar.gz").write_text("no archive")
