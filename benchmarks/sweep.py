@@ -1,7 +1,7 @@
-"""The sweep beside one process per workload: `python benchmarks/sweep.py`.
+"""Measures how much faster a sweep is than starting one process per workload: `python benchmarks/sweep.py`.
 
-Running alone is slow, so only an evenly spaced part of the sweep's workloads does, unless --alone equals --swept.
-Those are thereby captured twice, so it also reports how far repeated captures differ.
+The sweep captures --swept workloads. Then --alone of them are captured again, each in a process of its own.
+Since those are captured twice, the script also reports how far two captures of a workload differ.
 """
 
 import argparse
@@ -27,21 +27,26 @@ CORPUS = 1444
 
 
 def on_one_device(backend: type[Backend]) -> type[Backend]:
-    return type(backend.__name__, (backend,), {"devices": staticmethod(lambda: backend.devices()[:1])})
+    class OneDevice(backend):
+        @classmethod
+        def devices(cls) -> list[dict[str, str]]:
+            return backend.devices()[:1]
+
+    return OneDevice
 
 
 def time_swept(sample: Sequence[Workload], root: Path, backend: type[Backend]) -> tuple[float, int]:
-    """Return the seconds that one sweep takes, with every start included, and the number of traces that it made."""
+    """Capture the sample in one sweep. Return the seconds, including start-up, and the number of traces made."""
     started = time.perf_counter()
     captured = sweep(sample, root, on_one_device(backend)).captured
     return time.perf_counter() - started, captured
 
 
 def time_alone(sample: Sequence[Workload], root: Path, backend: type[Backend]) -> tuple[float, int]:
-    """Return the same for one process per workload.
+    """Capture each workload in a process of its own. Return the seconds and the number of traces that were timed.
 
-    With counters, that process is ncu, and one worker takes all timelines. The first workload pays for starting that
-    worker. Its time would flatter the sweep, as would that of a workload that fails, so both are left out.
+    Workloads that fail are not timed. With `Nsight`, only ncu is restarted, and one worker takes all the timelines.
+    The first workload has to wait for that worker to start, so it is not timed either.
     """
     if backend is not Nsight:
         runs = [time_swept([workload], root, backend) for workload in sample]
@@ -63,7 +68,7 @@ def time_alone(sample: Sequence[Workload], root: Path, backend: type[Backend]) -
 
 
 def channel_means(root: Path, channels: str) -> dict[str, np.ndarray]:
-    """For each trace with these channels, the mean of each over kernel time. It is NaN for a missing channel."""
+    """Return each trace's channel means, weighted by kernel time. A missing channel gives NaN."""
     means = {}
     for entry in read_index(root):
         if entry.channel_set == channels:
@@ -73,7 +78,11 @@ def channel_means(root: Path, channels: str) -> dict[str, np.ndarray]:
 
 
 def print_differences(first: dict[str, np.ndarray], second: dict[str, np.ndarray], names: Sequence[str]) -> None:
-    """A workload that is 0 in a channel both times is left out there, or a rarely used channel would look exact."""
+    """Print, for each channel, how far the two captures of a workload differ.
+
+    A workload does not count for a channel that is 0 in both of its captures. Otherwise a channel that few workloads
+    use would have a median difference of 0, however noisy it is.
+    """
     if not (both := first.keys() & second.keys()):
         raise InputError("no workload was captured both times; raise --alone")
     spans = np.ma.masked_invalid([*first.values(), *second.values()]).ptp(0)
@@ -100,7 +109,7 @@ def main() -> None:
     channels = "launch" if options.backend == "launch" else "counters"
 
     sample = balanced(ops.workloads())[: options.swept]
-    count = options.alone + (backend is Nsight)
+    count = options.alone + (backend is Nsight)  # with Nsight, the first workload is not timed
     some = sample[:: max(len(sample) // count, 1)][:count]
     with tempfile.TemporaryDirectory() as folder:
         swept_root, alone_root = Path(folder, "swept"), Path(folder, "alone")
