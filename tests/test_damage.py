@@ -1,4 +1,4 @@
-"""Whatever is done to a file, its reader gives a result or a refusal of one line."""
+"""A sound file is read. Whatever is done to it, its reader gives a result or a refusal of one line."""
 
 import contextlib
 import io
@@ -44,6 +44,7 @@ def report(path):
     result = predict(path)
     assert all(sum(d["time_ns"].values()) == pytest.approx(d["span_ns"], abs=2) for d in result.summary["devices"])
     write_prediction(path.parent / "out", result.launches, result.summary)
+    return result
 
 
 @pytest.fixture(scope="module")
@@ -76,9 +77,27 @@ def readers(folder):
     }.get
 
 
-@pytest.mark.parametrize(
-    "name", ["kineto", "ncu", "nsys", "recording", "rules", "split", "predictions", "operator log", "checkpoint"]
-)
+SOUND = {
+    "kineto": lambda result: result.launches.recording.duration_ns.tolist() == [5000, 5000],
+    "ncu": lambda result: result.launches.recording.duration_ns.tolist() == [1500, 20000],
+    "nsys": lambda result: result.launches.recording.duration_ns.tolist() == [100, 100],
+    "recording": lambda result: result.launches.recording.duration_ns.tolist() == [100, 100],
+    "rules": lambda rules: rules.for_kernel("axb") == "matmul",
+    "split": lambda listing: len(listing[0]) == 1,
+    "predictions": lambda guesses: len(guesses) == 2,
+    "operator log": lambda workloads: len(workloads) == 1,
+    "checkpoint": lambda model: model.meta.steps == "launches",
+}
+
+
+@pytest.mark.parametrize("name", SOUND)
+def test_the_sound_file_is_read(folder, readers, name):
+    content, read = readers(name)
+    (folder / "sound").write_bytes(content)
+    assert SOUND[name](read(folder / "sound"))
+
+
+@pytest.mark.parametrize("name", SOUND)
 @given(edits=EDITS, keep_length=st.booleans())
 def test_damaged_bytes(folder, readers, name, edits, keep_length):
     content, read = readers(name)
@@ -101,9 +120,19 @@ def test_odd_values_in_an_export(folder, readers, data, value):
         report(folder / "odd")
 
 
+def sound_arrays(readers, is_recording):
+    return dict(np.load(io.BytesIO(readers("recording")[0])) if is_recording else make_trace(recording([(0, 5)]))[0])
+
+
+@pytest.mark.parametrize(("is_recording", "kernel_ns"), [(True, 200), (False, 5)])
+def test_the_sound_arrays_are_read(folder, readers, is_recording, kernel_ns):
+    np.savez(folder / "sound.npz", **sound_arrays(readers, is_recording))
+    assert report(folder / "sound.npz").launches.recording.duration_ns.sum() == kernel_ns
+
+
 @given(st.data(), st.booleans())
 def test_odd_arrays_in_a_trace(folder, readers, data, is_recording):
-    arrays = dict(np.load(io.BytesIO(readers("recording")[0])) if is_recording else make_trace(recording([(0, 5)]))[0])
+    arrays = sound_arrays(readers, is_recording)
     key = data.draw(st.sampled_from(sorted(arrays)))
     a = arrays[key]
     odd = [

@@ -1,5 +1,6 @@
 """What each format version wrote still opens, whole. The files in `stored/` are made up, and are never rewritten."""
 
+import csv
 import json
 import shutil
 from pathlib import Path
@@ -56,6 +57,15 @@ def test_a_version_1_run_resumes(tracegen, tmp_path):
     after = Model.load("run/last.ckpt")
     assert [(model.meta.format_version, model.meta.epoch) for model in (before, after)] == [(1, 1), (2, 2)]
     assert all(map(torch.allclose, before.network.parameters(), after.network.parameters()))
+
+
+def test_a_version_2_run_resumes_from_its_config_to_the_loss_that_it_would_have_had(tracegen, tmp_path):
+    shutil.copytree(STORED / "v2", tmp_path, dirs_exist_ok=True)
+    tracegen("train", "--config-dir=run", "--config-name=config", "root=corpus", "resume=true", "trainer.max_epochs=2")
+    rows = csv.DictReader((tmp_path / "run/metrics.csv").read_text().splitlines())
+    losses = [float(row[key]) for row in rows for key in ("train_loss", "val_loss")]
+    assert losses == pytest.approx([5.662456, 1.786506, 5.431163, 1.783832], rel=1e-4)
+    assert Model.load("run/last.ckpt").meta.epoch == 2
 
 
 def test_a_file_gets_the_upgrades_after_its_version_and_a_newer_one_is_refused():
