@@ -1,7 +1,6 @@
 """The names at the top of the package."""
 
 import gzip
-import importlib
 import json
 
 import hydra
@@ -14,7 +13,6 @@ from torch.utils.data import DataLoader, Subset
 import tracegen as api
 from tracegen.corpus.layout import Location
 from tracegen.corpus.store import store
-from tracegen.moved import MOVED
 from tracegen.traces.launches import COLUMNS
 
 EVENTS = kineto_events([("gemm", 100, 30, "aten::mm"), ("=k", 140, 10, "aten::relu")])
@@ -39,12 +37,6 @@ def test_the_package_is_lazy(tmp_path):
     assert result.returncode == 0, result.stderr
     assert all(getattr(api, name).__doc__ for name in api.__all__)
     assert not hasattr(api, "predcit")
-
-
-def test_an_old_import_path_gives_the_new_module():
-    for old, new in MOVED.items():
-        module = importlib.import_module(f"tracegen.{old}")
-        assert new is None or (module is importlib.import_module(f"tracegen.{new}") and new in module.__spec__.name)
 
 
 def test_the_examples_in_the_docs_run(tracegen, tmp_path):

@@ -4,10 +4,7 @@ Each name is imported when it is first used, so `import tracegen` is quick and l
 """
 
 import importlib
-import sys
 from typing import TYPE_CHECKING
-
-from tracegen.moved import MovedModules
 
 if TYPE_CHECKING:
     from tracegen.analysis import Result
@@ -44,8 +41,6 @@ _MODULES = {
     "traces.recording": ("Recording",),
     "workloads.base": ("Program", "Workload"),
 }
-
-sys.meta_path.insert(0, MovedModules())
 
 if not TYPE_CHECKING:  # a type checker would take any misspelt name for one of these
 
