@@ -12,8 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
+from tracegen.api.composing import compose
 from tracegen.benchmark.baselines import minirocket
-from tracegen.cli.arguments import compose
 from tracegen.corpus.index import read_index
 from tracegen.training.examples import load_examples
 from tracegen.training.fitting import fit_in_memory

@@ -16,13 +16,13 @@ from pathlib import Path
 
 import numpy as np
 
-from tracegen.analysis import predict
+from tracegen.analysis.predict import predict
 from tracegen.evaluation.confusion import Confusion
 from tracegen.labels.names import class_of_name
 from tracegen.labels.operators import label_calls
 from tracegen.labels.taxonomy import L1, label_named
 from tracegen.public.manifest import public_files
-from tracegen.traces.by_name import labels_by_name
+from tracegen.traces.labelling import labels_by_name
 from tracegen.traces.launches import CLASSES, SOURCES
 from tracegen.traces.recording import Recording
 

@@ -12,7 +12,7 @@ import sys
 import time
 from pathlib import Path
 
-from tracegen.cli.arguments import compose
+from tracegen.api.composing import compose
 from tracegen.corpus.index import read_index
 from tracegen.corpus.splits import current_split
 from tracegen.training.examples import Examples, load_examples

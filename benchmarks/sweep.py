@@ -17,7 +17,7 @@ from tracegen.capture.nsight import Nsight
 from tracegen.capture.order import balanced
 from tracegen.capture.sweep import BACKENDS, sweep
 from tracegen.corpus.index import read_index
-from tracegen.errors import InputError
+from tracegen.system.errors import InputError
 from tracegen.traces.channels import channel_names
 from tracegen.traces.recording import Recording
 from tracegen.workloads import ops

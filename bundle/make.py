@@ -12,9 +12,9 @@ from pathlib import Path
 
 from tracegen.corpus.layout import find_recordings
 from tracegen.corpus.starter import pack_all
-from tracegen.errors import InputError
-from tracegen.files import user_path, write_text
-from tracegen.progress import notice
+from tracegen.system.console import notice
+from tracegen.system.errors import InputError
+from tracegen.system.files import user_path, write_text
 from tracegen.workloads.cuda.build import HOPPER, LIBRARIES, build_libraries, export_libraries
 from tracegen.workloads.kernelbench.download import pinned_checkout
 from tracegen.workloads.kernelbench.problems import find_problems

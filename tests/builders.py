@@ -12,8 +12,8 @@ import numpy as np
 
 from tracegen.labels.call import Call
 from tracegen.labels.taxonomy import L1, L2, PARENT
-from tracegen.traces.channels import CHANNELS
-from tracegen.traces.metrics import DURATION
+from tracegen.traces.channels import channel_names
+from tracegen.traces.formulas import DURATION
 from tracegen.traces.recording import Context, Provenance, Recording
 
 REPOSITORY = Path(__file__).resolve().parents[1]
@@ -47,7 +47,7 @@ def write_kernelsight_trace(root, motif, variant, data, l2, l1=None):
     np.savez(
         folder / "input/tensor_input.npz",
         data=data.astype(np.float32),
-        counter_names=np.array(CHANNELS["counters"], object),
+        counter_names=np.array(channel_names("counters"), object),
     )
     np.savez(
         folder / "labels/labels.npz",

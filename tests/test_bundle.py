@@ -13,7 +13,7 @@ from builders import recording
 
 from bundle import make as bundle
 from tracegen.corpus.layout import Location
-from tracegen.errors import InputError
+from tracegen.system.errors import InputError
 from tracegen.traces.recording_file import write_recording
 
 ON_THE_MACHINE = {

@@ -11,16 +11,16 @@ from builders import kineto_events, planted_corpus, recording, write_nsys, write
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tracegen.analysis import predict
+from tracegen.analysis.predict import predict
 from tracegen.benchmark.outside import read_predictions
 from tracegen.corpus.index import read_index
 from tracegen.corpus.splits import read_listing
-from tracegen.errors import InputError
 from tracegen.labels.user_rules import read_rules
 from tracegen.networks.model import Model
 from tracegen.readers.profile import read_profile
 from tracegen.report.prediction import write_prediction
-from tracegen.resources import bundled
+from tracegen.system.errors import InputError
+from tracegen.system.resources import bundled
 from tracegen.traces.recording_file import write_recording
 from tracegen.traces.trace import make_trace
 from tracegen.training.examples import load_examples

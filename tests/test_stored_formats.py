@@ -13,8 +13,8 @@ from tracegen.corpus.index import load_steps, read_index
 from tracegen.corpus.layout import Location
 from tracegen.corpus.splits import current_split
 from tracegen.corpus.store import store
-from tracegen.errors import InputError
 from tracegen.networks.model import Model
+from tracegen.system.errors import InputError
 from tracegen.traces.versions import StoredFormat
 
 STORED = Path(__file__).parent / "stored"

@@ -3,8 +3,8 @@
 import pytest
 from builders import kineto_events, recording, write_profile
 
-from tracegen.errors import InputError
 from tracegen.readers.profile import read_profile
+from tracegen.system.errors import InputError
 from tracegen.traces.recording_file import read_recording, write_recording
 
 

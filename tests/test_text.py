@@ -12,9 +12,9 @@ from builders import kineto_events, planted_corpus
 
 from tracegen.benchmark.outside import read_predictions
 from tracegen.corpus.index import load_steps, read_index
-from tracegen.errors import InputError
 from tracegen.labels.taxonomy import label_named
 from tracegen.readers.profile import read_profile
+from tracegen.system.errors import InputError
 from tracegen.training.examples import Examples
 from tracegen.workloads.backendbench.records import read_records
 from tracegen.workloads.backendbench.syntax import Limits

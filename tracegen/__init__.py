@@ -7,17 +7,17 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tracegen.analysis import Result
+    from tracegen.analysis.predict import Result
     from tracegen.api.corpora import Corpus, open_corpus
     from tracegen.api.models import evaluate, load_model, train
-    from tracegen.api.profiles import Results, predict
+    from tracegen.api.predict import Results, predict
     from tracegen.corpus.dataset import TraceDataset
-    from tracegen.errors import InputError
     from tracegen.evaluation.scoring import Evaluation
     from tracegen.labels.taxonomy import L1, L2
     from tracegen.networks.architectures.windowed import Windowed
     from tracegen.networks.model import Model
     from tracegen.readers.profile import read_profile
+    from tracegen.system.errors import InputError
     from tracegen.traces.recording import Recording
     from tracegen.workloads.base import Program, Workload
 
@@ -27,12 +27,12 @@ __all__ = [
 ]  # fmt: skip
 
 _MODULES = {
-    "analysis": ("Result",),
+    "analysis.predict": ("Result",),
     "api.corpora": ("Corpus", "open_corpus"),
     "api.models": ("evaluate", "load_model", "train"),
-    "api.profiles": ("Results", "predict"),
+    "api.predict": ("Results", "predict"),
     "corpus.dataset": ("TraceDataset",),
-    "errors": ("InputError",),
+    "system.errors": ("InputError",),
     "evaluation.scoring": ("Evaluation",),
     "labels.taxonomy": ("L1", "L2"),
     "networks.architectures.windowed": ("Windowed",),

@@ -10,9 +10,9 @@ from tracegen.analysis import by_rules
 from tracegen.analysis.efficiency import PARTIAL, efficiency
 from tracegen.labels.user_rules import UserRules
 from tracegen.readers.profile import read_profile
+from tracegen.traces.formulas import THROUGHPUT
 from tracegen.traces.host import Spans
 from tracegen.traces.launches import Launches
-from tracegen.traces.metrics import THROUGHPUT
 from tracegen.traces.recording_file import read_recording, write_recording
 
 PRODUCTS = ("aten::mm", "aten::addmm", "aten::bmm")

@@ -11,17 +11,17 @@ from builders import kineto_events, planted_corpus, recording, write_profile
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tracegen.analysis import predict
 from tracegen.analysis.by_model import shipped_models
 from tracegen.analysis.inputs import Profile
+from tracegen.analysis.predict import predict
 from tracegen.analysis.summary import own_time
 from tracegen.corpus.layout import Location
 from tracegen.corpus.store import store
-from tracegen.errors import InputError
 from tracegen.networks.calibration import Curve
 from tracegen.networks.checkpoint import write_model
 from tracegen.networks.model import Model
-from tracegen.resources import bundled
+from tracegen.system.errors import InputError
+from tracegen.system.resources import bundled
 
 MIXED = [
     ("mine", 100, 10, "aten::relu"),

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from programs import Program, training
 
 import tracegen as api
-from tracegen.analysis import predict
+from tracegen.analysis.predict import predict
 from tracegen.analysis.repetition import find_repeats
-from tracegen.errors import InputError
+from tracegen.system.errors import InputError
 from tracegen.traces.launches import COLUMNS
 
 

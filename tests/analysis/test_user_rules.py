@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 from builders import kineto_events, write_profile
 
-from tracegen.analysis import predict
-from tracegen.errors import InputError
+from tracegen.analysis.predict import predict
 from tracegen.labels.user_rules import UserRules, read_rules
+from tracegen.system.errors import InputError
 
 FAULTS = Path(__file__).parents[1] / "faults"
 LAUNCHES = [("my_kernel", 100, 5, None), ("k", 110, 5, "mylib::rope"), ("ncclKernel", 120, 5, "mylib::sync")]

@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from builders import recording
 
-from tracegen.capture import backends, device, keeper, ncu, nsight, passes, starter, supply, sweep
+from tracegen.capture import backends, device, ncu, nsight, passes, queue, starter, sweep, writer
 from tracegen.capture.join import link_tag
 from tracegen.capture.worker import Failed, LostKernels, TimedOut
 from tracegen.cli import starter as command
-from tracegen.errors import InputError
 from tracegen.simulation.estimate import _steps
+from tracegen.system.errors import InputError
 from tracegen.traces.recording import Context
 from tracegen.workloads.base import Program, Skip
 from tracegen.workloads.cuda import build
@@ -49,7 +49,7 @@ class Machine:
 
     def install(self, monkeypatch):
         clock = SimpleNamespace(monotonic=lambda: self.now, sleep=time.sleep)
-        for module in (backends, keeper, nsight, starter, supply, sweep, command):
+        for module in (backends, writer, nsight, starter, queue, sweep, command):
             monkeypatch.setattr(module, "time", clock)
         for module in (backends, nsight):
             monkeypatch.setattr(module, "Worker", partial(_Worker, self))

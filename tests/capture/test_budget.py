@@ -10,14 +10,14 @@ import pytest
 import torch
 from capture.clocked import Machine
 
+from tracegen.api.sources import built_in_sources, gather
 from tracegen.capture import ncu
 from tracegen.capture.backends import Launch, NoTimelines
 from tracegen.capture.ncu import NoCounters
 from tracegen.capture.nsight import Nsight
-from tracegen.capture.plan import SUITES, starter_order, suite_of
+from tracegen.capture.order import SUITES, starter_order, suite_of
 from tracegen.capture.starter import StarterSettings, capture_starter
 from tracegen.capture.sweep import sweep
-from tracegen.cli.sources import built_in_sources, gather
 from tracegen.corpus.index import read_index
 from tracegen.corpus.layout import find_recordings
 from tracegen.traces.recording_file import read_recording

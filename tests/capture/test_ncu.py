@@ -7,10 +7,10 @@ from real_ncu import real_ncu, sample, with_launches
 
 from tracegen.capture import ncu
 from tracegen.capture.ncu import CHIPS, NoCounters, explain, read_report, require_ncu
-from tracegen.errors import InputError
 from tracegen.readers.ncu.tool import find_ncu
 from tracegen.readers.profile import read_profile
-from tracegen.traces.metrics import DURATION, METRICS
+from tracegen.system.errors import InputError
+from tracegen.traces.formulas import DURATION, METRICS
 
 NEWER_FLAGS = {"--pipeline-boost-state", "--nvtx-push-pop-scope", "--import-sass"}
 

@@ -14,15 +14,15 @@ import torch
 from capture import stand_in
 
 from tracegen.capture.backends import Launch
+from tracegen.capture.lost_kernels import RANGE
 from tracegen.capture.ncu import NoCounters
 from tracegen.capture.nsight import Nsight
 from tracegen.capture.sweep import sweep
-from tracegen.capture.whole import RANGE
 from tracegen.cli import starter
 from tracegen.corpus.failures import read_failures
 from tracegen.corpus.index import read_index
 from tracegen.corpus.layout import find_recordings
-from tracegen.errors import InputError
+from tracegen.system.errors import InputError
 from tracegen.traces.recording_file import read_recording
 from tracegen.workloads.base import Program, Workload
 from tracegen.workloads.composed import chains

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from builders import kineto_events, write_profile
 
-from tracegen.capture.whole import RANGE, calls_with_kernels, whole_iterations
+from tracegen.capture.lost_kernels import RANGE, calls_with_kernels, whole_iterations
 from tracegen.capture.worker import LostKernels
 from tracegen.readers.profile import read_profile
 from tracegen.readers.source import NoKernels

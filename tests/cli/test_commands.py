@@ -7,7 +7,7 @@ from builders import REPOSITORY, planted_corpus, run_python
 
 from tracegen.corpus.index import read_index
 from tracegen.corpus.layout import find_traces
-from tracegen.files import write_csv
+from tracegen.system.files import write_csv
 from tracegen.traces.recording_file import read_recording
 
 

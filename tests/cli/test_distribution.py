@@ -26,7 +26,7 @@ def installed(tmp_path, origin):
 @pytest.mark.parametrize("origin", [str(REPOSITORY), f"git+{REPOSITORY.as_uri()}"], ids=["wheel", "git"])
 def test_an_installed_copy_runs_the_main_job_from_any_folder(tmp_path, origin):
     run, site, folder = installed(tmp_path, origin)
-    assert run("-c", "from tracegen.resources import bundled; print(bundled('configs'))").startswith(str(site))
+    assert run("-c", "from tracegen.system.resources import bundled; print(bundled('configs'))").startswith(str(site))
     assert "h100_qwen" in run(site / "bin/tracegen", "download")  # it only lists, from the manifest in the wheel
     write_profile(folder / "é.json", kineto_events([("k", 100, 5, None)]))
     assert "model (100.0%)" in run(site / "bin/tracegen", "predict", "é.json")

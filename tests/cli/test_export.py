@@ -15,16 +15,15 @@ from markdown_it import MarkdownIt
 
 from tracegen.corpus import export
 from tracegen.corpus.assign import PARTS
-from tracegen.corpus.export import export_corpus
+from tracegen.corpus.export import TAGS, export_corpus
 from tracegen.corpus.failures import MANIFEST_BACKEND, Failure, left_out_files, record_failure
 from tracegen.corpus.index import read_index
 from tracegen.corpus.layout import IMPORTED, Location
 from tracegen.corpus.splits import read_tags
 from tracegen.corpus.store import store
-from tracegen.corpus.tags import TAGS
-from tracegen.errors import InputError
 from tracegen.labels.call import Call
 from tracegen.labels.taxonomy import L1, L2, PARENT
+from tracegen.system.errors import InputError
 from tracegen.traces.host import Thread
 from tracegen.traces.recording import Context
 from tracegen.traces.recording_file import read_recording

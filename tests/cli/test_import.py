@@ -7,8 +7,8 @@ from builders import REPOSITORY, kineto_events, listed, write_ncu, write_nsys, w
 
 from tracegen.corpus.index import read_index
 from tracegen.labels.taxonomy import L1
+from tracegen.traces.formulas import THROUGHPUT
 from tracegen.traces.labelling import ORIGINS
-from tracegen.traces.metrics import THROUGHPUT
 from tracegen.traces.recording_file import read_recording
 
 LAUNCHES = [

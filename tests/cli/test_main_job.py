@@ -13,9 +13,9 @@ import yaml
 from builders import REPOSITORY, listed, planted_corpus, recording, run_python
 
 from tracegen import open_corpus
+from tracegen.api import training_data
+from tracegen.api.sources import read_source
 from tracegen.benchmark import plan
-from tracegen.cli import corpora
-from tracegen.cli.sources import read_source
 from tracegen.corpus.assign import PARTS, SplitRule
 from tracegen.corpus.index import read_index
 from tracegen.corpus.layout import Location, find_traces
@@ -41,7 +41,7 @@ def trained_on(tracegen, *words):
 
 
 def test_the_default_corpus_is_the_first_that_holds_traces_and_gains_none(tracegen, tmp_path, monkeypatch):
-    monkeypatch.setattr(corpora, "bundled", lambda _: tmp_path / "starter")
+    monkeypatch.setattr(training_data, "bundled", lambda _: tmp_path / "starter")
     Path("data/captured/failures").mkdir(parents=True)
     fill("starter", write=lambda place, made: write_recording(place.recording, made))
     assert trained_on(tracegen) == ("combined", {"starter"})
@@ -49,14 +49,14 @@ def test_the_default_corpus_is_the_first_that_holds_traces_and_gains_none(traceg
     assert trained_on(tracegen) == ("estimated", {"estimated"})
     fill("data/captured")
     assert trained_on(tracegen) == ("combined", {"starter", "captured"})
-    monkeypatch.setattr(corpora, "bundled", lambda _: tmp_path / "none")
+    monkeypatch.setattr(training_data, "bundled", lambda _: tmp_path / "none")
     assert trained_on(tracegen) == ("captured", {"captured"})
     assert [len(find_traces(f"data/{name}")) for name in ("captured", "estimated")] == [8, 8]
 
 
 def test_the_simulated_corpus_has_a_folder_of_its_own(tracegen, monkeypatch):
-    monkeypatch.setattr(corpora, "built_in_sources", lambda: [read_source("gather"), read_source("vector_add")])
-    monkeypatch.setattr(corpora, "bundled", lambda _: Path("none"))
+    monkeypatch.setattr(training_data, "built_in_sources", lambda: [read_source("gather"), read_source("vector_add")])
+    monkeypatch.setattr(training_data, "bundled", lambda _: Path("none"))
     assert trained_on(tracegen)[0] == "simulated-demo"
     fill("data/estimated", "simulated")
     assert trained_on(tracegen, "data=simulated")[0] == "simulated-demo"
@@ -65,7 +65,7 @@ def test_the_simulated_corpus_has_a_folder_of_its_own(tracegen, monkeypatch):
 
 @pytest.mark.parametrize("words", [(), ("folds=3",)])
 def test_measured_gemms_alone_are_refused_and_nothing_takes_their_place(tracegen, monkeypatch, words):
-    monkeypatch.setattr(corpora, "bundled", lambda _: Path("none"))
+    monkeypatch.setattr(training_data, "bundled", lambda _: Path("none"))
     fill("data/captured", operators=["aten::mm"])
     fill("data/estimated", "simulated")
     message = tracegen("train", *words, status=2).err

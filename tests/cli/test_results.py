@@ -16,15 +16,14 @@ import pytest
 from builders import kineto_events, planted_corpus, recording, run_python, write_profile
 
 import tracegen as api
-from tracegen.cli import places
+from tracegen.api import places
 from tracegen.corpus.failures import Failure, clear_failure, record_failure
 from tracegen.corpus.layout import Location
 from tracegen.corpus.starter import pack, pack_all
 from tracegen.corpus.store import store
-from tracegen.files import write_text
 from tracegen.networks.checkpoint import read_checkpoint
-from tracegen.results import new_result, sole_writer
-from tracegen.scratch import locked, remove_abandoned
+from tracegen.system.files import locked, remove_abandoned, write_text
+from tracegen.system.outputs import new_result, sole_writer
 from tracegen.traces.recording_file import write_recording
 
 QUICK = ("fit.min_crops=320", "fit.batch_size=64", "model.width=16", "trainer.max_epochs=1")
@@ -240,7 +239,7 @@ def test_a_second_training_into_one_folder_is_refused(tracegen, evaluated, folds
 
 def test_processes_that_write_one_folder_each_keep_a_whole_result():
     script = (
-        "from tracegen.results import new_result; from tracegen.files import write_text\n"
+        "from tracegen.system.outputs import new_result; from tracegen.system.files import write_text\n"
         "meet()\n"
         "for n in range(10):\n"
         "    with new_result('o', 'result') as aside:\n"
@@ -277,7 +276,7 @@ def start_a_run():
 def test_partial_files_go_once_their_writer_is_dead(block, clear):
     write_text("runs/r/.mine.partial", "")
     script = (
-        "from tracegen.files import atomic_write; from tracegen.results import new_result\n"
+        "from tracegen.system.files import atomic_write; from tracegen.system.outputs import new_result\n"
         f"with {block}: print(flush=True); input()"
     )
     with started("-c", script) as writer:
@@ -317,7 +316,8 @@ def test_clearing_a_failure_removes_only_its_own_files():
 def test_two_trainings_in_one_second_each_keep_and_print_their_own_model():
     planted_corpus(Path("c"))
     script = (
-        "from types import SimpleNamespace; from tracegen.cli import main, places; import tracegen.training.fitting\n"
+        "from types import SimpleNamespace; from tracegen.cli import main; from tracegen.api import places\n"
+        "import tracegen.training.fitting\n"
         "places.time = SimpleNamespace(strftime=lambda _: 'now')\n"
         "meet(); sys.exit(main.main(sys.argv[1:]))"
     )
@@ -331,7 +331,7 @@ def test_two_trainings_in_one_second_each_keep_and_print_their_own_model():
 @pytest.mark.slow
 def test_two_captures_at_once_count_each_trace_once():
     script = (
-        "from tracegen.cli.main import main; from tracegen.capture.keeper import Keeper\n"
+        "from tracegen.cli.main import main; from tracegen.capture.writer import Keeper\n"
         "missing = Keeper.missing\n"
         "Keeper.missing = lambda *arguments: (missing(*arguments), meet())[0]\n"
         "sys.exit(main('capture kernel=ops backend=estimate only=matmul_*fp16 root=c'.split()))"

@@ -6,10 +6,11 @@ from types import SimpleNamespace
 import pytest
 from builders import kineto_events, run_python, write_profile
 
+from tracegen.api.composing import compose
+from tracegen.api.settings import plain_settings
 from tracegen.cli import arguments
 from tracegen.cli.main import COMMANDS
-from tracegen.cli.plain_settings import plain_settings
-from tracegen.errors import InputError
+from tracegen.system.errors import InputError
 
 PLAIN = [
     "labels=model", "labels=nothing", "labels=null", "labels=true", "step=0", "step=12", "max_bytes=many", "out=null",
@@ -44,7 +45,7 @@ def test_settings_are_those_of_hydra(word, monkeypatch):
 def test_defaults_are_those_of_hydra():
     flat = {command: settings for command in COMMANDS if (settings := plain_settings(command, [])) is not None}
     assert ("predict" in flat, "train" in flat) == (True, False)
-    assert repr(flat) == repr({command: arguments.compose(command) for command in flat})
+    assert repr(flat) == repr({command: compose(command) for command in flat})
 
 
 @pytest.mark.parametrize(

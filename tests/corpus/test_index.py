@@ -7,7 +7,7 @@ from builders import planted_corpus, recording
 from tracegen.corpus import index
 from tracegen.corpus.layout import Location
 from tracegen.corpus.store import store
-from tracegen.errors import InputError
+from tracegen.system.errors import InputError
 from tracegen.traces import channels
 
 

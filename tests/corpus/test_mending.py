@@ -11,13 +11,13 @@ import pytest
 from builders import kineto_events, planted_corpus, recording, write_profile
 
 from tracegen.capture.backends import Estimate, Outcome
-from tracegen.capture.keeper import Keeper
+from tracegen.capture.writer import Keeper
 from tracegen.corpus.index import read_index
 from tracegen.corpus.layout import Location, find_recordings, find_traces
 from tracegen.corpus.mending import damage_of, mend
 from tracegen.corpus.splits import read_tags
 from tracegen.corpus.store import store, store_captured
-from tracegen.errors import InputError
+from tracegen.system.errors import InputError
 from tracegen.traces.recording_file import read_recording
 from tracegen.workloads import ops
 

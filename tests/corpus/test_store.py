@@ -7,11 +7,10 @@ from builders import planted_corpus, recording
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tracegen.corpus.groups import group_from_path
 from tracegen.corpus.index import common_source, load_steps, read_entry, read_index
-from tracegen.corpus.layout import Location, find_traces
+from tracegen.corpus.layout import Location, find_traces, group_from_path
 from tracegen.corpus.store import store, store_profile
-from tracegen.errors import InputError
+from tracegen.system.errors import InputError
 from tracegen.traces.npz import read_arrays
 from tracegen.traces.steps import make_steps
 

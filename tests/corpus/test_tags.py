@@ -1,9 +1,9 @@
 from pathlib import Path
 
+from tracegen.corpus.export import tag_traces
 from tracegen.corpus.index import Entry
 from tracegen.corpus.layout import Location
 from tracegen.corpus.splits import Split
-from tracegen.corpus.tags import tag_traces
 from tracegen.labels.taxonomy import UNLABELLED, label_named
 
 

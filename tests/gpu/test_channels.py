@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
+from tracegen.api.sources import read_source
 from tracegen.capture.nsight import Nsight
 from tracegen.capture.sweep import sweep
-from tracegen.cli.sources import read_source
 from tracegen.corpus.index import read_index
-from tracegen.traces.channels import CHANNELS
+from tracegen.traces.channels import channel_names
 from tracegen.traces.recording_file import read_recording
 
 pytestmark = pytest.mark.gpu
@@ -28,7 +28,7 @@ def means(corpus):
     """Per motif, each channel's mean over its launches."""
     loaded = {entry.location.motif: entry.load("counters", "launches") for entry in corpus}
     return {
-        motif: dict(zip(CHANNELS["counters"], np.average(steps.values, 1, steps.weight), strict=True))
+        motif: dict(zip(channel_names("counters"), np.average(steps.values, 1, steps.weight), strict=True))
         for motif, steps in loaded.items()
     }
 

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from tracegen.cli.sources import read_source
+from tracegen.api.sources import read_source
 from tracegen.workloads.base import Skip
 from tracegen.workloads.cuda.build import LIBRARIES, architecture, build_libraries
 from tracegen.workloads.cuda.motifs import MOTIFS

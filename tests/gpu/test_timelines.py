@@ -5,9 +5,9 @@ import time
 
 import pytest
 
+from tracegen.api.sources import read_source
 from tracegen.capture.backends import Launch
 from tracegen.capture.sweep import sweep
-from tracegen.cli.sources import read_source
 from tracegen.workloads.base import Program, Workload
 
 pytestmark = pytest.mark.gpu

@@ -1,6 +1,6 @@
 import pytest
 
-from tracegen.labels import libraries, name_rules
+from tracegen.labels import names, operators
 from tracegen.labels.call import Call
 from tracegen.labels.names import class_of_name
 from tracegen.labels.operators import label_calls
@@ -114,7 +114,7 @@ def test_operators_of_other_namespaces(operators, expected):
 
 
 def test_every_rule_names_a_class():
-    tables = (name_rules.FUSED, name_rules.LIBRARIES, name_rules.WORDS, name_rules.NAMESPACES)
-    named = {name for rules in (*tables, *name_rules.WRAPPERS.values()) for name, _ in rules}
-    named |= {*libraries.FALLBACKS.values(), *(name for rules in libraries.PATTERNS.values() for name in rules)}
+    tables = (names.FUSED, names.LIBRARIES, names.WORDS, names.NAMESPACES)
+    named = {name for rules in (*tables, *names.WRAPPERS.values()) for name, _ in rules}
+    named |= {*operators.FALLBACKS.values(), *(name for rules in operators.PATTERNS.values() for name in rules)}
     assert named <= {*L1, *L2, "communication"}

@@ -5,11 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from tracegen.errors import InputError
 from tracegen.networks.architectures.members import Recurrence, overlapping_windows
 from tracegen.networks.architectures.registry import design_of
+from tracegen.networks.features import launch_patterns
 from tracegen.networks.network import Architecture, checked_reach
-from tracegen.networks.patterns import launch_patterns
+from tracegen.system.errors import InputError
 
 OWN, PER_NEIGHBOUR = 7, 6
 

@@ -16,7 +16,7 @@ from tracegen.analysis.inputs import ChannelValues, read_input
 from tracegen.networks.checkpoint import write_model
 from tracegen.networks.network import Architecture, Network, Scaling
 from tracegen.networks.numpy_model import NumpyModel
-from tracegen.resources import bundled
+from tracegen.system.resources import bundled
 from tracegen.traces.channels import channel_names
 from tracegen.traces.steps import Steps
 

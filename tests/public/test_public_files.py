@@ -16,10 +16,10 @@ from builders import kineto_events, write_profile
 
 from tracegen.corpus.failures import left_out_files
 from tracegen.corpus.index import read_index
-from tracegen.errors import InputError
 from tracegen.labels.taxonomy import L1
 from tracegen.public import corpus, manifest
 from tracegen.public.corpus import build_corpus
+from tracegen.system.errors import InputError
 from tracegen.traces.labelling import NAME, OPERATOR
 from tracegen.traces.recording_file import read_recording
 

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from builders import REPOSITORY, write_nsys
 
-from tracegen.analysis import predict
+from tracegen.analysis.predict import predict
 from tracegen.corpus.layout import find_recordings
-from tracegen.errors import InputError
 from tracegen.readers.profile import read_profile
 from tracegen.report.prediction import notes
+from tracegen.system.errors import InputError
 from tracegen.traces.recording_file import read_recording
 
 FAULTS = REPOSITORY / "tests/faults"

@@ -7,11 +7,11 @@ from builders import REPOSITORY
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tracegen.errors import InputError
 from tracegen.readers import kineto
 from tracegen.readers.json_repair import mend
 from tracegen.readers.profile import read_profile
 from tracegen.readers.source import open_source
+from tracegen.system.errors import InputError
 
 GOOD = (REPOSITORY / "tests/faults/good.json").read_text()
 KERNEL = '{"ph": "X", "cat": "kernel", "name": "k", "pid": 0, "tid": 7, "ts": 5, "dur": 1}'

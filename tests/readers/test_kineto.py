@@ -10,11 +10,11 @@ from builders import spans_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tracegen.errors import InputError
 from tracegen.labels.call import Call
 from tracegen.readers import kineto, trace_events
 from tracegen.readers.profile import read_profile
 from tracegen.readers.source import open_source
+from tracegen.system.errors import InputError
 from tracegen.traces.arrays import NO_TIME
 from tracegen.traces.recording import Context
 

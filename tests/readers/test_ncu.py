@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tracegen.errors import InputError
 from tracegen.labels.call import Call
 from tracegen.readers.profile import read_profile
+from tracegen.system.errors import InputError
 from tracegen.traces.channels import channel_values
-from tracegen.traces.metrics import DURATION, METRICS, THROUGHPUT
+from tracegen.traces.formulas import DURATION, METRICS, THROUGHPUT
 from tracegen.traces.recording import Context
 
 HIT = METRICS["l2_hit_pct"]

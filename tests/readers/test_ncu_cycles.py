@@ -6,9 +6,9 @@ import pytest
 from builders import REPOSITORY
 from real_ncu import real_ncu, sample
 
-from tracegen.errors import InputError
 from tracegen.readers.profile import read_profile
-from tracegen.traces.metrics import DURATION
+from tracegen.system.errors import InputError
+from tracegen.traces.formulas import DURATION
 
 
 def cycles(text, name="sm.avg", unit="cycle"):

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 from real_ncu import real_ncu, sample, samples, with_ranges
 
-from tracegen.errors import InputError
 from tracegen.labels.call import Call
 from tracegen.readers.profile import read_profile
-from tracegen.traces.metrics import METRICS, THROUGHPUT
+from tracegen.system.errors import InputError
+from tracegen.traces.formulas import METRICS, THROUGHPUT
 from tracegen.traces.recording import Context
 
 FILES = {

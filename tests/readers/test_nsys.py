@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from builders import spans_of, write_nsys
 
-from tracegen.errors import InputError
 from tracegen.labels.operators import label_calls
 from tracegen.readers.nsys import export, host, report
 from tracegen.readers.nsys.database import Database
 from tracegen.readers.profile import read_profile
+from tracegen.system.errors import InputError
 from tracegen.traces.arrays import NO_TIME
 
 

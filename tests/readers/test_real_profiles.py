@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from builders import spans_of
 
-from tracegen.errors import InputError
 from tracegen.labels.operators import label_calls
 from tracegen.labels.taxonomy import L1
 from tracegen.readers.profile import read_profile
+from tracegen.system.errors import InputError
 
 
 @pytest.mark.parametrize(

@@ -11,9 +11,9 @@ from builders import REPOSITORY, write_ncu, write_nsys, write_profile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tracegen.errors import InputError
 from tracegen.readers.kineto_events import Event, interval, intervals
 from tracegen.readers.profile import read_profile
+from tracegen.system.errors import InputError
 from tracegen.traces.arrays import NO_TIME
 
 EPOCH = 1_700_000_000_000_000

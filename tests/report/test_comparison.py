@@ -5,7 +5,7 @@ import pytest
 from builders import write_ncu
 from programs import Program, training
 
-from tracegen.analysis import predict
+from tracegen.analysis.predict import predict
 from tracegen.report.comparison import write_comparison
 
 

@@ -6,11 +6,11 @@ import re
 import pytest
 from builders import kineto_events, write_ncu, write_profile
 
-from tracegen.analysis import predict
+from tracegen.analysis.predict import predict
 from tracegen.report.comparison import write_comparison
 from tracegen.report.page import COLOURS, write_page
 from tracegen.report.prediction_page import write_prediction_page
-from tracegen.traces.metrics import THROUGHPUT
+from tracegen.traces.formulas import THROUGHPUT
 
 pytestmark = pytest.mark.slow
 HOSTILE = "</script><script>document.title='run'</script><img src=x onerror=\"document.title='run'\"> $title"

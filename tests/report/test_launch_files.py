@@ -10,9 +10,9 @@ from builders import recording
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tracegen.files import write_csv
 from tracegen.report.launch_table import write_launches
 from tracegen.report.perfetto import write_perfetto
+from tracegen.system.files import write_csv
 from tracegen.traces.launches import COLUMNS, PHASES, ROWS, STEP_COLUMNS, Launches, Schedule
 
 TIMES = st.lists(st.tuples(st.integers(0, 40), st.integers(0, 12)), min_size=1, max_size=12).map(

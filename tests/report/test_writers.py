@@ -2,8 +2,8 @@
 
 from builders import kineto_events, write_profile
 
-from tracegen.analysis import predict
 from tracegen.analysis.inputs import read_input
+from tracegen.analysis.predict import predict
 from tracegen.report.benchmark import write_benchmark
 from tracegen.report.comparison import write_comparison
 from tracegen.report.page import write_page

@@ -11,10 +11,9 @@ import torch.nn.functional as F
 from torch import nn
 
 from tracegen.simulation.estimate import estimate
-from tracegen.traces.channels import CHANNELS, channel_values
+from tracegen.traces.channels import channel_names, channel_values
 from tracegen.workloads import ops
-from tracegen.workloads.base import LAUNCHES_NOTHING, Program, Skip, Workload
-from tracegen.workloads.iterations import iterations_for
+from tracegen.workloads.base import LAUNCHES_NOTHING, Program, Skip, Workload, iterations_for
 from tracegen.workloads.streams import together
 
 OPS = {w.variant: w for w in ops.workloads()}
@@ -36,7 +35,7 @@ def of(function, *inputs):
 
 
 def channel(recording, name):
-    return channel_values(recording, "counters")[CHANNELS["counters"].index(name)].mean()
+    return channel_values(recording, "counters")[channel_names("counters").index(name)].mean()
 
 
 def stacks(recording):
@@ -45,7 +44,7 @@ def stacks(recording):
 
 def same(a, b):
     return np.array_equal(a.start_ns, b.start_ns) and all(
-        np.array_equal(channel_values(a, name), channel_values(b, name)) for name in CHANNELS
+        np.array_equal(channel_values(a, name), channel_values(b, name)) for name in ("counters", "launch")
     )
 
 
@@ -59,7 +58,7 @@ def test_every_class_gives_every_channel():
     for index in range(len(ops.OPERATIONS)):
         workload = workloads[30 * index + index % 30]
         recording = estimate(workload)
-        assert all(np.isfinite(channel_values(recording, name)).all() for name in CHANNELS)
+        assert all(np.isfinite(channel_values(recording, name)).all() for name in ("counters", "launch"))
         assert (recording.start_ns[1:] >= recording.end_ns[:-1]).all() and (recording.duration_ns > 0).all()
         assert (recording.declared, recording.provenance.group) == (workload.declared, workload.group)
         assert (recording.provenance.source, recording.provenance.backend) == ("simulated", "estimate")

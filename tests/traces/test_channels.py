@@ -9,10 +9,10 @@ from builders import recording
 from tracegen.corpus.index import read_entry
 from tracegen.corpus.layout import Location
 from tracegen.corpus.store import store
-from tracegen.errors import InputError
 from tracegen.readers.profile import read_profile
+from tracegen.system.errors import InputError
 from tracegen.traces.channels import channel_names, channel_values, joined, sets_of
-from tracegen.traces.metrics import ACTIVE_CYCLES, ELAPSED_CYCLES, METRICS, THROUGHPUT
+from tracegen.traces.formulas import ACTIVE_CYCLES, ELAPSED_CYCLES, METRICS, THROUGHPUT
 from tracegen.traces.samples import Samples
 from tracegen.traces.steps import make_steps
 from tracegen.traces.trace import make_trace

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from tracegen.labels.taxonomy import L1, L2, PARENT, label_named
 from tracegen.traces.binning import Bins
-from tracegen.traces.channels import CHANNELS
-from tracegen.traces.metrics import METRICS
+from tracegen.traces.channels import channel_names
+from tracegen.traces.formulas import METRICS
 from tracegen.traces.recording import Transfers
 from tracegen.traces.recording_file import read_recording, write_recording
 from tracegen.traces.steps import make_steps
@@ -19,8 +19,8 @@ spans = st.lists(st.tuples(st.integers(0, 3000), st.integers(1, 900)), min_size=
 
 
 def test_classes_and_channels_are_kernelsights():
-    assert (len(L1), len(L2), len(CHANNELS["counters"])) == (12, 73, 24)
-    assert (L2[0], L2[72], CHANNELS["counters"][13]) == ("matmul_bmm", "other_misc", "SMs Active [Throughput %]")
+    assert (len(L1), len(L2), len(channel_names("counters"))) == (12, 73, 24)
+    assert (L2[0], L2[72], channel_names("counters")[13]) == ("matmul_bmm", "other_misc", "SMs Active [Throughput %]")
     assert all(name.startswith(L1[parent]) for name, parent in zip(L2, PARENT, strict=True))
 
 
@@ -38,7 +38,7 @@ def test_a_bin_is_weighted_by_time_and_missing_channels_are_listed():
     tensor, _ = make_trace(recording([(0, 25), (25, 75), (51_100, 51_200)], metrics=metrics))
     hit = tensor["data"][7]
     assert hit[[0, 1, 511]] == pytest.approx([0.25 * 0.8 + 0.5 * 0.4, 0, 1])
-    assert set(json.loads(str(tensor["meta"]))["missing"]) == set(CHANNELS["counters"]) - {"hit: l2"}
+    assert set(json.loads(str(tensor["meta"]))["missing"]) == set(channel_names("counters")) - {"hit: l2"}
 
 
 def test_bin_labels_overlap_and_segments():

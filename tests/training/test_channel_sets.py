@@ -6,11 +6,11 @@ from builders import kineto_events, listed, write_ncu, write_profile
 
 from tracegen.corpus.importing import ImportSettings, import_profile
 from tracegen.corpus.index import Entry, read_index
-from tracegen.files import write_json
 from tracegen.networks.checkpoint import read_checkpoint
 from tracegen.readers.profile import read_profile
+from tracegen.system.files import write_json
 from tracegen.traces.channels import channel_names
-from tracegen.traces.metrics import METRICS, THROUGHPUT
+from tracegen.traces.formulas import METRICS, THROUGHPUT
 
 QUICK = ("out=run", "fit.min_crops=1280", "fit.batch_size=64", "model.width=16", "trainer.max_epochs=3")
 

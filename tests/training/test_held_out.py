@@ -10,8 +10,8 @@ from tracegen.networks.answers import Answers, Prediction
 from tracegen.networks.calibration import UNCALIBRATED, step_curve
 from tracegen.traces.labelling import CODE_L1, NAME
 from tracegen.traces.steps import Steps
+from tracegen.training.cross_validation import held_out_scores
 from tracegen.training.examples import Examples
-from tracegen.training.held_out import held_out_scores
 
 N = 4000
 CLAIMED = np.linspace(0.2, 0.99, N, dtype="f4")

@@ -9,8 +9,8 @@ import pytest
 import torch
 from pyarrow import parquet
 
-from tracegen.errors import InputError
 from tracegen.simulation.estimate import estimate
+from tracegen.system.errors import InputError
 from tracegen.workloads.backendbench import workloads
 from tracegen.workloads.backendbench.download import DATA_SET, FILE, REVISION
 from tracegen.workloads.backendbench.replay import build

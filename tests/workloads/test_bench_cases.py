@@ -7,10 +7,10 @@ from builders import recording
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tracegen.api.sources import read_source
 from tracegen.cli.capture import print_bandwidth
-from tracegen.cli.sources import read_source
-from tracegen.errors import InputError
 from tracegen.simulation.estimate import estimate
+from tracegen.system.errors import InputError
 from tracegen.workloads.bench_cases.formula import evaluate
 from tracegen.workloads.bench_cases.schema import Operand
 

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from tracegen.cli.sources import read_source
+from tracegen.api.sources import read_source
 from tracegen.simulation.describe import describe
 from tracegen.simulation.estimate import estimate
 from tracegen.workloads.composed import chains

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from tracegen.capture.backends import Backend
-from tracegen.capture.supply import Supply
-from tracegen.errors import InputError
+from tracegen.capture.queue import Supply
+from tracegen.system.errors import InputError
 from tracegen.workloads.base import Workload
 from tracegen.workloads.cuda import build, toolchain
 from tracegen.workloads.cuda.build import LIBRARIES, architecture, build_libraries, obstacle

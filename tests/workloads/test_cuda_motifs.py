@@ -6,12 +6,12 @@ import msgspec
 import pytest
 import torch
 
-from tracegen.cli.sources import read_source
-from tracegen.corpus.groups import group_from_path
-from tracegen.errors import InputError
+from tracegen.api.sources import read_source
+from tracegen.corpus.layout import group_from_path
 from tracegen.labels.taxonomy import L2
 from tracegen.simulation.describe import describe
 from tracegen.simulation.estimate import estimate
+from tracegen.system.errors import InputError
 from tracegen.traces.labelling import CODE_L2, launch_codes
 from tracegen.workloads.base import Skip
 from tracegen.workloads.cuda.build import LIBRARIES

@@ -14,10 +14,10 @@ import cloudpickle
 import pytest
 import torch
 
-from tracegen.errors import InputError
 from tracegen.labels.taxonomy import L2
-from tracegen.resources import bundled
 from tracegen.simulation.describe import describe
+from tracegen.system.errors import InputError
+from tracegen.system.resources import bundled
 from tracegen.workloads.kernelbench import download, workloads
 from tracegen.workloads.kernelbench.classes import CLASSES
 

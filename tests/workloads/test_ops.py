@@ -6,8 +6,8 @@ import torch
 from omegaconf import OmegaConf
 from torch.utils._pytree import tree_leaves
 
-from tracegen.errors import InputError
 from tracegen.labels.taxonomy import L2
+from tracegen.system.errors import InputError
 from tracegen.workloads.base import Source
 from tracegen.workloads.ops import DTYPES, FAMILIES, OPERATIONS, workloads
 from tracegen.workloads.streams import together

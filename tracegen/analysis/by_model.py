@@ -8,15 +8,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from tracegen.analysis.inputs import Profile
-from tracegen.errors import InputError
 from tracegen.networks.numpy_model import NumpyModel
-from tracegen.resources import bundled
-from tracegen.traces.channels import CHANNELS, sets_in
+from tracegen.system.errors import InputError
+from tracegen.system.resources import bundled
+from tracegen.traces.channels import channel_names, sets_in
 from tracegen.traces.labelling import N_CODES
 from tracegen.traces.launches import SOURCES, SURE_OF, Launches
-from tracegen.traces.recording import WINDOW
+from tracegen.traces.recording import WINDOW, vendor_of
 from tracegen.traces.steps import Steps
-from tracegen.traces.vendors import vendor_of
 
 if TYPE_CHECKING:
     from tracegen.networks.model import Model
@@ -66,7 +65,7 @@ def _chosen(
     model: Model | _M | None = given
     if model is None:
         shipped = models()
-        enough = 2 * len(profile.missing("counters")) <= len(CHANNELS["counters"])
+        enough = 2 * len(profile.missing("counters")) <= len(channel_names("counters"))
         if not (model := (enough and shipped.get("counters")) or shipped.get("launch")):
             raise InputError(f"{bundled('models')} holds no model; install tracegen again, or give ckpt=FILE")
     if profile.values.keys().isdisjoint(sets_in(model.meta.channel_set)):

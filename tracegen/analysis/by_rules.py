@@ -11,13 +11,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tracegen.labels.call import Call
-from tracegen.labels.name_rules import COMMUNICATION
+from tracegen.labels.names import COMMUNICATION
 from tracegen.labels.operators import collective, label_calls
 from tracegen.labels.taxonomy import Label
 from tracegen.labels.user_rules import UserRules
 from tracegen.networks.batches import distinct
-from tracegen.progress import notice
-from tracegen.traces.by_name import label_of, labels_by_name
+from tracegen.system.console import notice
+from tracegen.traces.labelling import label_of, labels_by_name
 from tracegen.traces.launches import CLASSES, SOURCES, Launches
 from tracegen.traces.recording import Ints, Recording
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from tracegen.corpus.layout import trace_at
-from tracegen.errors import InputError
 from tracegen.readers.profile import read_profile
+from tracegen.system.errors import InputError
 from tracegen.traces.channels import SHAPE_SET, channel_names, channel_values, missing_channels, sets_in, sets_of
 from tracegen.traces.npz import array_names, is_archive
 from tracegen.traces.recording import SHAPE_COLUMNS, Context, Floats, Provenance, Recording

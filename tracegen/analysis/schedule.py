@@ -10,7 +10,7 @@ from tracegen.analysis.host import Host
 from tracegen.analysis.phases import find_phases
 from tracegen.analysis.ranges import find_marks, with_leaders_ranges
 from tracegen.analysis.steps import find_steps
-from tracegen.errors import InputError
+from tracegen.system.errors import InputError
 from tracegen.traces.launches import Launches, Schedule
 from tracegen.traces.recording import Recording, Transfers
 

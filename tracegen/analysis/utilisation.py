@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from tracegen.traces.channels import REGISTRY, sampled_metrics
+from tracegen.traces.formulas import METRICS, THROUGHPUT
 from tracegen.traces.launches import ROWS, Launches
-from tracegen.traces.metrics import METRICS, THROUGHPUT
 from tracegen.traces.recording import Floats, Recording
 
 _COUNTERS = {

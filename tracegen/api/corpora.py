@@ -10,8 +10,8 @@ from tracegen.corpus.assign import PARTS, SplitRule
 from tracegen.corpus.index import Entry, common_source, read_index
 from tracegen.corpus.selection import choose_channels, with_channels
 from tracegen.corpus.splits import Split, current_split, stored_rules
-from tracegen.errors import InputError
-from tracegen.files import user_path
+from tracegen.system.errors import InputError
+from tracegen.system.files import user_path
 from tracegen.traces.channels import joined
 from tracegen.traces.npz import MAX_ARRAY_BYTES
 from tracegen.traces.steps import StepKind

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, Literal
 from torch import nn
 
 from tracegen.api.corpora import Corpus
-from tracegen.errors import InputError
-from tracegen.evaluation.runs import evaluate_part, write_report
+from tracegen.api.evaluate import evaluate_part, write_report
 from tracegen.evaluation.scoring import Evaluation
-from tracegen.files import user_path
 from tracegen.networks.architectures.protocol import Design
 from tracegen.networks.architectures.registry import class_of, config_of, design_of
 from tracegen.networks.model import Model
+from tracegen.system.errors import InputError
+from tracegen.system.files import user_path
 from tracegen.traces.npz import MAX_ARRAY_BYTES
 
 if TYPE_CHECKING:
@@ -44,8 +44,8 @@ def train(
     from lightning import Callback
     from lightning.pytorch.loggers import Logger
 
-    from tracegen.cli.corpora import training_settings
-    from tracegen.cli.keywords import invocation_from
+    from tracegen.api.composing import invocation_from
+    from tracegen.api.training_data import training_settings
     from tracegen.cli.train import train_model
     from tracegen.training.tracking import Tracking
 

@@ -24,7 +24,7 @@ from tracegen.benchmark.measures import class_counts
 from tracegen.benchmark.summaries import NEIGHBOURS, Table
 from tracegen.evaluation.confusion import macro_f1
 from tracegen.labels.taxonomy import L2
-from tracegen.resources import usable_cores
+from tracegen.system.resources import usable_cores
 from tracegen.traces.labelling import CODE_L1, CODE_L2
 from tracegen.traces.recording import Ints
 from tracegen.traces.steps import Steps

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from tracegen.benchmark.contender import Guess
-from tracegen.errors import InputError
 from tracegen.labels.taxonomy import UNLABELLED, Label, label_named
-from tracegen.text import delimiter_of, encoding_of
+from tracegen.system.errors import InputError
+from tracegen.system.text import delimiter_of, encoding_of
 from tracegen.traces.labelling import dominant, to_codes
 from tracegen.training.examples import Examples
 

@@ -7,8 +7,8 @@ from tracegen.corpus.assign import PARTS, SplitRule
 from tracegen.corpus.folds import cross_validation
 from tracegen.corpus.index import Entry
 from tracegen.corpus.splits import Split, arrange, current_split, read_tags, unstored_split
-from tracegen.errors import InputError
-from tracegen.progress import notice
+from tracegen.system.console import notice
+from tracegen.system.errors import InputError
 from tracegen.traces.steps import StepKind
 
 _FEW_GROUPS, _ENOUGH_GROUPS, _FOLDS = 12, 300, 5

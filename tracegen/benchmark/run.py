@@ -20,10 +20,10 @@ from tracegen.benchmark.outside import read_predictions
 from tracegen.corpus.failures import left_out_files
 from tracegen.corpus.index import Entry, common_source, richest_common_set
 from tracegen.corpus.splits import Split
-from tracegen.errors import InputError
 from tracegen.networks.architectures.registry import config_of
-from tracegen.progress import notice
-from tracegen.resources import usable_cores
+from tracegen.system.console import notice
+from tracegen.system.errors import InputError
+from tracegen.system.resources import usable_cores
 from tracegen.traces.steps import Steps
 from tracegen.traces.versions import FORMAT_VERSION
 from tracegen.training.examples import Examples, load_examples

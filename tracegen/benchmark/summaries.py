@@ -6,9 +6,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from tracegen.networks.batches import condense
-from tracegen.networks.features import columns_read, features_of
-from tracegen.networks.patterns import NEIGHBOURS as NEIGHBOURS
-from tracegen.networks.patterns import neighbours_of
+from tracegen.networks.features import NEIGHBOURS as NEIGHBOURS
+from tracegen.networks.features import columns_read, features_of, neighbours_of
 from tracegen.traces.binning import BINS
 from tracegen.traces.steps import Steps
 

@@ -16,9 +16,9 @@ from tracegen.capture import passes
 from tracegen.capture.doctor import cannot_run_kernels, require_gpu
 from tracegen.capture.ncu import CacheControl
 from tracegen.capture.worker import Failed, LostKernels, TimedOut, Worker
-from tracegen.errors import InputError
-from tracegen.resources import usable_cores
 from tracegen.simulation.estimate import estimate
+from tracegen.system.errors import InputError
+from tracegen.system.resources import usable_cores
 from tracegen.traces.recording import Recording
 from tracegen.workloads.base import Program, Skip, Workload
 
@@ -59,7 +59,7 @@ class NoTimelines(InputError):
 class Ledger:
     """How a backend reads and stores timelines in the corpus while it works.
 
-    This base class stores nothing. A sweep uses the subclass `tracegen.capture.keeper.Keeper`.
+    This base class stores nothing. A sweep uses the subclass `tracegen.capture.writer.Keeper`.
     """
 
     def timeline(self, workload: Workload) -> Recording | None:

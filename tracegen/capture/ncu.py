@@ -12,14 +12,14 @@ from pathlib import Path
 from typing import Literal
 
 from tracegen.capture import device
-from tracegen.errors import InputError
 from tracegen.readers.ncu import report
-from tracegen.readers.ncu.blocks import drop_partial_block
 from tracegen.readers.ncu.names import SPELLINGS
+from tracegen.readers.ncu.report import drop_partial_block
 from tracegen.readers.ncu.tool import diagnose, find_ncu
 from tracegen.readers.profile import read_profile
 from tracegen.readers.source import open_source
-from tracegen.traces.metrics import DURATION, METRICS
+from tracegen.system.errors import InputError
+from tracegen.traces.formulas import DURATION, METRICS
 from tracegen.traces.recording import Recording
 
 CacheControl = Literal["all", "none"]

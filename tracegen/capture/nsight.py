@@ -13,10 +13,10 @@ from pathlib import Path
 from tracegen.capture import device, ncu, passes
 from tracegen.capture.backends import PROBE, Backend, NoTimelines, Outcome, OutOfTime
 from tracegen.capture.join import Mismatch, join, launches_to_profile, one_iteration
-from tracegen.capture.pace import Pace
+from tracegen.capture.launch_cost import Pace
 from tracegen.capture.worker import Failed, TimedOut, Worker
-from tracegen.errors import InputError
-from tracegen.progress import notice
+from tracegen.system.console import notice
+from tracegen.system.errors import InputError
 from tracegen.traces.channels import sets_of
 from tracegen.traces.recording import Recording
 from tracegen.traces.recording_file import write_recording

@@ -1,12 +1,16 @@
-"""Orders a sweep's workloads so that classes and groups are evenly covered even if it stops early."""
+"""Orders workloads so that classes and groups are evenly covered even if a sweep stops early.
 
+Counters cost time per launch, so the starter takes cheap workloads first.
+"""
+
+import math
 import zlib
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 
-from tracegen.errors import InputError
-from tracegen.workloads.base import Workload
-from tracegen.workloads.turns import in_turn
+from tracegen.system.errors import InputError
+from tracegen.workloads.base import Workload, in_turn
+from tracegen.workloads.cuda.motifs import MOTIFS
 
 _TURNS_WITHOUT_A_CLASS = 8
 """Workloads that declare no class span many classes, so each such motif is scheduled as if it were this many."""
@@ -39,3 +43,67 @@ def balanced(workloads: Iterable[Workload], shard: int = 0, shards: int = 1) -> 
             f"shard={shard} is out of range for shards={shards}; shard must be at least 0 and below shards"
         )
     return [workload for round_ in rounds(workloads) for workload in round_][shard::shards]
+
+
+SUITES = ("ops", "cuda", "kernelbench level 1", "kernelbench other", "bench_cases", "backendbench", "composed")
+"""The suites of workloads, in the order in which the starter captures them."""
+
+_SHAPES_FIRST = 5
+"""This many shapes of each class in `ops` are captured before the other suites."""
+_SHORT = 20
+"""A composed program with more launches than this is put off until the other groups are done."""
+
+
+def suite_of(workload: Workload) -> str:
+    """Return the workload's suite: its motif, except that the CUDA motifs form one suite and KernelBench two."""
+    if workload.motif == "kernelbench":
+        return "kernelbench level 1" if workload.variant.startswith("L1_") else "kernelbench other"
+    return "cuda" if workload.motif in MOTIFS else workload.motif
+
+
+def starter_order(workloads: Iterable[Workload], launches: Mapping[str, int] | None = None) -> list[Workload]:
+    """Return the workloads in capture order: one variant of each group, suite by suite, then the further variants.
+
+    `launches` maps a workload's name to the number of launches that ncu would profile, where a timeline has shown it.
+    """
+    known = launches or {}
+    by_suite: dict[str, list[Workload]] = {name: [] for name in SUITES}
+    for workload in workloads:
+        by_suite.setdefault(suite_of(workload), []).append(workload)
+    of = {name: _rounds(own) or [[]] for name, own in by_suite.items()}
+    first = {name: own[0] for name, own in of.items()}
+
+    more_shapes = [w for w, turn in zip(first["ops"], _turns(first["ops"]), strict=True) if turn >= _SHAPES_FIRST]
+    long = [w for w in first["composed"] if known.get(w.name, math.inf) > _SHORT] if known else []
+    later = {w.name for w in (*more_shapes, *long)}
+    tiers = [*([w for w in own if w.name not in later] for own in first.values()), more_shapes, long]
+    for depth in range(1, max(map(len, of.values()))):
+        tiers += [own[depth] for own in of.values() if depth < len(own)]
+    return [workload for tier in tiers for workload in _cheapest_first(tier, known)]
+
+
+def _rounds(workloads: list[Workload]) -> list[list[Workload]]:
+    """As `rounds`, but each KernelBench problem's unchanged variant comes first, since other dtypes may not run."""
+    written = [w for w in workloads if w.motif == "kernelbench" and "/" not in w.variant]
+    return rounds(written) + rounds(w for w in workloads if "/" in w.variant) if written else rounds(workloads)
+
+
+def _kind(workload: Workload) -> str:
+    """Return what alternates within a tier: the motif for CUDA and KernelBench workloads, and otherwise the class."""
+    return workload.motif if workload.motif in (*MOTIFS, "kernelbench") else workload.declared or ""
+
+
+def _turns(workloads: Sequence[Workload]) -> list[int]:
+    """Return, for each workload, how many of its kind come before it."""
+    seen: Counter[str] = Counter()
+    turns = []
+    for kind in map(_kind, workloads):
+        turns.append(seen[kind])
+        seen[kind] += 1
+    return turns
+
+
+def _cheapest_first(tier: list[Workload], known: Mapping[str, int]) -> list[Workload]:
+    """The cheapest of each kind, then the second cheapest of each, and so on. An unknown cost counts as high."""
+    by_cost = sorted(tier, key=lambda workload: known.get(workload.name, math.inf))
+    return [workload for _, workload in sorted(zip(_turns(by_cost), by_cost, strict=True), key=lambda pair: pair[0])]

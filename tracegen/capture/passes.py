@@ -10,13 +10,12 @@ from torch.profiler import ProfilerActivity, profile, record_function
 
 from tracegen.capture import device as nvml
 from tracegen.capture.join import link_tag
-from tracegen.capture.whole import RANGE, whole_iterations
+from tracegen.capture.lost_kernels import RANGE, whole_iterations
 from tracegen.capture.worker import LostKernels
 from tracegen.readers.profile import read_profile
 from tracegen.readers.source import NoKernels
 from tracegen.traces.recording import TIMELINE_ONLY, Recording
-from tracegen.workloads.base import LAUNCHES_NOTHING, Program, Skip, Workload
-from tracegen.workloads.iterations import iterations_for
+from tracegen.workloads.base import LAUNCHES_NOTHING, Program, Skip, Workload, iterations_for
 
 GPU = torch.device("cuda")
 _WARM_UP = 2
@@ -136,7 +135,7 @@ def profile_iterations(
     """Write a PyTorch profile of the program's iterations to `raw`, and return how many iterations ran.
 
     `lead_in` throwaway kernels run before the iterations and, if there are any, one after them. Pauses of `margin_s`
-    surround both. `tracegen.capture.whole` says why.
+    surround both. `tracegen.capture.lost_kernels` says why.
     """
     started = time.perf_counter_ns()
     program.run()

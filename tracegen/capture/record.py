@@ -7,11 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tracegen.capture import device, ncu
-from tracegen.errors import InputError
-from tracegen.progress import notice
 from tracegen.readers.ncu.tool import diagnose
-from tracegen.report_files import report_files
-from tracegen.results import set_aside_result, sole_writer
+from tracegen.system.console import notice
+from tracegen.system.errors import InputError
+from tracegen.system.outputs import report_files, set_aside_result, sole_writer
 
 _INSTEAD = "record a PyTorch profile for `tracegen predict`, which needs no counters"
 _STDERR = 2

@@ -11,12 +11,12 @@ from typing import NamedTuple
 from tracegen.capture.backends import Backend, Launch, NoTimelines
 from tracegen.capture.join import launches_to_profile
 from tracegen.capture.ncu import CacheControl, NoCounters
-from tracegen.capture.plan import starter_order, suite_of
+from tracegen.capture.order import starter_order, suite_of
 from tracegen.capture.sweep import Tally, sweep
 from tracegen.corpus.layout import Location
 from tracegen.corpus.store import stored_provenance
-from tracegen.errors import InputError
 from tracegen.labels.taxonomy import L2
+from tracegen.system.errors import InputError
 from tracegen.traces.recording import TIMELINE_ONLY
 from tracegen.traces.recording_file import read_recording
 from tracegen.workloads.base import Workload

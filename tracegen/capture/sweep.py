@@ -9,14 +9,14 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from pathlib import Path
 
 from tracegen.capture.backends import Backend, Estimate, Launch, Outcome, OutOfTime
-from tracegen.capture.keeper import Keeper, Tally
 from tracegen.capture.ncu import CacheControl
 from tracegen.capture.nsight import Nsight
-from tracegen.capture.supply import Supply
+from tracegen.capture.queue import Supply
+from tracegen.capture.writer import Keeper, Tally
 from tracegen.corpus.mending import mend
 from tracegen.corpus.store import require_source
-from tracegen.errors import InputError
-from tracegen.progress import notice, progress_bar
+from tracegen.system.console import notice, progress_bar
+from tracegen.system.errors import InputError
 from tracegen.traces.recording import Recording
 from tracegen.workloads.base import Skip, Workload
 

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 
 import cloudpickle
 
-from tracegen.errors import InputError
+from tracegen.system.errors import InputError
 from tracegen.workloads.base import Skip
 
 T = TypeVar("T")

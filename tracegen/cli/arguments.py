@@ -5,85 +5,27 @@ import os
 import re
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from itertools import zip_longest
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args, get_origin
+from typing import TYPE_CHECKING
 
-import msgspec
-
-from tracegen.cli.plain_settings import TEXT_KEYS, plain_settings
-from tracegen.errors import InputError
-from tracegen.files import user_path
-from tracegen.resources import bundled, config_groups
+from tracegen.api.settings import TEXT_KEYS, Invocation, keys_of, plain_settings
+from tracegen.system.errors import InputError
+from tracegen.system.files import user_path
+from tracegen.system.resources import bundled, config_groups
 
 if TYPE_CHECKING:  # Hydra and OmegaConf are imported only for a command line that needs them
     from omegaconf import DictConfig
 
-    from tracegen.cli.composing import Configs
+    from tracegen.api.composing import Configs
 
-T = TypeVar("T")
 
 _SETTING = re.compile(r"[+~]{0,2}[A-Za-z_][\w./@]*=.*", re.DOTALL)
 _FLAGS = """\
 --cfg prints the config and runs nothing. --config-dir DIR adds your own configs.
 With --config-name NAME too, DIR/NAME.yaml takes the place of the defaults below.
 """
-
-
-@dataclass(frozen=True)
-class Invocation:
-    """What a command's `run` is given."""
-
-    settings: dict[str, Any]
-    files: list[Path] = field(default_factory=list)
-    job: int | None = None
-    """The job's number in a multirun."""
-    argv: list[str] = field(default_factory=list)
-    """A command line that runs this job alone."""
-    given: frozenset[str] = frozenset()
-    """The settings that the user wrote."""
-    command: list[str] = field(default_factory=list)
-    """The words after `--`."""
-    config: "DictConfig | None" = None
-    """The settings as Hydra composed them, before any `${...}` is resolved. None for `plain_settings`."""
-
-    def get(self, key: str, kind: type[T] | Any) -> T:
-        """The setting `key`, checked against the type `kind`."""
-        return typed(self.settings[key], kind, key)
-
-    def path(self, key: str) -> Path | None:
-        """The setting `key` as a path, or None where it is not set."""
-        return user_path(str(self.settings[key])) if self.settings[key] else None
-
-
-def typed(value: Any, kind: type[T] | Any, key: str) -> T:
-    """Convert a value to the type `kind`. The refusal names it as the setting `key`."""
-    try:
-        return msgspec.convert(value, kind)
-    except msgspec.ValidationError as error:
-        if isinstance(error.__cause__, InputError):
-            raise error.__cause__ from None
-        problem = str(error).replace("`$.", f"`{key}." if key else "`")
-        remedy = "write a list as [a] or [a,b]" if "Expected `array" in problem else "see --help for the defaults"
-        if get_origin(kind) is Literal:
-            remedy = f"choose from {', '.join(get_args(kind))}"
-        raise InputError(f"{f'bad setting {key}'.strip()}: {problem}; {remedy}") from None
-
-
-def invocation(configs: "Configs", config: "DictConfig", overrides: Sequence[str], **fields: Any) -> Invocation:
-    """What a command is run with, once its composed config is checked. `fields` are those of `Invocation`."""
-    from tracegen.cli.composing import plain
-    from tracegen.cli.known_keys import require_known_keys
-
-    with configs.explained():
-        require_known_keys(configs.command, config)
-        return Invocation(plain(config), given=_keys(overrides), config=config, **fields)
-
-
-def _keys(overrides: Sequence[str]) -> frozenset[str]:
-    return frozenset(word.partition("=")[0].lstrip("+") for word in overrides)
 
 
 def run_command(name: str, module: ModuleType, arguments: Sequence[str]) -> int:
@@ -100,9 +42,11 @@ def run_command(name: str, module: ModuleType, arguments: Sequence[str]) -> int:
     if not any(vars(flags).values()):
         files, overrides = _files_and_overrides(name, module, words)
         if (settings := plain_settings(name, overrides)) is not None:
-            return module.run(Invocation(settings, files, argv=sys.argv, given=_keys(overrides), command=command)) or 0
+            return (
+                module.run(Invocation(settings, files, argv=sys.argv, given=keys_of(overrides), command=command)) or 0
+            )
 
-    from tracegen.cli.composing import Configs, quoted
+    from tracegen.api.composing import Configs, quoted
     from tracegen.cli.multirun import multirun
 
     configs = Configs(name, user_path(flags.config_dir) if flags.config_dir else None, flags.config_name)
@@ -121,20 +65,12 @@ def run_command(name: str, module: ModuleType, arguments: Sequence[str]) -> int:
         start += [word for word in words if word.partition("=")[0].lstrip("+") in TEXT_KEYS]
 
         def run_job(config: "DictConfig", job: int, swept: list[str]) -> int:
-            return module.run(invocation(configs, config, overrides, job=job, argv=[*start, *swept])) or 0
+            return module.run(configs.invocation(config, overrides, job=job, argv=[*start, *swept])) or 0
 
         multirun(configs, overrides, run_job)
         return 0
     config = configs.compose(overrides)
-    return module.run(invocation(configs, config, overrides, files=files, argv=sys.argv, command=command)) or 0
-
-
-def compose(name: str, overrides: Sequence[str] = ()) -> dict[str, Any]:
-    """The settings of the command `name` with these Hydra overrides, as dicts and lists."""
-    from tracegen.cli.composing import Configs
-
-    configs = Configs(name)
-    return invocation(configs, configs.compose(overrides), overrides).settings
+    return module.run(configs.invocation(config, overrides, files=files, argv=sys.argv, command=command)) or 0
 
 
 def _flags(arguments: Sequence[str], *, sweeps: bool) -> tuple[argparse.Namespace, list[str]]:
@@ -186,7 +122,7 @@ def _print_config(configs: "Configs", overrides: Sequence[str], part: str, resol
     from omegaconf import OmegaConf
 
     config = configs.compose(overrides)
-    invocation(configs, config, overrides)
+    configs.invocation(config, overrides)
     if part != "job":
         config = configs.compose(overrides, with_hydra=True)
         config = OmegaConf.masked_copy(config, "hydra") if part == "hydra" else config

@@ -7,12 +7,12 @@ The settings of `tracegen train` apply to our model.
 from collections.abc import Mapping
 from typing import Any
 
-from tracegen.cli.arguments import Invocation, typed
-from tracegen.cli.corpora import training_corpus, training_settings
-from tracegen.cli.places import run_folder
+from tracegen.api.places import run_folder
+from tracegen.api.settings import Invocation, typed
+from tracegen.api.training_data import training_corpus, training_settings
 from tracegen.cli.tables import print_table
 from tracegen.corpus.failures import left_out_warning
-from tracegen.errors import InputError
+from tracegen.system.errors import InputError
 
 _MAIN = [f"{unit}.{level}.macro_f1" for unit in ("trace", "step") for level in ("l1", "l2")]
 

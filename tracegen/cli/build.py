@@ -5,8 +5,8 @@ Compiles the CUDA libraries ahead of a capture. It needs nvcc, but no GPU.
 
 from pathlib import Path
 
-from tracegen.cli.arguments import Invocation
-from tracegen.errors import InputError
+from tracegen.api.settings import Invocation
+from tracegen.system.errors import InputError
 from tracegen.workloads.cuda.build import LIBRARIES, build_libraries
 
 

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import msgspec
 
-from tracegen.cli.arguments import Invocation
-from tracegen.cli.places import CAPTURED, ESTIMATED
-from tracegen.cli.sources import SOURCE_ALIASES, chosen_workloads
+from tracegen.api.places import CAPTURED, ESTIMATED
+from tracegen.api.settings import Invocation
+from tracegen.api.sources import SOURCE_ALIASES, chosen_workloads
 
 if TYPE_CHECKING:
     from tracegen.capture.backends import Backend

@@ -4,8 +4,8 @@ Checks the driver, the GPU, PyTorch, nvcc, CUTLASS, ncu and the permission to re
 line of a capture, which needs no GPU. With a GPU, it also says which CUDA motifs would be skipped, and why.
 """
 
+from tracegen.api.settings import Invocation
 from tracegen.capture.doctor import checks, motif_obstacles
-from tracegen.cli.arguments import Invocation
 from tracegen.workloads.cuda.build import prebuilt_folder
 
 _GPU = ("NVIDIA driver", "CUDA build of PyTorch", "GPU")

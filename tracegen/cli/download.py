@@ -6,12 +6,12 @@ Puts public profiles into a folder, to try `predict` or `import` on. A NAME may 
 import hashlib
 from pathlib import Path
 
-from tracegen.cli.arguments import Invocation
-from tracegen.cli.main import complain
+from tracegen.api.settings import Invocation
 from tracegen.cli.tables import print_table
-from tracegen.files import write_bytes
 from tracegen.public.files import downloaded, local_copies, read_checked
 from tracegen.public.manifest import matching, public_files
+from tracegen.system.console import complain
+from tracegen.system.files import write_bytes
 
 TAKES_FILES = True
 

@@ -5,10 +5,10 @@ Scores a model and writes its report. By default: the newest run, on its own tes
 
 from typing import Any, Literal
 
-from tracegen.cli.arguments import Invocation
-from tracegen.cli.places import newest
+from tracegen.api.places import newest
+from tracegen.api.settings import Invocation
 from tracegen.cli.tables import print_table
-from tracegen.errors import InputError
+from tracegen.system.errors import InputError
 
 _SCORES = ("accuracy", "macro-F1", "majority accuracy", "majority macro-F1")
 
@@ -19,7 +19,7 @@ def _scores(own: dict[str, Any]) -> list[float | None]:
 
 def run(call: Invocation) -> None:
     """Score the model, write its report, and print the main scores."""
-    from tracegen.evaluation.runs import evaluate_part, write_report
+    from tracegen.api.evaluate import evaluate_part, write_report
     from tracegen.evaluation.scoring import UNIT
     from tracegen.networks.architectures.registry import described
     from tracegen.networks.checkpoint import BEST, checkpoint_at

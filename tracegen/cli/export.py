@@ -4,12 +4,12 @@ Writes a corpus to publish: its traces without paths, host names and GPU UUIDs, 
 README.md as its data card. A corpus that has no split is split first. licence= takes a Hugging Face licence id.
 """
 
-from tracegen.cli.arguments import Invocation
+from tracegen.api.settings import Invocation
 from tracegen.cli.split import corpus_root, split_rule
 from tracegen.corpus.export import CARD, export_corpus
-from tracegen.errors import InputError
-from tracegen.progress import notice
 from tracegen.public.manifest import public_credits
+from tracegen.system.console import notice
+from tracegen.system.errors import InputError
 
 
 def run(call: Invocation) -> None:

@@ -10,18 +10,18 @@ from pathlib import Path
 
 import numpy as np
 
-from tracegen.cli.arguments import Invocation
-from tracegen.cli.inputs import corpora_and_files, for_each_file
-from tracegen.cli.main import complain
-from tracegen.cli.places import CAPTURED
+from tracegen.api.inputs import corpora_and_files, for_each_file
+from tracegen.api.places import CAPTURED
+from tracegen.api.settings import Invocation
 from tracegen.corpus.importing import Imported, ImportSettings, import_profile
 from tracegen.corpus.layout import split_file, trace_at
 from tracegen.corpus.merging import merge_corpus
 from tracegen.corpus.store import require_source, source_of_corpus
-from tracegen.errors import InputError
 from tracegen.labels.taxonomy import label_named
 from tracegen.readers.profile import read_profile
-from tracegen.scratch import remove_abandoned
+from tracegen.system.console import complain
+from tracegen.system.errors import InputError
+from tracegen.system.files import remove_abandoned
 from tracegen.traces.caveats import caveats, describe_data
 from tracegen.traces.channels import missing_channels, preferred_sets, sets_of
 from tracegen.traces.labelling import CODE_L1, CODE_L2, ORIGINS, launch_labels

@@ -6,9 +6,9 @@ Lists workloads. It needs no GPU.
 import json
 from typing import Literal
 
-from tracegen.cli.arguments import Invocation
-from tracegen.cli.sources import SOURCE_ALIASES, chosen_workloads
-from tracegen.progress import notice
+from tracegen.api.settings import Invocation
+from tracegen.api.sources import SOURCE_ALIASES, chosen_workloads
+from tracegen.system.console import notice
 
 ALIASES = SOURCE_ALIASES
 

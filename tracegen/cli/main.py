@@ -8,9 +8,9 @@ import os
 import sys
 from collections.abc import Sequence
 
-from tracegen.errors import InputError
-from tracegen.process import environment
-from tracegen.progress import notice
+from tracegen.system.console import complain, notice
+from tracegen.system.errors import InputError
+from tracegen.system.process import environment
 
 COMMANDS = {
     # name: (module, what it does)
@@ -52,11 +52,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         notice("Interrupted. What was finished is kept.")
         return 130
     return 2
-
-
-def complain(error: object) -> None:
-    """Print an error on standard error, as one line."""
-    notice("tracegen: " + " ".join(str(error).splitlines()))
 
 
 def _tune_process() -> None:

@@ -7,12 +7,12 @@ import hydra
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
-from tracegen.cli.composing import Configs, own_hydra, quoted
-from tracegen.cli.places import RUNS, run_folder
-from tracegen.errors import InputError
-from tracegen.process import command_line, environment
-from tracegen.progress import notice
-from tracegen.user_code import search_in
+from tracegen.api.composing import Configs, own_hydra, quoted
+from tracegen.api.places import RUNS, run_folder
+from tracegen.system.console import notice
+from tracegen.system.errors import InputError
+from tracegen.system.process import command_line, environment
+from tracegen.system.user_code import search_in
 
 _QUIET = ("hydra/job_logging=none", "hydra/hydra_logging=none")
 

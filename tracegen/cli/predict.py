@@ -12,16 +12,15 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, Literal
 
-from tracegen.cli.arguments import Invocation
-from tracegen.cli.inputs import expand, for_each_file
-from tracegen.cli.places import run_folder
+from tracegen.api.inputs import expand, for_each_file
+from tracegen.api.places import run_folder
+from tracegen.api.settings import Invocation
 from tracegen.corpus.layout import trace_at
-from tracegen.errors import InputError
-from tracegen.files import EARLIER, safe_name, write_text
 from tracegen.labels.user_rules import read_rules
-from tracegen.progress import progress_bar
-from tracegen.report_files import UNCOMPARED, report_files
-from tracegen.results import new_result
+from tracegen.system.console import progress_bar
+from tracegen.system.errors import InputError
+from tracegen.system.files import EARLIER, safe_name, write_text
+from tracegen.system.outputs import UNCOMPARED, new_result, report_files
 
 TAKES_FILES = True
 _SUFFIXES = re.compile(r"(\.(pt|trace|json|gz|csv|txt|sqlite|npz|ncu-rep|nsys-rep))+$")
@@ -67,7 +66,7 @@ def label_files(files: Sequence[Path], out: Path, options: Mapping[str, Any]) ->
 
     An earlier report in `out` moves to `out/earlier/`, unless every file is refused.
     """
-    from tracegen.analysis import predict
+    from tracegen.analysis.predict import predict
     from tracegen.cli.printing import print_findings, print_summary, print_tables
     from tracegen.report.comparison import Comparison, write_compared
     from tracegen.report.prediction import write_prediction

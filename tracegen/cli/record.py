@@ -7,10 +7,10 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from tracegen.cli.arguments import Invocation
-from tracegen.cli.places import run_folder
+from tracegen.api.places import run_folder
+from tracegen.api.settings import Invocation
 from tracegen.cli.predict import label_files, options_of
-from tracegen.progress import notice
+from tracegen.system.console import notice
 
 TAKES_COMMAND = True
 

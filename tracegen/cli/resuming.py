@@ -4,8 +4,8 @@ import copy
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
 
-from tracegen.cli.arguments import Invocation
-from tracegen.progress import notice
+from tracegen.api.settings import Invocation
+from tracegen.system.console import notice
 
 if TYPE_CHECKING:
     from tracegen.networks.checkpoint import ModelMeta

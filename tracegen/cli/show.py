@@ -7,18 +7,18 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from tracegen.cli.arguments import Invocation
-from tracegen.cli.places import run_folder
+from tracegen.api.places import run_folder
+from tracegen.api.settings import Invocation
 from tracegen.cli.tables import print_table
 from tracegen.corpus.assign import PARTS, class_of
 from tracegen.corpus.failures import read_failures
 from tracegen.corpus.index import Entry, read_entry, read_index
 from tracegen.corpus.layout import Location, find_failures, find_recordings, find_traces, split_file, trace_at
 from tracegen.corpus.splits import read_listing
-from tracegen.errors import InputError
-from tracegen.files import write_bytes
 from tracegen.labels.taxonomy import L2
-from tracegen.results import new_result
+from tracegen.system.errors import InputError
+from tracegen.system.files import write_bytes
+from tracegen.system.outputs import new_result
 from tracegen.traces.channels import channel_names, preferred_sets, sets_of
 from tracegen.traces.npz import array_names
 from tracegen.traces.recording_file import read_recording

@@ -7,15 +7,15 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from tracegen.cli.arguments import Invocation, typed
-from tracegen.cli.places import CAPTURED, ESTIMATED
+from tracegen.api.places import CAPTURED, ESTIMATED
+from tracegen.api.settings import Invocation, typed
 from tracegen.cli.tables import print_table
 from tracegen.corpus.assign import PARTS, SplitRule
 from tracegen.corpus.index import common_source, read_index
 from tracegen.corpus.layout import find_traces
 from tracegen.corpus.splits import Split, make_split, stored_rules, unstored_split
-from tracegen.errors import InputError
 from tracegen.labels.taxonomy import L1, L2, PARENT
+from tracegen.system.errors import InputError
 
 
 def split_rule(call: Invocation) -> SplitRule:

@@ -11,15 +11,15 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from tracegen.cli.arguments import Invocation
+from tracegen.api.settings import Invocation
+from tracegen.api.sources import built_in_sources, gather, read_source
 from tracegen.cli.capture import Seconds, chosen_backend, report
-from tracegen.cli.sources import built_in_sources, gather, read_source
 from tracegen.cli.tables import print_table
 from tracegen.corpus.layout import Location
 from tracegen.corpus.starter import pack_all, unpacked
-from tracegen.errors import InputError
 from tracegen.labels.taxonomy import L2
-from tracegen.progress import notice
+from tracegen.system.console import notice
+from tracegen.system.errors import InputError
 from tracegen.workloads.base import Workload
 
 _PACKING_S = 10
@@ -37,7 +37,7 @@ def run(call: Invocation) -> int:
     deadline = time.monotonic() + budget_s - min(_PACKING_S, budget_s / 5)
     from tracegen.capture.backends import Launch
     from tracegen.capture.ncu import CacheControl, NoCounters
-    from tracegen.capture.plan import starter_order
+    from tracegen.capture.order import starter_order
     from tracegen.capture.starter import StarterSettings, capture_starter
 
     timeout_s: float = call.get("timeout_s", Seconds)

@@ -10,13 +10,12 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.loggers import Logger
 from omegaconf import DictConfig, OmegaConf
 
-from tracegen.cli.arguments import Invocation
-from tracegen.cli.composing import Configs, escaped
+from tracegen.api.composing import Configs, escaped
+from tracegen.api.settings import Invocation
 from tracegen.corpus.assign import SplitRule
-from tracegen.errors import InputError
-from tracegen.spelling import require_parameters
+from tracegen.system.errors import InputError, require_parameters
+from tracegen.system.user_code import class_named
 from tracegen.training.tracking import Tracking
-from tracegen.user_code import class_named
 
 
 def tracking_of(call: Invocation, out: Path) -> Tracking:

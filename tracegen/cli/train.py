@@ -11,16 +11,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tracegen.cli.arguments import Invocation
-from tracegen.cli.corpora import training_corpus, training_settings, training_split
-from tracegen.cli.places import newest, run_folder
+from tracegen.api.places import newest, run_folder
+from tracegen.api.settings import Invocation
+from tracegen.api.training_data import training_corpus, training_settings, training_split
 from tracegen.cli.resuming import with_stored_size
 from tracegen.cli.tables import print_table
 from tracegen.corpus.assign import SplitRule
 from tracegen.corpus.failures import left_out_warning
 from tracegen.corpus.index import Entry
-from tracegen.errors import InputError
-from tracegen.process import command_line
+from tracegen.system.errors import InputError
+from tracegen.system.process import command_line
 
 if TYPE_CHECKING:
     from tracegen.training.settings import TrainSettings
@@ -66,8 +66,8 @@ def _train_into(
     out: Path, root: Path | None, call: Invocation, settings: "TrainSettings", extra: "Tracking | None"
 ) -> Path:
     from tracegen.cli.tracking import saved_config, tracking_of
+    from tracegen.training.cross_validation import train_on_all
     from tracegen.training.fitting import train
-    from tracegen.training.refit import train_on_all
     from tracegen.training.tracking import Tracking
 
     resume, folds = call.settings["resume"], call.settings["folds"]

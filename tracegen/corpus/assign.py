@@ -9,8 +9,8 @@ from typing import Literal
 
 from tracegen.corpus.coverage import Fits, Need, Wish, cover
 from tracegen.corpus.index import Entry
-from tracegen.errors import InputError
 from tracegen.labels.taxonomy import L1, label_named
+from tracegen.system.errors import InputError
 from tracegen.traces.steps import StepKind
 
 PARTS = ("train", "val", "test")

@@ -11,7 +11,7 @@ from tracegen.corpus.index import Entry
 from tracegen.corpus.public_copy import Copy
 from tracegen.corpus.splits import Split
 from tracegen.labels.taxonomy import L1, L2, PARENT
-from tracegen.traces.channels import CHANNELS
+from tracegen.traces.channels import channel_names
 
 _TEMPLATE = Path(__file__).with_name("card.md.jinja")
 _MOST_GROUPS = 200
@@ -76,7 +76,7 @@ def data_card(
             [[i, name, L1[PARENT[i]], l2[name]] for i, name in enumerate(L2)],
         ),
         channel_names={
-            name: _table(["Row", "Channel"], list(enumerate(CHANNELS[name])))
+            name: _table(["Row", "Channel"], list(enumerate(channel_names(name))))
             for name in sorted({entry.channel_set for entry in entries})
         },
         motifs=per_part("Motif", lambda entry: [entry.location.motif]),

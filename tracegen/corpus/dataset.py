@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.utils.data import Dataset, Subset
 
 from tracegen.corpus.index import Entry, load_steps
-from tracegen.errors import InputError
+from tracegen.system.errors import InputError
 from tracegen.traces.channels import channel_names
 from tracegen.traces.steps import StepKind, Steps
 

@@ -7,8 +7,8 @@ from tracegen.corpus.assign import PARTS
 from tracegen.corpus.layout import find_traces, split_file
 from tracegen.corpus.splits import read_listing, read_tags
 from tracegen.corpus.store import corpus_lock
-from tracegen.errors import InputError
-from tracegen.progress import notice
+from tracegen.system.console import notice
+from tracegen.system.errors import InputError
 
 DATA_SET = "williamhtan/kernelsight"
 REVISION = "d8cd8e804e5b619aadbb082a1fb3a8791b60a680"

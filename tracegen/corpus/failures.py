@@ -8,8 +8,8 @@ from pathlib import Path
 import msgspec
 
 from tracegen.corpus.layout import IMPORTED, Location, find_failures
-from tracegen.errors import InputError
-from tracegen.files import write_json
+from tracegen.system.errors import InputError
+from tracegen.system.files import write_json
 
 MANIFEST_BACKEND = "manifest"
 """The `backend` of a public profile that could not be had."""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from tracegen.corpus.assign import PARTS, SplitRule, class_of
 from tracegen.corpus.index import Entry
 from tracegen.corpus.splits import CannotSplit, Split, arrange, how_to_complete, require_two_classes
-from tracegen.errors import InputError
+from tracegen.system.errors import InputError
 
 
 def cross_validation(entries: Sequence[Entry], folds: int, seed: int = 0) -> list[Split]:

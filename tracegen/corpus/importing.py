@@ -11,8 +11,8 @@ from msgspec import structs
 from tracegen.corpus.layout import Location
 from tracegen.corpus.mending import damage_of
 from tracegen.corpus.store import profile_windows, store
-from tracegen.errors import InputError
-from tracegen.progress import notice
+from tracegen.system.console import notice
+from tracegen.system.errors import InputError
 from tracegen.traces.labelling import DECLARED, NAME
 from tracegen.traces.recording import Credit, LabelPolicy, Recording
 from tracegen.traces.recording_file import read_recording, stored_version

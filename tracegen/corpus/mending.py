@@ -5,14 +5,12 @@ import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from tracegen.corpus.index import read_entry
-from tracegen.corpus.index_cache import IndexCache, stamp_of
+from tracegen.corpus.index import IndexCache, read_entry, stamp_of
 from tracegen.corpus.layout import Location
 from tracegen.corpus.store import corpus_lock, write_trace
-from tracegen.errors import InputError
-from tracegen.files import earlier_folder
-from tracegen.progress import notice, track
-from tracegen.scratch import remove_abandoned
+from tracegen.system.console import notice, track
+from tracegen.system.errors import InputError
+from tracegen.system.files import earlier_folder, remove_abandoned
 from tracegen.traces.recording_file import read_recording
 from tracegen.traces.trace import make_trace
 from tracegen.traces.versions import UnknownVersion

@@ -10,14 +10,13 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from tracegen.corpus.groups import FURTHER_RUN
 from tracegen.corpus.index import Entry, common_source, read_entry, read_index
-from tracegen.corpus.layout import IMPORTED, Location, find_recordings, find_traces, profile_window
+from tracegen.corpus.layout import FURTHER_RUN, IMPORTED, Location, find_recordings, find_traces, profile_window
 from tracegen.corpus.mending import mend
 from tracegen.corpus.privacy import placeholder
 from tracegen.corpus.store import copy_files, corpus_lock, require_source, store
-from tracegen.errors import InputError
-from tracegen.progress import track
+from tracegen.system.console import track
+from tracegen.system.errors import InputError
 from tracegen.traces.npz import MAX_ARRAY_BYTES, array_names, read_arrays, write_arrays
 from tracegen.traces.recording_file import read_recording, write_recording
 from tracegen.traces.trace_file import stored_meta

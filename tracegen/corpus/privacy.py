@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from msgspec import structs
 
-from tracegen.corpus.groups import FURTHER_RUN
+from tracegen.corpus.layout import FURTHER_RUN
 from tracegen.labels.call import Call
 from tracegen.traces.host import SpanLabel, Thread
 from tracegen.traces.recording import Context, Credit, Provenance, Recording

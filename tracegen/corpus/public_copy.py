@@ -9,7 +9,7 @@ import numpy as np
 from tracegen.corpus.index import Entry, read_entry
 from tracegen.corpus.layout import IMPORTED, Location
 from tracegen.corpus.privacy import Redactor
-from tracegen.progress import notice
+from tracegen.system.console import notice
 from tracegen.traces.labelling import ORIGINS, launch_codes
 from tracegen.traces.npz import Arrays, array_names, read_arrays, write_arrays
 from tracegen.traces.recording import Credit

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from tracegen.corpus.index import Entry, require_channels
-from tracegen.progress import notice
+from tracegen.system.console import notice
 from tracegen.traces.channels import HARDWARE_SETS, SHAPE_SET, joined
 from tracegen.traces.steps import StepKind
 

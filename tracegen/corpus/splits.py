@@ -15,12 +15,12 @@ from tracegen.corpus.assign import PARTS, SplitRule, assign
 from tracegen.corpus.index import Entry, common_source
 from tracegen.corpus.layout import IMPORTED, Location, find_recordings, split_file
 from tracegen.corpus.store import corpus_lock, stored_provenance
-from tracegen.errors import InputError
-from tracegen.files import EARLIER, write_json
 from tracegen.labels.taxonomy import L1, L2, Label
-from tracegen.progress import notice
-from tracegen.results import new_result
-from tracegen.text import encoding_of
+from tracegen.system.console import notice
+from tracegen.system.errors import InputError
+from tracegen.system.files import EARLIER, write_json
+from tracegen.system.outputs import new_result
+from tracegen.system.text import encoding_of
 from tracegen.traces.channels import HARDWARE_SETS
 from tracegen.traces.recording import ORIGIN
 from tracegen.traces.steps import StepKind

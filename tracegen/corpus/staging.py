@@ -7,7 +7,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from tracegen.errors import InputError
+from tracegen.system.errors import InputError
 
 _UNFINISHED = ".unfinished-export"
 

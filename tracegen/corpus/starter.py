@@ -9,9 +9,9 @@ from pathlib import Path
 
 from tracegen.corpus.layout import Location, find_failures, find_recordings, find_traces
 from tracegen.corpus.store import copy_files, corpus_lock, set_aside_trace, store, stored_provenance
-from tracegen.files import atomic_write, earlier_folder
-from tracegen.progress import track
-from tracegen.results import new_result
+from tracegen.system.console import track
+from tracegen.system.files import atomic_write, earlier_folder
+from tracegen.system.outputs import new_result
 from tracegen.traces.recording import TIMELINE_ONLY
 from tracegen.traces.recording_file import read_recording
 

@@ -8,10 +8,9 @@ from filelock import FileLock
 
 from tracegen.corpus.index import read_entry
 from tracegen.corpus.layout import IMPORTED, Location, find_recordings, find_traces
-from tracegen.errors import InputError
-from tracegen.files import atomic_write, move_all, safe_name
-from tracegen.results import removed_if_empty
-from tracegen.scratch import remove_abandoned, scratch_path
+from tracegen.system.errors import InputError
+from tracegen.system.files import atomic_write, move_all, remove_abandoned, safe_name, scratch_path
+from tracegen.system.outputs import removed_if_empty
 from tracegen.traces.npz import write_arrays
 from tracegen.traces.recording import TIMELINE_ONLY, Provenance, Recording
 from tracegen.traces.recording_file import read_provenance, write_recording

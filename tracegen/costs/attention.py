@@ -4,8 +4,7 @@ import math
 
 from tracegen.costs.products import Product, multiplying
 from tracegen.costs.tensors import Cost, Formula, Tensor, broadcast, optional, require, tensor
-from tracegen.labels.arguments import number, value
-from tracegen.labels.call import Call
+from tracegen.labels.call import Call, number, value
 
 PRODUCTS = {False: (1, 1), True: (3, 2)}
 """Forward and backward: the products as deep as a key, and as deep as a value. Backward computes the scores again."""

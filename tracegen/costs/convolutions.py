@@ -4,8 +4,7 @@ import math
 
 from tracegen.costs.products import Product, multiplying
 from tracegen.costs.tensors import Cost, Formula, Tensor, by_name, flags, per_axis, require, tensor, tensors, whole
-from tracegen.labels.arguments import Shape
-from tracegen.labels.call import Call
+from tracegen.labels.call import Call, Shape
 
 
 def implicit_product(x: Shape, weight: Shape, y: Shape, groups: int, transposed: bool) -> Product:

@@ -16,8 +16,7 @@ from tracegen.costs.tensors import (
     tensors,
     traffic,
 )
-from tracegen.labels.arguments import kind, value
-from tracegen.labels.call import Call
+from tracegen.labels.call import Call, kind, value
 
 _KINDS = ("bool", "int", "float", "complex")
 

@@ -4,8 +4,7 @@ import math
 from typing import NamedTuple
 
 from tracegen.costs.tensors import Cost, Formula, Tensor, broadcast, by_name, require, tensor, tensors, traffic
-from tracegen.labels.arguments import Shape, number, value
-from tracegen.labels.call import Call
+from tracegen.labels.call import Call, Shape, number, value
 
 _SCALAR_TYPES = {"5": "float16", "6": "float32", "15": "bfloat16", "23": "float8_e5m2", "24": "float8_e4m3fn"}
 """The profiler records an `out_dtype` as its number in `c10::ScalarType`."""

@@ -15,8 +15,7 @@ from tracegen.costs.tensors import (
     tensor,
     tensors,
 )
-from tracegen.labels.arguments import integers, kind, value
-from tracegen.labels.call import Call
+from tracegen.labels.call import Call, integers, kind, value
 
 
 def _reduction(*results: str, dim: int = 1) -> Formula:

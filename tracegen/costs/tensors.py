@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterable
 from itertools import zip_longest
 from typing import NamedTuple, TypeVar
 
-from tracegen.labels import arguments
-from tracegen.labels.arguments import Shape
-from tracegen.labels.call import Call
+from tracegen.labels import call as arguments
+from tracegen.labels.call import Call, Shape
 
 _T = TypeVar("_T")
 _MOST_ELEMENTS, _MOST_AXES = 2**48, 64

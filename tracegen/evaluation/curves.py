@@ -5,7 +5,7 @@ import math
 
 from tracegen.networks.model import Model
 from tracegen.networks.run_files import CURVES
-from tracegen.progress import notice
+from tracegen.system.console import notice
 
 _COLUMNS = ("train_loss", "val_loss", "val_l1_macro_f1", "val_l2_macro_f1")
 

@@ -11,12 +11,12 @@ from tracegen.corpus.index import Entry, common_source, load_steps, read_index
 from tracegen.corpus.layout import profile_window
 from tracegen.corpus.privacy import placeholder
 from tracegen.corpus.selection import with_channels
-from tracegen.errors import InputError
 from tracegen.evaluation.confusion import Confusion
 from tracegen.labels.taxonomy import LEVELS
 from tracegen.networks.calibration import assess, outcomes
 from tracegen.networks.checkpoint import ModelMeta
 from tracegen.networks.model import Model, Prediction
+from tracegen.system.errors import InputError
 from tracegen.traces.launches import SURE_OF
 from tracegen.traces.steps import Steps
 from tracegen.traces.versions import FORMAT_VERSION

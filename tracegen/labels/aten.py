@@ -4,7 +4,7 @@ Wrappers that hold several kinds of work have no rule, so that the operators ins
 `einsum`, `lstm`, `_native_multi_head_attention`, `_transformer_encoder_layer_fwd`, `cosine_similarity`.
 """
 
-from tracegen.labels import convolutions, evidence
+from tracegen.labels import evidence
 from tracegen.labels.evidence import Rule
 
 _BY_NAME = {
@@ -114,10 +114,10 @@ _BY_EVIDENCE: dict[str, Rule] = {
     "addmm addmm_activation": evidence.mm(1),
     "matmul linalg_matmul": evidence.matmul,
     "linear": evidence.linear,
-    "convolution convolution_overrideable": convolutions.general,
+    "convolution convolution_overrideable": evidence.convolution,
     "conv2d convolution_mode convolution_relu convolution_add_relu depthwise_convolution slow_conv2d "
-    "slow_conv_dilated2d": convolutions.named(transposed=False),
-    "convolution_transpose": convolutions.named(transposed=True),
+    "slow_conv_dilated2d": evidence.named_convolution(transposed=False),
+    "convolution_transpose": evidence.named_convolution(transposed=True),
     "elu": evidence.elu,
     "threshold": evidence.threshold,
     "norm linalg_norm linalg_vector_norm": evidence.norm,

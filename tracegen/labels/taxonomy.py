@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tracegen.errors import InputError
+from tracegen.system.errors import InputError
 
 _CHILDREN = {
     "matmul": "bmm gemm matvec",

@@ -7,10 +7,10 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from tracegen.errors import InputError
 from tracegen.labels.demangling import LONGEST_NAME
-from tracegen.labels.name_rules import COMMUNICATION
+from tracegen.labels.names import COMMUNICATION
 from tracegen.labels.taxonomy import label_named
+from tracegen.system.errors import InputError
 
 _MAX_BYTES = 1 << 20
 _FORM = "write `kernels:` or `operators:`, and indented below it lines such as `my_attn: attention`"

@@ -8,8 +8,6 @@ from typing import Any
 import msgspec
 import torch
 
-from tracegen.errors import InputError
-from tracegen.files import atomic_write
 from tracegen.networks.architectures.registry import stored_design
 from tracegen.networks.meta import ModelMeta as ModelMeta
 from tracegen.networks.meta import decode_meta
@@ -17,6 +15,8 @@ from tracegen.networks.network import Network, upgrade_weight_names
 from tracegen.networks.run_files import BEST as BEST
 from tracegen.networks.run_files import LAST as LAST
 from tracegen.networks.run_files import set_aside_checkpoints as set_aside_checkpoints
+from tracegen.system.errors import InputError
+from tracegen.system.files import atomic_write
 from tracegen.traces.npz import is_intact
 from tracegen.traces.versions import CHECKPOINT
 

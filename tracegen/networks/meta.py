@@ -6,11 +6,11 @@ from typing import Any
 
 import msgspec
 
-from tracegen.errors import InputError
 from tracegen.labels.taxonomy import L1, L2
 from tracegen.networks.architectures.design import Design
 from tracegen.networks.calibration import UNCALIBRATED, Calibration
 from tracegen.networks.features import Scaling
+from tracegen.system.errors import InputError
 from tracegen.traces.channels import REGISTRY, SHAPE_SET, channel_names
 from tracegen.traces.steps import StepKind
 from tracegen.traces.versions import CHECKPOINT

@@ -12,7 +12,6 @@ from torch import nn
 from torch.utils.data import Dataset
 
 from tracegen.corpus.dataset import steps_of
-from tracegen.errors import InputError
 from tracegen.networks.answers import Answers as Answers
 from tracegen.networks.answers import Prediction
 from tracegen.networks.architectures.registry import ARCHITECTURES, named_again
@@ -20,6 +19,7 @@ from tracegen.networks.batches import Batch, collate, row_probabilities, time_pe
 from tracegen.networks.checkpoint import ModelMeta, checkpoint_at, read_checkpoint
 from tracegen.networks.network import Network
 from tracegen.networks.predicting import in_batches, predictions_of
+from tracegen.system.errors import InputError
 from tracegen.traces.steps import Steps
 
 _STEPS_PER_BATCH = {"launches": 8192, "bins": 32768}

@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from tracegen.report_files import report_files
-from tracegen.results import set_aside_result
+from tracegen.system.outputs import report_files, set_aside_result
 
 BEST, LAST = "model.ckpt", "last.ckpt"
 CONFIG, CURVES = "config.yaml", "metrics.csv"

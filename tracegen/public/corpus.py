@@ -11,11 +11,11 @@ from tracegen.corpus.importing import ImportSettings, import_profile
 from tracegen.corpus.index import read_index
 from tracegen.corpus.layout import IMPORTED, Location, find_traces, profile_window, split_file
 from tracegen.corpus.store import require_source
-from tracegen.errors import InputError
-from tracegen.progress import notice, track
 from tracegen.public.files import downloaded, local_copies, read_checked
 from tracegen.public.manifest import CORPORA, PublicFile, public_files
-from tracegen.readers.programs import find_program
+from tracegen.system.console import notice, track
+from tracegen.system.errors import InputError
+from tracegen.system.nvidia import find_program
 
 _PROGRAMS = {"nsys-rep": "nsys", "ncu-rep": "ncu"}
 """What it takes to read an original of each form."""

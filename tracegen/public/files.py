@@ -5,12 +5,12 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from tracegen.errors import InputError
-from tracegen.files import write_text
-from tracegen.progress import notice, track
 from tracegen.public.manifest import PublicFile
 from tracegen.readers.profile import read_profile
-from tracegen.resources import cache_dir
+from tracegen.system.console import notice, track
+from tracegen.system.errors import InputError
+from tracegen.system.files import write_text
+from tracegen.system.resources import cache_dir
 from tracegen.traces.recording import Recording
 
 _TIMEOUT_S = 30

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from tracegen.errors import InputError
+from tracegen.system.errors import InputError
 from tracegen.traces.recording import Credit
 
 MANIFEST = Path(__file__).with_name("manifest.csv")

@@ -6,10 +6,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
-from tracegen.errors import InputError
 from tracegen.readers import kineto
 from tracegen.readers.identity import identity_of
 from tracegen.readers.source import Source, open_source, refusal
+from tracegen.system.errors import InputError
 from tracegen.traces.recording import Recording
 
 _JSON_KEY = re.compile(rb'\s*(?:\[\s*)?\{\s*"')

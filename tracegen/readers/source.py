@@ -8,8 +8,8 @@ from pathlib import Path
 
 from isal import igzip, isal_zlib
 
-from tracegen.errors import InputError
-from tracegen.text import as_utf8
+from tracegen.system.errors import InputError
+from tracegen.system.text import as_utf8
 
 _GZIP = b"\x1f\x8b"
 _HEAD_BYTES = 1 << 16

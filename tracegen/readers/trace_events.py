@@ -8,9 +8,9 @@ from typing import Any, Generic, TypeVar
 import msgspec
 import numpy as np
 
-from tracegen.errors import InputError
 from tracegen.readers.json_repair import LONGEST_BROKEN, mend, offset_before_mending, tokens
 from tracegen.readers.source import Source, cut_short, refusal
+from tracegen.system.errors import InputError
 
 E = TypeVar("E")
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from tracegen.files import write_bytes, write_csv, write_json
 from tracegen.report.figures import png
-from tracegen.results import new_result
+from tracegen.system.files import write_bytes, write_csv, write_json
+from tracegen.system.outputs import new_result
 
 Result = Mapping[str, Any]
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from tracegen.files import write_csv
 from tracegen.labels.demangling import short_name
 from tracegen.report import changes
 from tracegen.report.changes import Change, change_cells, has_start_times
@@ -12,7 +11,8 @@ from tracegen.report.findings import amount, counted, plain
 from tracegen.report.page import COLOURS, duration, write_page
 from tracegen.report.prediction import Summary, is_simulated
 from tracegen.report.ranks import rank_rows, ranks_of_one_job, slow_rank, why_no_ranks
-from tracegen.results import new_result
+from tracegen.system.files import write_csv
+from tracegen.system.outputs import new_result
 from tracegen.traces.launches import ROWS
 
 _KERNELS_ON_THE_PAGE = 50

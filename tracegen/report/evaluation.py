@@ -7,13 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from tracegen.files import write_bytes, write_csv, write_json
 from tracegen.labels.taxonomy import L1, LEVELS
-from tracegen.report.curves import Curves, curves_figure
-from tracegen.report.figures import confusion_figure, png, shown_classes, trace_figure
+from tracegen.report.figures import Curves, confusion_figure, curves_figure, png, shown_classes, trace_figure
 from tracegen.report.page import write_page
-from tracegen.report_files import report_files
-from tracegen.results import new_result
+from tracegen.system.files import write_bytes, write_csv, write_json
+from tracegen.system.outputs import new_result, report_files
 from tracegen.traces.channels import channel_names
 from tracegen.traces.recording import Ints
 from tracegen.traces.steps import Steps

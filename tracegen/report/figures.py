@@ -1,4 +1,4 @@
-"""Confusion matrices and trace heat maps."""
+"""Confusion matrices, trace heat maps, and the curves of a run."""
 
 import io
 from collections.abc import Mapping, Sequence
@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch, Rectangle
+from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from tracegen.labels.taxonomy import L1, L2, PARENT
@@ -108,3 +109,28 @@ def trace_figure(
 def _with_children(l1: int, l2: Sequence[int] | NDArray[Any]) -> str:
     children = [L2[i].removeprefix(f"{L1[l1]}_") for i in sorted(set(l2)) if i >= 0 and PARENT[i] == l1]
     return f"{L1[l1]}: {', '.join(children)}" if children else L1[l1]
+
+
+Curves = Mapping[str, Mapping[int, float]]
+"""By column of `metrics.csv`: the values by epoch, counted from 1."""
+
+_PANELS = {
+    "Loss": {"train_loss": "training crops", "val_loss": "validation"},
+    "Validation macro-F1, per bin or launch": {"val_l1_macro_f1": "L1", "val_l2_macro_f1": "L2"},
+}
+
+
+def curves_figure(curves: Curves, epoch: int, title: str) -> Figure:
+    """A panel for the losses and one for the scores, with a line at the evaluated `epoch`."""
+    panels = {name: lines for name, lines in _PANELS.items() if lines.keys() & curves.keys()}
+    figure = Figure(figsize=(5.2 * len(panels), 3.6), layout="constrained")
+    for axes, (name, lines) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True):
+        for column in filter(curves.__contains__, lines):
+            axes.plot(list(curves[column]), list(curves[column].values()), marker=".", label=lines[column])
+        axes.axvline(epoch, color="#888888", linestyle=":", label="this model")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        axes.set(title=name, xlabel="Epoch", ylim=(0, None if name == "Loss" else 1.02))
+        axes.grid(alpha=0.25)
+        axes.legend(loc="upper right" if name == "Loss" else "lower right")
+    figure.suptitle(title)
+    return figure

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tracegen.files import atomic_write, csv_texts
 from tracegen.labels.taxonomy import L2
 from tracegen.report.lines import lines, texts_at
+from tracegen.system.files import atomic_write, csv_texts
 from tracegen.traces.launches import CLASSES, COLUMNS, PHASES, SOURCES, STEP_COLUMNS, SURE_OF, Launches
 
 _ROWS_AT_ONCE = 1 << 16

@@ -6,8 +6,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from tracegen.files import write_text
 from tracegen.labels.taxonomy import L1
+from tracegen.system.files import write_text
 
 TEMPLATES = Path(__file__).with_name("templates")
 _PALETTE = "#1f77b4 #d62728 #2ca02c #9467bd #e377c2 #17becf #8c564b #ff7f0e #393b79 #bcbd22 #5fb59a #555555"

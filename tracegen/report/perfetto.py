@@ -15,10 +15,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from tracegen.files import atomic_write
 from tracegen.labels.demangling import short_name
 from tracegen.labels.taxonomy import L2
 from tracegen.report.lines import lines, texts_at
+from tracegen.system.files import atomic_write
 from tracegen.traces.arrays import Ints
 from tracegen.traces.launches import ROWS, SOURCES, Launches, rows_of
 

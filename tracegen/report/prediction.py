@@ -2,15 +2,14 @@
 
 from pathlib import Path
 
-from tracegen.files import write_csv, write_json
 from tracegen.report.findings import Summary, findings
 from tracegen.report.launch_table import write_launches
 from tracegen.report.page import duration
 from tracegen.report.perfetto import write_perfetto
 from tracegen.report.prediction_page import class_rows as class_rows
 from tracegen.report.prediction_page import write_prediction_page
-from tracegen.report_files import report_files
-from tracegen.results import new_result
+from tracegen.system.files import write_csv, write_json
+from tracegen.system.outputs import new_result, report_files
 from tracegen.traces.caveats import caveats
 from tracegen.traces.channels import channel_names
 from tracegen.traces.launches import Launches

@@ -12,9 +12,9 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from tracegen.files import write_text
 from tracegen.report.page import TEMPLATES, prose, stylesheet
 from tracegen.report.timeline import packed, timeline_data
+from tracegen.system.files import write_text
 from tracegen.traces.launches import ROWS, Launches
 
 _ALWAYS = ROWS[ROWS.index("communication") :]

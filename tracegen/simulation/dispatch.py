@@ -10,8 +10,7 @@ from torch import Tensor
 
 from tracegen.labels.call import Call
 from tracegen.simulation import torch_internals
-from tracegen.simulation.fused import cuda_choices
-from tracegen.simulation.torch_internals import COMPOSITE, TorchDispatchMode, tree_map_only
+from tracegen.simulation.torch_internals import COMPOSITE, TorchDispatchMode, cuda_choices, tree_map_only
 from tracegen.traces.recording import Context
 from tracegen.workloads.base import Skip
 from tracegen.workloads.streams import Branch, current_branch

@@ -11,10 +11,9 @@ from tracegen.simulation.costs import work_of
 from tracegen.simulation.dispatch import observe
 from tracegen.simulation.h100 import WARP, Kernel, copy_ns, simulate
 from tracegen.simulation.memory import require_room
-from tracegen.traces.metrics import DURATION, METRICS
+from tracegen.traces.formulas import DURATION, METRICS
 from tracegen.traces.recording import Context, Floats, Ints, Provenance, Recording, Transfers
-from tracegen.workloads.base import LAUNCHES_NOTHING, Skip, Workload
-from tracegen.workloads.iterations import iterations_for
+from tracegen.workloads.base import LAUNCHES_NOTHING, Skip, Workload, iterations_for
 from tracegen.workloads.streams import Branch, concurrent
 
 _META = torch.device("meta")

@@ -11,7 +11,7 @@ from typing import Literal
 
 import numpy as np
 
-from tracegen.errors import InputError
+from tracegen.system.errors import InputError
 from tracegen.traces import formulas
 from tracegen.traces.binning import Bins
 from tracegen.traces.formulas import LAUNCH_BITS
@@ -91,8 +91,6 @@ REGISTRY: dict[str, Channels] = {
     ),
 }
 
-CHANNELS: dict[str, tuple[str, ...]] = {name: own.names for name, own in REGISTRY.items() if own.in_tensors}
-"""The names in each set that a trace's tensor can hold. `channel_names` gives those of any set."""
 HARDWARE_SETS = tuple(name for name, channels in REGISTRY.items() if channels.scale is Scale.FRACTIONS)
 """The sets that only a profiler of counters gives."""
 SHAPE_SET: ChannelSet = "launch"

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tracegen.labels.name_rules import COMMUNICATION
+from tracegen.labels.names import COMMUNICATION
 from tracegen.labels.taxonomy import L1, L2
 from tracegen.traces.arrays import no_ints
 from tracegen.traces.recording import Floats, Ints, Recording, Transfers

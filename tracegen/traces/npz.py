@@ -14,8 +14,8 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from tracegen.errors import InputError
-from tracegen.files import atomic_write
+from tracegen.system.errors import InputError
+from tracegen.system.files import atomic_write
 
 Arrays = dict[str, NDArray[Any]]
 

@@ -1,5 +1,6 @@
 """The Recording: what a GPU ran, without loss. Everything downstream is a function of it."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
@@ -226,3 +227,11 @@ class Recording:
         others = set(process.tolist()) - set(process[rows].tolist())
         dropped = [i for i, thread in enumerate(self.threads) if thread.process in others]
         return self.spans.take(~np.isin(self.spans.thread_id, dropped)) if dropped else self.spans
+
+
+_WORDS = {"NVIDIA": "NVIDIA|Tesla|Quadro|GeForce|TITAN", "AMD": "AMD|Instinct|Radeon"}
+
+
+def vendor_of(device: str) -> str:
+    """Return `NVIDIA`, `AMD` or `unknown` for a device's name."""
+    return next((vendor for vendor, words in _WORDS.items() if re.search(words, device)), "unknown")

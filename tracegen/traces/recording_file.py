@@ -5,7 +5,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from tracegen.errors import InputError
+from tracegen.system.errors import InputError
 from tracegen.traces.host import SpanLabel, Spans, Thread
 from tracegen.traces.npz import MAX_ARRAY_BYTES, Arrays, read_arrays, write_arrays
 from tracegen.traces.recording import SHAPE_COLUMNS, Context, LabelPolicy, Provenance, Recording, Transfers

@@ -7,7 +7,7 @@ import numpy as np
 
 from tracegen.labels.taxonomy import L1, L2, PARENT
 from tracegen.traces.binning import Bins
-from tracegen.traces.channels import CHANNELS, REGISTRY, bin_values, richest_set, sampled_channels, sets_of
+from tracegen.traces.channels import REGISTRY, bin_values, channel_names, richest_set, sampled_channels, sets_of
 from tracegen.traces.labelling import CODE_L1, CODE_L2, N_CODES, ORIGINS, bin_labels, launch_labels
 from tracegen.traces.npz import Arrays
 from tracegen.traces.recording import Credit, Ints, Recording
@@ -45,7 +45,7 @@ class Trace(NamedTuple):
 def make_trace(recording: Recording) -> Trace:
     """Bin a Recording into the arrays that a corpus stores. Times count from the start of the first launch."""
     bins, channel_set = Bins.over(recording.start_ns, recording.end_ns), richest_set(recording)
-    names, values = np.array(CHANNELS[channel_set]), bin_values(recording, channel_set, bins)
+    names, values = np.array(channel_names(channel_set)), bin_values(recording, channel_set, bins)
     sampled = tuple(sampled_channels(recording, channel_set))
     weight = np.where(np.isin(names, sampled)[:, None], 1, bins.busy)
     missing = np.array([np.isnan(row).all() for row in values])

@@ -8,10 +8,10 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from tracegen.errors import InputError
 from tracegen.labels.taxonomy import L1, L2
+from tracegen.system.errors import InputError
 from tracegen.traces.binning import busy_share
-from tracegen.traces.channels import CHANNELS
+from tracegen.traces.channels import REGISTRY, channel_names
 from tracegen.traces.labelling import CODE_L1, CODE_L2, N_CODES, to_codes
 from tracegen.traces.npz import MAX_ARRAY_BYTES, Arrays, read_arrays
 from tracegen.traces.recording import Floats, Ints
@@ -73,14 +73,14 @@ def read_tensor(path: str | Path, max_bytes: int = MAX_ARRAY_BYTES, extra: Seque
 
     values, busy = data.astype(np.float32), _timed_busy_share(tensor)
     if meta and busy is not None:
-        weight = np.where(np.isin(CHANNELS[channel_set], meta.sampled)[:, None], 1, busy)
+        weight = np.where(np.isin(channel_names(channel_set), meta.sampled)[:, None], 1, busy)
         values = np.divide(values, weight, out=np.full(values.shape, np.nan), where=weight > 0).astype(np.float32)
     else:
         # How others weight their bins is unknown, so their values are left as they are.
         active = data[:_PER_KERNEL_ROWS].any(0) if data[:_PER_KERNEL_ROWS].any() else data.any(0)
         if busy is None or np.count_nonzero(busy[active]) < 0.9 * active.sum():
             busy = active.astype(float)
-    values[np.isin(CHANNELS[channel_set], meta.missing if meta else ())] = np.nan
+    values[np.isin(channel_names(channel_set), meta.missing if meta else ())] = np.nan
     values[_fitting(path, tensor, "data_missing", data.shape, "b", np.zeros(data.shape, bool))] = np.nan
     return StoredTensor(
         Steps(values, busy.astype(np.float32), np.full(len(busy), N_CODES - 1)), channel_set, meta, tensor
@@ -122,12 +122,13 @@ def _texts(arrays: Arrays, key: str) -> tuple[str, ...]:
 
 def _channel_set(path: Path, tensor: Arrays) -> str:
     names = _texts(tensor, "counter_names")
-    for channel_set, expected in CHANNELS.items():
+    stored = {name: own.names for name, own in REGISTRY.items() if own.in_tensors}
+    for channel_set, expected in stored.items():
         if len(tensor["data"]) == len(expected) and names in ((), expected):
             return channel_set
-    known = CHANNELS["counters"]
+    known = channel_names("counters")
     odd = next((f", with {a!r} in place of {b!r}" for a, b in zip(names, known, strict=False) if a != b), "")
-    sets = ", ".join(f"the {len(own)} of `{name}`" for name, own in CHANNELS.items())
+    sets = ", ".join(f"the {len(own)} of `{name}`" for name, own in stored.items())
     raise InputError(f"{path}: has {len(tensor['data'])} channels{odd}; write a whole set, in its order: {sets}")
 
 

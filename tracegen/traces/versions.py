@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tracegen.errors import InputError
+from tracegen.system.errors import InputError
 
 Fields = dict[str, Any]
 """The decoded JSON part of a stored file."""

@@ -14,14 +14,14 @@ from tracegen.corpus.failures import left_out_files
 from tracegen.corpus.index import common_source
 from tracegen.corpus.selection import choose_channels, parts_without
 from tracegen.corpus.splits import Split
-from tracegen.errors import InputError
 from tracegen.labels.taxonomy import LEVELS
 from tracegen.networks.architectures.registry import class_of, described
 from tracegen.networks.checkpoint import BEST, LAST, ModelMeta, read_checkpoint, set_aside_checkpoints
 from tracegen.networks.model import Model
 from tracegen.networks.network import Network, Scaling, checked_reach
-from tracegen.progress import notice
-from tracegen.results import sole_writer
+from tracegen.system.console import notice
+from tracegen.system.errors import InputError
+from tracegen.system.outputs import sole_writer
 from tracegen.traces.channels import channel_names
 from tracegen.traces.versions import CHECKPOINT
 from tracegen.training.crops import Crops

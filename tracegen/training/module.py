@@ -11,8 +11,8 @@ from torchmetrics.classification import MulticlassConfusionMatrix
 from tracegen.evaluation.confusion import Confusion
 from tracegen.labels.taxonomy import L1, L2
 from tracegen.networks.batches import Batch, row_probabilities
-from tracegen.networks.hierarchy import decide, l1_probabilities
 from tracegen.networks.network import Network
+from tracegen.networks.predicting import decide, l1_probabilities
 from tracegen.traces.labelling import CODE_L1, CODE_L2
 from tracegen.training.settings import FitSettings
 

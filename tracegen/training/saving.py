@@ -12,13 +12,12 @@ import lightning as L
 import msgspec
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
-from tracegen.errors import InputError
 from tracegen.networks.calibration import calibrate
 from tracegen.networks.checkpoint import BEST, LAST, ModelMeta, read_checkpoint, write_checkpoint, write_model
 from tracegen.networks.model import Model
-from tracegen.progress import notice
-from tracegen.report_files import report_files
-from tracegen.results import set_aside_result
+from tracegen.system.console import notice
+from tracegen.system.errors import InputError
+from tracegen.system.outputs import report_files, set_aside_result
 from tracegen.training.examples import Examples
 from tracegen.training.module import Learner
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from tracegen.errors import InputError
 from tracegen.networks.architectures.dilated import Architecture
 from tracegen.networks.architectures.registry import design_of
+from tracegen.system.errors import InputError
 from tracegen.traces.channels import joined
 from tracegen.traces.steps import StepKind
 

@@ -10,10 +10,10 @@ import msgspec
 import yaml
 from lightning.pytorch.loggers import CSVLogger, Logger
 
-from tracegen.files import set_aside, write_text
 from tracegen.networks.architectures.registry import config_of
 from tracegen.networks.run_files import CONFIG, CONFIG_MARK, CURVES, config_path, is_foreign
-from tracegen.progress import notice
+from tracegen.system.console import notice
+from tracegen.system.files import set_aside, write_text
 from tracegen.training.module import Learner
 from tracegen.training.settings import TrainSettings
 

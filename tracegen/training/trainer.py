@@ -15,9 +15,8 @@ from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins.environments import LightningEnvironment, SLURMEnvironment
 from lightning.pytorch.utilities import rank_zero_only
 
-from tracegen.errors import InputError
-from tracegen.process import environment
-from tracegen.spelling import require_parameters
+from tracegen.system.errors import InputError, require_parameters
+from tracegen.system.process import environment
 from tracegen.training.saving import AtomicCheckpointIO, KeepBestAndLast
 from tracegen.training.settings import is_one_process
 

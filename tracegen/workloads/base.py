@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from tracegen.errors import InputError
-from tracegen.progress import notice
-from tracegen.spelling import require_parameters
-from tracegen.user_code import import_named
+from tracegen.system.console import notice
+from tracegen.system.errors import InputError, require_parameters
+from tracegen.system.user_code import import_named
 from tracegen.workloads.edits import CODE, bound_values, digest, local_code
 
 if TYPE_CHECKING:
@@ -134,3 +134,20 @@ def _with_digests(workloads: Iterable[Workload], module: ModuleType) -> list[Wor
         replace(w, details={**w.details, CODE: digest(code, bound_values(w.build), w.group, w.declared)})
         for w in workloads
     ]
+
+
+TARGET_NS = 50_000_000
+FEWEST, MOST = 3, 33
+
+
+def iterations_for(iteration_ns: int) -> int:
+    """Enough iterations for about 50 ms, between 3 and 33."""
+    return min(max(round(TARGET_NS / max(iteration_ns, 1)), FEWEST), MOST)
+
+
+T = TypeVar("T")
+
+
+def in_turn(queues: Iterable[Sequence[T]]) -> list[T]:
+    """Return the first item of every queue, then the second of every queue, and so on."""
+    return [item for turn in zip_longest(*queues) for item in turn if item is not None]

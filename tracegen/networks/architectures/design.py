@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from tracegen.errors import InputError
+from tracegen.system.errors import InputError
 
 if TYPE_CHECKING:
     from torch import nn

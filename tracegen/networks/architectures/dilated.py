@@ -22,7 +22,7 @@ def _normalised(x: Tensor) -> Tensor:
 class Dilated(nn.Module):
     """Two layers per row, a residual convolution for each dilation, and with `context` a bidirectional GRU.
 
-    `Architecture` explains the settings. `tracegen.networks.numpy_network` computes the same without PyTorch.
+    `Architecture` explains the settings. `tracegen.networks.numpy_model` computes the same without PyTorch.
     """
 
     def __init__(

@@ -3,9 +3,9 @@
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from tracegen.errors import InputError
 from tracegen.networks.architectures.protocol import require_positive
 from tracegen.networks.architectures.windowed import Windowed
+from tracegen.system.errors import InputError
 
 
 class GRU(Windowed):

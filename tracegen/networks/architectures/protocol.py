@@ -5,9 +5,9 @@ from typing import Protocol
 import torch
 from torch import Tensor, nn
 
-from tracegen.errors import InputError
 from tracegen.networks.architectures.design import Design as Design
 from tracegen.networks.architectures.windowed import Windowed
+from tracegen.system.errors import InputError
 
 
 class Encoder(Protocol):

@@ -8,13 +8,12 @@ from typing import Any
 import msgspec
 from torch import nn
 
-from tracegen.errors import InputError
 from tracegen.networks.architectures.dilated import Architecture, Dilated
 from tracegen.networks.architectures.gru import GRU
 from tracegen.networks.architectures.protocol import Design
 from tracegen.networks.architectures.transformer import Transformer
-from tracegen.spelling import require_parameters
-from tracegen.user_code import class_named
+from tracegen.system.errors import InputError, require_parameters
+from tracegen.system.user_code import class_named
 
 ARCHITECTURES: dict[str, type[nn.Module]] = {"dilated": Dilated, "gru": GRU, "transformer": Transformer}
 """The built-in architectures. A checkpoint can load no other class unless the user names it."""

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from tracegen.errors import InputError
 from tracegen.networks.architectures.protocol import require_positive
 from tracegen.networks.architectures.windowed import Windowed
+from tracegen.system.errors import InputError
 
 
 class Transformer(Windowed):

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from tracegen.errors import InputError
+from tracegen.system.errors import InputError
 
 
 class Windowed(nn.Module):

@@ -17,8 +17,8 @@ from tracegen.readers.nsys.nvtx import span_label
 from tracegen.readers.source import refusal
 from tracegen.readers.timelines import Timelines, separate
 from tracegen.readers.times import noting_left_out
+from tracegen.traces.formulas import DURATION, METRICS
 from tracegen.traces.host import Thread
-from tracegen.traces.metrics import DURATION, METRICS
 from tracegen.traces.recording import Context, Floats, Ints, Provenance, Recording
 
 _SIZES = re.compile(r"\(?\s*(\d{1,10}),\s*(\d{1,10}),\s*(\d{1,10})\s*\)?")

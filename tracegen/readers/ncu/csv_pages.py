@@ -8,7 +8,7 @@ from tracegen.readers.ncu.names import TEXTS
 from tracegen.readers.ncu.numbers import whole_number
 from tracegen.readers.ncu.table import EXPORT, Launch, Table, only_a_summary
 from tracegen.readers.source import cut_short, refusal
-from tracegen.text import delimiter_of
+from tracegen.system.text import delimiter_of
 
 _ROW_START = re.compile(r'"(?:\d+|ID)","(?:\d+|Process ID)",')
 _HEADER = re.compile("|".join(TEXTS["name"]))

@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from tracegen.traces.metrics import ACTIVE_CYCLES, DURATION, ELAPSED_CYCLES, METRICS, THROUGHPUT
+from tracegen.traces.formulas import ACTIVE_CYCLES, DURATION, ELAPSED_CYCLES, METRICS, THROUGHPUT
 
 REGISTERS = "launch__registers_per_thread"
 STATIC_SHARED = "launch__shared_mem_per_block_static"

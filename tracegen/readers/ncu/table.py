@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from tracegen.errors import InputError
 from tracegen.readers.ncu.all_metrics import AllMetrics
 from tracegen.readers.ncu.names import TEXTS, USED, cycles_metric
 from tracegen.readers.ncu.numbers import Numbers
 from tracegen.readers.source import refusal
+from tracegen.system.errors import InputError
 
 EXPORT = "export it with `LC_ALL=C ncu --import REPORT.ncu-rep --csv --page raw --print-units base`"
 

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from tracegen.readers.programs import find_program
+from tracegen.system.nvidia import find_program
 
 _FAILURES = {
     "ERR_NVGPUCTRPERM": (

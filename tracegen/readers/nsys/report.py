@@ -5,8 +5,8 @@ import tempfile
 from pathlib import Path
 
 from tracegen.readers.nsys.export import read_database
-from tracegen.readers.programs import find_program
 from tracegen.readers.source import Source, refusal
+from tracegen.system.nvidia import find_program
 from tracegen.traces.recording import Recording
 
 _MAGIC = b"NVIDIA Tegra Profiler Report"

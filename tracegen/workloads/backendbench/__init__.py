@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from tracegen.errors import InputError
-from tracegen.files import user_path
 from tracegen.labels.taxonomy import UNLABELLED, Label
-from tracegen.progress import notice
+from tracegen.system.console import notice
+from tracegen.system.errors import InputError
+from tracegen.system.files import user_path
 from tracegen.workloads.backendbench.catalogue import Entry, read_catalogue
 from tracegen.workloads.backendbench.download import download
 from tracegen.workloads.backendbench.replay import build

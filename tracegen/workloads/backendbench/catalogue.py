@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tracegen.errors import InputError
-from tracegen.files import visible_files
-from tracegen.progress import notice
+from tracegen.system.console import notice
+from tracegen.system.errors import InputError
+from tracegen.system.files import visible_files
 from tracegen.workloads.backendbench.records import Record, Unrecognised, read_records
 from tracegen.workloads.backendbench.syntax import Case, Limits, parse
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tracegen.errors import InputError
+from tracegen.system.errors import InputError
 
 DATA_SET = "GPUMODE/backendbench_tests"
 REVISION = "ca7b1361b162d1499cb22ea4ad589dae506ead5d"

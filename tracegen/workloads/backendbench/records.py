@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tracegen.errors import InputError
-from tracegen.text import delimiter_of, encoding_of
+from tracegen.system.errors import InputError
+from tracegen.system.text import delimiter_of, encoding_of
 from tracegen.workloads.backendbench.syntax import Limits, too_long
 
 _SUITES = {"hf_train": "HuggingFace/", "torchbench_train": "TorchBench/", "timm_train": "TIMM/"}

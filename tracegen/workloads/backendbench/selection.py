@@ -6,11 +6,10 @@ from collections.abc import Callable, Hashable, Iterable
 from fnmatch import fnmatchcase
 from typing import TypeVar
 
-from tracegen.errors import InputError
 from tracegen.labels.taxonomy import Label
+from tracegen.system.errors import InputError
 from tracegen.workloads.backendbench.catalogue import Entry
-from tracegen.workloads.base import Workload
-from tracegen.workloads.turns import in_turn
+from tracegen.workloads.base import Workload, in_turn
 
 T = TypeVar("T")
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from tracegen.errors import InputError
+from tracegen.system.errors import InputError
 
 _DTYPES = {
     "bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32, "f64": torch.float64,

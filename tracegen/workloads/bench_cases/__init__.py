@@ -11,8 +11,8 @@ from typing import Annotated
 import msgspec
 import torch
 
-from tracegen.errors import InputError
-from tracegen.files import safe_name, user_path
+from tracegen.system.errors import InputError
+from tracegen.system.files import safe_name, user_path
 from tracegen.workloads.base import LAUNCHES_NOTHING, Program, Workload
 from tracegen.workloads.bench_cases.formula import evaluate
 from tracegen.workloads.bench_cases.operators import OPERATORS, Operator

@@ -6,7 +6,7 @@ from functools import partial
 
 import torch
 
-from tracegen.errors import InputError
+from tracegen.system.errors import InputError
 from tracegen.workloads.base import Program, Workload
 from tracegen.workloads.composed import blocks, chains
 from tracegen.workloads.ops import DTYPES

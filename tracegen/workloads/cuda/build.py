@@ -17,10 +17,10 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from tracegen.errors import InputError
-from tracegen.files import user_path, write_json, write_text
-from tracegen.progress import notice
-from tracegen.resources import cache_dir, usable_cores
+from tracegen.system.console import notice
+from tracegen.system.errors import InputError
+from tracegen.system.files import user_path, write_json, write_text
+from tracegen.system.resources import cache_dir, usable_cores
 from tracegen.workloads.cuda.toolchain import CUTLASS_INCLUDES, Compiler, require_cutlass, require_nvcc
 from tracegen.workloads.edits import digest
 

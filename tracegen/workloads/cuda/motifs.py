@@ -6,8 +6,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from tracegen.errors import InputError
-from tracegen.spelling import unknown_setting
+from tracegen.system.errors import InputError, unknown_setting
 from tracegen.workloads.base import Workload
 from tracegen.workloads.cuda.attention import Attention
 from tracegen.workloads.cuda.build import source_digest

@@ -8,7 +8,7 @@ import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
-from tracegen.errors import InputError
+from tracegen.system.errors import InputError
 
 CUTLASS_INCLUDES = ("include", "tools/util/include", "examples/88_hopper_fmha")
 

@@ -6,8 +6,8 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from tracegen.errors import InputError
-from tracegen.files import user_path
+from tracegen.system.errors import InputError
+from tracegen.system.files import user_path
 from tracegen.workloads.base import Workload
 from tracegen.workloads.kernelbench.download import pinned_checkout
 from tracegen.workloads.kernelbench.problems import find_problems

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from tracegen.errors import InputError
-from tracegen.progress import notice
-from tracegen.resources import cache_dir
+from tracegen.system.console import notice
+from tracegen.system.errors import InputError
+from tracegen.system.resources import cache_dir
 
 COMMIT = "423217d9fda91e0c2d67e4a43bf62f96f6d104f1"
 URL = f"https://github.com/ScalingIntelligence/KernelBench/archive/{COMMIT}.tar.gz"

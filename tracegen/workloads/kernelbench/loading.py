@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 
-from tracegen.text import as_utf8
+from tracegen.system.text import as_utf8
 from tracegen.workloads.base import Skip
 
 _REQUIRED = ("Model", "get_inputs", "get_init_inputs")

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from tracegen.errors import InputError
-from tracegen.files import safe_name
+from tracegen.system.errors import InputError
+from tracegen.system.files import safe_name
 from tracegen.traces.recording import ORIGIN
 from tracegen.workloads import edits
 from tracegen.workloads.kernelbench.classes import declared_class

@@ -5,8 +5,8 @@ from functools import partial
 
 import torch
 
-from tracegen.errors import InputError
 from tracegen.labels.taxonomy import L2
+from tracegen.system.errors import InputError
 from tracegen.workloads.base import Program, Workload
 from tracegen.workloads.ops.shapes import FAMILIES, Shape, draw
 from tracegen.workloads.ops.table import OPERATIONS, Operation

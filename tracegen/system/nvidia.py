@@ -5,8 +5,8 @@ import re
 import shutil
 from pathlib import Path
 
-from tracegen.errors import InputError
-from tracegen.files import user_path
+from tracegen.system.errors import InputError
+from tracegen.system.files import user_path
 
 _FOLDERS = (
     "usr/local/cuda/bin", "opt/cuda/bin", "usr/local/cuda-*/bin", "opt/nvidia/nsight-compute/*",

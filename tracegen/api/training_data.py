@@ -5,10 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from tracegen.api.places import CAPTURED, COMBINED, DATA, DEMO, ESTIMATED, KERNELSIGHT
+from tracegen.api.settings import Invocation, typed
+from tracegen.api.sources import built_in_sources, gather
 from tracegen.benchmark.plan import number_of_folds
-from tracegen.cli.arguments import Invocation, typed
-from tracegen.cli.places import CAPTURED, COMBINED, DATA, DEMO, ESTIMATED, KERNELSIGHT
-from tracegen.cli.sources import built_in_sources, gather
 from tracegen.cli.split import split_rule
 from tracegen.corpus.assign import SplitRule
 from tracegen.corpus.download import download_kernelsight, without_split
@@ -16,12 +16,12 @@ from tracegen.corpus.index import Entry, read_index
 from tracegen.corpus.layout import find_recordings, find_traces
 from tracegen.corpus.splits import Split, current_split, require_two_classes, stored_rules
 from tracegen.corpus.starter import combine
-from tracegen.errors import InputError
-from tracegen.files import user_path
-from tracegen.progress import notice
 from tracegen.public.corpus import build_corpus
 from tracegen.public.manifest import CORPORA
-from tracegen.resources import bundled
+from tracegen.system.console import notice
+from tracegen.system.errors import InputError
+from tracegen.system.files import user_path
+from tracegen.system.resources import bundled
 from tracegen.traces.channels import sets_in
 from tracegen.traces.steps import StepKind
 

@@ -6,9 +6,8 @@ from typing import Any
 import yaml
 from omegaconf import DictConfig, OmegaConf
 
-from tracegen.errors import InputError
-from tracegen.resources import bundled, config_groups
-from tracegen.spelling import unknown_setting
+from tracegen.system.errors import InputError, unknown_setting
+from tracegen.system.resources import bundled, config_groups
 
 OPEN_SECTIONS = ("model", "kernel", "trainer", "logger", "callbacks")
 """The sections whose keys are the arguments of a class or function. They are checked against its signature."""

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 
-from tracegen import analysis
-from tracegen.cli.inputs import expand, not_a_folder
-from tracegen.errors import InputError
-from tracegen.files import user_path
+from tracegen.analysis import predict as analysis
+from tracegen.api.inputs import expand, not_a_folder
+from tracegen.system.errors import InputError
+from tracegen.system.files import user_path
 from tracegen.traces.launches import COLUMNS, STEP_COLUMNS
 from tracegen.traces.npz import MAX_ARRAY_BYTES
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from tracegen.cli.main import complain
 from tracegen.corpus.layout import is_corpus, trace_at
-from tracegen.errors import InputError
-from tracegen.files import visible_files
+from tracegen.system.console import complain
+from tracegen.system.errors import InputError
+from tracegen.system.files import visible_files
 
 
 def expand(paths: Sequence[str | Path]) -> list[Path]:

@@ -6,11 +6,11 @@ from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
-from tracegen.cli.arguments import Invocation, typed
-from tracegen.cli.composing import plain
-from tracegen.cli.main import complain
-from tracegen.errors import InputError
-from tracegen.resources import config_groups
+from tracegen.api.composing import plain
+from tracegen.api.settings import Invocation, typed
+from tracegen.system.console import complain
+from tracegen.system.errors import InputError
+from tracegen.system.resources import config_groups
 from tracegen.workloads.base import Source, Workload
 
 _SHORTCUTS = ("source", "op", "max_per_class", "preset", "tune")

@@ -1,11 +1,13 @@
-"""Refusing unknown settings, with the nearest right one."""
+"""The error for a mistake that the user can mend, and refusing unknown settings with the nearest right one."""
 
 import difflib
 import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from tracegen.errors import InputError
+
+class InputError(ValueError):
+    """Bad input. The message is one line with the cause and the remedy; commands exit with status 2."""
 
 
 def nearest(key: str, known: Iterable[str]) -> str | None:

@@ -5,10 +5,10 @@ from pathlib import Path
 from tracegen.corpus.assign import PARTS
 from tracegen.corpus.index import read_index
 from tracegen.corpus.splits import current_split
-from tracegen.errors import InputError
 from tracegen.evaluation.curves import read_curves
 from tracegen.evaluation.scoring import Evaluation, evaluate
 from tracegen.networks.model import Model
+from tracegen.system.errors import InputError
 from tracegen.traces.npz import MAX_ARRAY_BYTES
 
 

@@ -15,6 +15,11 @@ def notice(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
+def complain(error: object) -> None:
+    """Print an error on standard error, as one line."""
+    notice("tracegen: " + " ".join(str(error).splitlines()))
+
+
 @contextmanager
 def progress_bar(title: str, total: int) -> Iterator[Callable[[], None]]:
     """Yield a function to call once per finished item. A log gets a line now and then in place of a bar."""

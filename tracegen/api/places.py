@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from tracegen.files import first_free
-from tracegen.results import removed_if_empty
-from tracegen.scratch import remove_abandoned
+from tracegen.system.files import first_free, remove_abandoned
+from tracegen.system.outputs import removed_if_empty
 
 DATA = Path("data")
 CAPTURED = DATA / "captured"

@@ -1,26 +1,27 @@
 """Hydra's side of a command: composing its config from tracegen's files, the user's files and the overrides."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import hydra
+import numpy as np
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
-from tracegen.cli.known_keys import OPEN_SECTIONS, known_keys
-from tracegen.cli.plain_settings import TEXT_KEYS
-from tracegen.errors import InputError
-from tracegen.resources import bundled, config_groups
-from tracegen.spelling import nearest, unknown_setting
-from tracegen.user_code import search_in
+from tracegen.api.known_keys import OPEN_SECTIONS, known_keys, require_known_keys
+from tracegen.api.settings import TEXT_KEYS, Invocation, keys_of
+from tracegen.system.errors import InputError, nearest, unknown_setting
+from tracegen.system.files import user_path
+from tracegen.system.resources import bundled, config_groups
+from tracegen.system.user_code import search_in
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,12 @@ class Configs:
                 raise InputError(f"{group}=null is not an option; choose from {', '.join(options)}")
         with self.explained(overrides), own_hydra(), hydra.initialize_config_dir(folder, version_base="1.3"):
             return hydra.compose(self.primary or self.command, [*search, *overrides], return_hydra_config=with_hydra)
+
+    def invocation(self, config: DictConfig, overrides: Sequence[str], **fields: Any) -> Invocation:
+        """What the command is run with, once its composed config is checked. `fields` are those of `Invocation`."""
+        with self.explained():
+            require_known_keys(self.command, config)
+            return Invocation(plain(config), given=keys_of(overrides), config=config, **fields)
 
     @contextmanager
     def explained(self, overrides: Sequence[str] = ()) -> Iterator[None]:
@@ -128,3 +135,38 @@ def quoted(setting: str) -> str:
 
 def _in_quotes(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()
+
+
+def compose(command: str, overrides: Sequence[str] = ()) -> dict[str, Any]:
+    """The settings of a command with these Hydra overrides, as dicts and lists."""
+    configs = Configs(command)
+    return configs.invocation(configs.compose(overrides), overrides).settings
+
+
+def invocation_from(
+    command: str,
+    settings: Mapping[str, Any],
+    overrides: Sequence[str],
+    config_dir: str | Path | None,
+    sections: Mapping[str, Any],
+) -> Invocation:
+    """Compose and check the config. `settings` are merged into it, and `sections` replace those of their names."""
+    if isinstance(overrides, str) or any(word.startswith("-") for word in overrides):
+        raise InputError('overrides is a list of settings, such as ["model.width=32"]; for a folder, use config_dir=')
+    configs = Configs(command, user_path(config_dir) if config_dir else None)
+    groups = config_groups()
+    choices = {key: value for key, value in settings.items() if key in groups and isinstance(value, str)}
+    words = [*(f"{key}={value}" for key, value in choices.items()), *map(quoted, overrides)]
+    config = configs.compose(words)
+    values = dict(_leaves({key: value for key, value in settings.items() if key not in choices}))
+    with configs.explained(), open_dict(config):
+        config.update(sections)
+        for key, value in values.items():
+            value = np.asarray(value).tolist() if isinstance(value, tuple | np.ndarray | np.generic) else value
+            OmegaConf.update(config, key, escaped(str(value)) if isinstance(value, str | Path) else value)
+    return configs.invocation(config, [*words, *values])
+
+
+def _leaves(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in tree.items():
+        yield from _leaves(value, f"{prefix}{key}.") if isinstance(value, Mapping) else [(prefix + key, value)]

@@ -6,7 +6,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from tracegen.errors import InputError
+from tracegen.system.errors import InputError
 
 
 def search_in(folder: Path) -> None:
