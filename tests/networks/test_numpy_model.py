@@ -1,7 +1,6 @@
 """NumPy gives PyTorch's answers from the same checkpoint, and leaves to PyTorch whatever it cannot run."""
 
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -12,7 +11,7 @@ from builders import REPOSITORY, kineto_events, write_profile
 
 from tracegen import InputError, Model, predict
 from tracegen.analysis import by_model
-from tracegen.analysis.inputs import ChannelValues, read_input
+from tracegen.analysis.inputs import profile_of, read_input
 from tracegen.networks.checkpoint import write_model
 from tracegen.networks.network import Architecture, Network, Scaling
 from tracegen.networks.numpy_model import NumpyModel
@@ -99,7 +98,7 @@ def test_a_shipped_model_of_counters_runs_in_numpy_and_choose_still_gives_a_mode
     shutil.copy(LAUNCH, shipped)
     assert isinstance(by_model.choose(profile, None, Path()), Model)
     untrained(shipped / "counters.ckpt", "counters", "bins", Architecture(context=3))
-    counted = replace(profile, values=ChannelValues(profile.recording, {"counters": np.ones((24, 1))}))
+    counted = profile_of(profile.recording, counters=np.ones((24, 1)))
     for own, channel_set in ((profile, "launch"), (counted, "counters")):
         model = by_model.choose_quick(own, None, Path())
         assert (type(model), model.meta.channel_set) == (NumpyModel, channel_set)

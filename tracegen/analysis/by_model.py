@@ -68,7 +68,7 @@ def _chosen(
         enough = 2 * len(profile.missing("counters")) <= len(channel_names("counters"))
         if not (model := (enough and shipped.get("counters")) or shipped.get("launch")):
             raise InputError(f"{bundled('models')} holds no model; install tracegen again, or give ckpt=FILE")
-    if profile.values.keys().isdisjoint(sets_in(model.meta.channel_set)):
+    if set(profile.sets).isdisjoint(sets_in(model.meta.channel_set)):
         raise InputError(
             f"{path}: has none of the `{model.meta.channel_set}` channels that the model reads; "
             "leave out ckpt= (in Python, model=), "
@@ -126,5 +126,5 @@ def describe(profile: Profile, model: "Model | NumpyModel") -> dict[str, Any]:
             "threshold": meta.calibration["step.l1"].threshold,
             "unreliable_on": next(iter(_failed_vendors(profile, model)), None),
         },
-        "missing_channels": {name: profile.missing(name) for name in (*profile.values, *sets_in(meta.channel_set))},
+        "missing_channels": {name: profile.missing(name) for name in (*profile.sets, *sets_in(meta.channel_set))},
     }

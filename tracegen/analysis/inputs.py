@@ -1,7 +1,7 @@
 """Reads what `predict` is given: a profile, or a trace of a corpus."""
 
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -14,61 +14,44 @@ from tracegen.traces.npz import array_names, is_archive
 from tracegen.traces.recording import SHAPE_COLUMNS, Context, Floats, Provenance, Recording
 
 
-class ChannelValues(Mapping[str, Floats]):
-    """A file's `Profile.values`. Those that it does not store are computed when read, as often no model needs them."""
-
-    def __init__(self, recording: Recording, stored: Mapping[str, Floats] | None = None) -> None:
-        self._recording, self.stored = recording, stored or {}
-        self._sets = dict.fromkeys([SHAPE_SET, *sets_of(recording), *self.stored])
-
-    def __getitem__(self, name: str) -> Floats:
-        if name not in self:
-            raise KeyError(name)
-        return self.stored[name] if name in self.stored else channel_values(self._recording, name)
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._sets
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._sets)
-
-    def __len__(self) -> int:
-        return len(self._sets)
-
-
 @dataclass(frozen=True)
 class Profile:
     """A Recording to label, with the channel values that a model can read from it."""
 
     recording: Recording
-    values: Mapping[str, Floats]
-    """An array of [channels, launches] for each channel set of which the file has at least one channel."""
+    sets: tuple[str, ...]
+    """The channel sets of which the file has at least one channel."""
+    stored: dict[str, Floats]
+    """[channels, launches] of a set that the file holds as such. Others are computed only if a model needs them."""
 
     def read_as(self, channel_set: str) -> Floats:
         """Return a model's input as [channels, launches], NaN where missing. `channel_set` may join sets with `+`."""
-        own = self.values
-        return np.vstack([own[n] if n in own else channel_values(self.recording, n) for n in sets_in(channel_set)])
+        return np.vstack(
+            [self.stored[n] if n in self.stored else channel_values(self.recording, n) for n in sets_in(channel_set)]
+        )
 
     def missing(self, channel_set: str) -> list[str]:
         """Return the names of the set's channels for which no launch has a value."""
-        names = np.array(channel_names(channel_set))
-        if channel_set not in self.values:
-            return names.tolist()
-        if isinstance(self.values, ChannelValues) and channel_set not in self.values.stored:
-            return list(missing_channels(self.recording, channel_set))
-        return names[np.isnan(self.values[channel_set]).all(1)].tolist()
+        names = channel_names(channel_set)
+        if channel_set in self.stored:
+            return list(compress(names, np.isnan(self.stored[channel_set]).all(1)))
+        return list(missing_channels(self.recording, channel_set) if channel_set in self.sets else names)
 
 
-def read_input(path: str | Path, max_bytes: int, max_array_bytes: int) -> Profile:
+def profile_of(recording: Recording, **stored: Floats) -> Profile:
+    """Return a Recording as an input of `predict`. `stored` has the values of channel sets that are not computed."""
+    return Profile(recording, tuple(dict.fromkeys([SHAPE_SET, *sets_of(recording), *stored])), stored)
+
+
+def read_input(path: Path, max_bytes: int, max_array_bytes: int) -> Profile:
     """Read a profiler's file, a stored Recording or a trace of a corpus. Raises `InputError` for anything else.
 
     `max_bytes` limits the size of a profiler's file, and `max_array_bytes` that of the arrays in an npz file.
     """
-    path = Path(path)
     if trace := trace_at(path):
         path = trace.fullest
     if not trace and not is_archive(path):
-        return _profile(read_profile(path, max_bytes))
+        return profile_of(read_profile(path, max_bytes))
     arrays = array_names(path)
     if arrays and not arrays & {"launches", "data"}:
         raise InputError(
@@ -77,12 +60,8 @@ def read_input(path: str | Path, max_bytes: int, max_array_bytes: int) -> Profil
     if "launches" in arrays:
         from tracegen.traces.recording_file import read_recording
 
-        return _profile(read_recording(path, max_array_bytes))
+        return profile_of(read_recording(path, max_array_bytes))
     return _from_tensor(path, max_array_bytes)
-
-
-def _profile(recording: Recording) -> Profile:
-    return Profile(recording, ChannelValues(recording))
 
 
 def _from_tensor(path: Path, max_bytes: int) -> Profile:
@@ -117,5 +96,4 @@ def _from_tensor(path: Path, max_bytes: int) -> Profile:
         ),
     )
     middle = (np.searchsorted(edges, (start + end) // 2, "right") - 1).clip(0, len(edges) - 2)
-    stored = {tensor.channel_set: tensor.steps.values[:, middle].astype(float)}
-    return Profile(recording, ChannelValues(recording, stored))
+    return profile_of(recording, **{tensor.channel_set: tensor.steps.values[:, middle].astype(float)})

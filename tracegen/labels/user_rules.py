@@ -1,4 +1,4 @@
-"""A user's own rules, from a YAML or JSON file."""
+"""A user's own rules, from a dict or from a YAML or JSON file."""
 
 import json
 from collections.abc import Iterable
@@ -47,17 +47,34 @@ def matches(section: str, glob: str, name: str) -> bool:
     return fnmatchcase(name[:LONGEST_NAME], f"*{glob}*" if section == "kernels" else glob)
 
 
-def read_rules(path: str | Path) -> UserRules:
-    """Read a YAML or JSON file with the sections `kernels` and `operators`. A bad file raises `InputError`."""
+def rules_from(tree: object, origin: str) -> UserRules:
+    """Check a dict with the sections `kernels` and `operators`. A bad one raises `InputError`, which names `origin`."""
+    try:
+        if not isinstance(tree, dict) or not tree.keys() <= {"kernels", "operators"}:
+            raise InputError(f"it does not consist of the sections `kernels` and `operators`; {_FORM}")
+        sections = {name: rules or {} for name, rules in tree.items()}
+        for name, rules in sections.items():
+            if (
+                not isinstance(rules, dict)
+                or not all(isinstance(s, str) for s in (*rules, *rules.values()))
+                or "" in rules
+            ):
+                raise InputError(f"`{name}` does not map patterns to classes; {_FORM}")
+        return UserRules(**sections)
+    except InputError as error:
+        raise InputError(f"{origin}: {error}") from None
+
+
+def read_rules(path: Path) -> UserRules:
+    """Read a YAML or JSON file of what `rules_from` takes. A bad file raises `InputError`."""
     import yaml
 
-    path = Path(path)
     try:
         with path.open("rb") as file:
             content = file.read(_MAX_BYTES + 1)
         if len(content) > _MAX_BYTES:
             raise InputError(f"it is larger than {_MAX_BYTES:,} bytes; use globs to shorten it")
-        return UserRules(**_sections(_decoded(content)))
+        tree = _decoded(content)
     except OSError as error:
         problem = f"it cannot be read ({error.strerror}); give rules= a YAML file"
     except (yaml.YAMLError, RecursionError) as error:
@@ -65,6 +82,8 @@ def read_rules(path: str | Path) -> UserRules:
         problem = f"it is not YAML ({' '.join(str(error).split())[:200]}); {remedy}"
     except InputError as error:
         problem = str(error)
+    else:
+        return rules_from(tree, str(path))
     raise InputError(f"{path}: {problem}")
 
 
@@ -94,13 +113,3 @@ def _decoded(content: bytes) -> object:
         raise
     except ValueError:
         return yaml.load(content, Loader)
-
-
-def _sections(content: object) -> dict[str, dict[str, str]]:
-    if not isinstance(content, dict) or not content.keys() <= {"kernels", "operators"}:
-        raise InputError(f"it does not consist of the sections `kernels` and `operators`; {_FORM}")
-    sections = {name: rules or {} for name, rules in content.items()}
-    for name, rules in sections.items():
-        if not isinstance(rules, dict) or not all(glob and isinstance(c, str) for glob, c in rules.items()):
-            raise InputError(f"`{name}` does not map patterns to classes; {_FORM}")
-    return sections
