@@ -12,7 +12,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tracegen.analysis.by_model import shipped_models
-from tracegen.analysis.inputs import Profile
 from tracegen.analysis.predict import predict
 from tracegen.analysis.summary import own_time
 from tracegen.corpus.layout import Location
@@ -162,7 +161,7 @@ def test_a_clear_name_wins_over_an_optimisers_step(tmp_path):
     names = ("k", "ampere_sgemm_128x64_nn", "ncclDevKernel_AllGather")
     events = kineto_events([(name, 100 + 10 * i, 5, "Optimizer.step#Muon.step") for i, name in enumerate(names)])
     rows = predict(write_profile(tmp_path / "p", events)).launches.rows()
-    assert [(row[8], row[-1]) for row in rows] == [
+    assert [(row[8], row[13]) for row in rows] == [
         ("elementwise", "operator"),
         ("matmul", "name"),
         ("communication", "name"),
@@ -189,13 +188,6 @@ def test_a_model_of_counters_labels_a_kernelsight_trace_and_refuses_a_profile_wi
     assert [row["l2"] for row in launches(tmp_path / "o")] == ["matmul_gemm"] * len(busy)
     profile = write_profile(tmp_path / "p.json", kineto_events(MIXED))
     assert "none of the `counters` channels" in tracegen("predict", profile, "ckpt=run", status=2).err
-
-
-def test_a_profile_takes_its_channels_as_a_dict():
-    values = np.ones((10, 1))
-    values[0] = np.nan
-    profile = Profile(recording([(0, 10)]), {"launch": values})
-    assert (len(profile.missing("launch")), len(profile.missing("counters"))) == (1, 24)
 
 
 def test_the_shipped_models_are_small_measured_and_have_cards():

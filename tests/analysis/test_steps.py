@@ -71,12 +71,12 @@ def test_autograds_launches_lie_in_the_training_threads_step_and_ranges(tracegen
     program.kernel("uncalled", 0, 6000, op=None, call=10**6)
     assert "2 of the launches lie in no step" in tracegen("predict", program.write(tmp_path / "p"), "out=o").out
     rows = table(tmp_path / "o/launches.csv")
-    assert list(rows[0]) == [*COLUMNS, "step", "phase"]
+    assert list(rows[0]) == list(COLUMNS)
     assert [row["step"] for row in rows] == [*"777888", "", ""]
     assert [row["phase"] for row in rows] == [*["forward", "backward", "optimizer"] * 2, "forward", ""]
     assert rows[1]["range"] == "my backward"
     result = api.predict(tmp_path / "p")
-    assert {len(row) for row in result.launches.rows()} == {14}
+    assert {len(row) for row in result.launches.rows()} == {len(COLUMNS)}
     marks = result.launches.schedule.marks
     stretches = [(marks.names[i], ns) for i, ns in zip(marks.name_id, marks.end_ns - marks.start_ns, strict=True)]
     assert stretches == [("my backward", 20_000), ("Optimizer.step#SGD.step", 3000)] * 2

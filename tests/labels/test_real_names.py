@@ -140,7 +140,7 @@ def test_a_bias_belongs_to_its_convolution(tmp_path, names, classes):
 def test_an_unnamed_triton_kernel_takes_the_name_of_its_event(tmp_path):
     rows = [("triton__0d1d2de", 100, 5, "triton_poi_fused_gelu_8"), ("triton_", 110, 5, "my_softmax_block")]
     first, second = predict(write_profile(tmp_path / "p", kineto_events(rows))).launches.rows()
-    assert (first[8], first[-1], second[-1]) == ("activation", "name", "model")
+    assert (first[8], first[13], second[13]) == ("activation", "name", "model")
 
 
 def test_two_ranks_have_no_embedding_under_matmul_and_nearly_the_same_matmul_time(shared):

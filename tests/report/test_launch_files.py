@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from tracegen.report.launch_table import write_launches
 from tracegen.report.perfetto import write_perfetto
 from tracegen.system.files import write_csv
-from tracegen.traces.launches import COLUMNS, PHASES, ROWS, STEP_COLUMNS, Launches, Schedule
+from tracegen.traces.launches import COLUMNS, ROWS, Launches, Schedule
 
 TIMES = st.lists(st.tuples(st.integers(0, 40), st.integers(0, 12)), min_size=1, max_size=12).map(
     lambda pairs: [(start, start + length) for start, length in sorted(pairs)]
@@ -32,9 +32,7 @@ def labelled(times, seed, name="k", operator=""):
 @given(TIMES, st.integers(0, 99), TEXTS, TEXTS)
 def test_the_table_has_the_rows_as_any_csv_file_would(tmp_path_factory, times, seed, name, operator):
     folder, launches = tmp_path_factory.getbasetemp(), labelled(times, seed, name, operator)
-    rows = zip(launches.rows(), launches.schedule.step.tolist(), launches.schedule.phase, strict=True)
-    expected = [(*row, step if step >= 0 else "", (*PHASES, "")[phase]) for row, step, phase in rows]
-    write_csv(folder / "expected.csv", (*COLUMNS, *STEP_COLUMNS), expected)
+    write_csv(folder / "expected.csv", COLUMNS, launches.rows())
     write_launches(folder / "launches.csv", launches)
     assert (folder / "launches.csv").read_bytes() == (folder / "expected.csv").read_bytes()
 

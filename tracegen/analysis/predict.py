@@ -13,7 +13,7 @@ from tracegen.analysis.unused_rules import unused_rules
 from tracegen.labels.user_rules import UserRules, read_rules
 from tracegen.system.console import notice
 from tracegen.system.errors import InputError
-from tracegen.traces.launches import COLUMNS, PHASES, Launches
+from tracegen.traces.launches import COLUMNS, Launches
 from tracegen.traces.npz import MAX_ARRAY_BYTES
 
 if TYPE_CHECKING:
@@ -45,9 +45,8 @@ class Result:
         except ImportError as error:
             raise ImportError("to_frame needs pandas; install it, or read the rows from launches.rows()") from error
         frame = pandas.DataFrame(self.launches.rows(), columns=COLUMNS).astype({"l2_confidence": float})
-        schedule, phases = self.launches.schedule, (*PHASES, "")
-        step = pandas.Series(schedule.step, dtype="Int64").mask(schedule.step < 0)
-        return frame.assign(step=step, phase=[phases[i] for i in schedule.phase.tolist()])
+        step = self.launches.schedule.step  # in `frame`, a missing step has turned all of them into floats
+        return frame.assign(step=pandas.Series(step, dtype="Int64").mask(step < 0))
 
     @property
     def time_ns(self) -> dict[str, int]:

@@ -8,7 +8,7 @@ from tracegen.analysis import predict as analysis
 from tracegen.api.inputs import expand, not_a_folder
 from tracegen.system.errors import InputError
 from tracegen.system.files import user_path
-from tracegen.traces.launches import COLUMNS, STEP_COLUMNS
+from tracegen.traces.launches import COLUMNS
 from tracegen.traces.npz import MAX_ARRAY_BYTES
 
 if TYPE_CHECKING:
@@ -29,7 +29,8 @@ class Results(dict[str, analysis.Result]):
         frames = [result.to_frame().assign(file=path) for path, result in self.items()]
         import pandas
 
-        return pandas.concat(frames, ignore_index=True)[[*COLUMNS, "file", *STEP_COLUMNS]]
+        at = COLUMNS.index("step")
+        return pandas.concat(frames, ignore_index=True)[[*COLUMNS[:at], "file", *COLUMNS[at:]]]
 
 
 class _Options(TypedDict, total=False):

@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 from tracegen.labels.taxonomy import L2
 from tracegen.report.lines import lines, texts_at
 from tracegen.system.files import atomic_write, csv_texts
-from tracegen.traces.launches import CLASSES, COLUMNS, PHASES, SOURCES, STEP_COLUMNS, SURE_OF, Launches
+from tracegen.traces.launches import CLASSES, COLUMNS, PHASES, SOURCES, SURE_OF, Launches
 
 _ROWS_AT_ONCE = 1 << 16
 
 
 def write_launches(path: str | Path, launches: Launches) -> None:
-    """Write a row per launch: the values of `launches.rows()`, then its step and phase, each empty where unknown."""
+    """Write the values of `launches.rows()`, a row per launch."""
     r, schedule, origin = launches.recording, launches.schedule, launches.recording.start_ns.min()
     places = csv_texts(launches.places())
     # An index of -1 finds the empty cell at the end.
@@ -24,7 +24,7 @@ def write_launches(path: str | Path, launches: Launches) -> None:
         _cells, (r.names, CLASSES, (*L2, ""), SURE_OF, SOURCES, (*PHASES, ""))
     )
     with atomic_write(path) as stream:
-        stream.write(csv_texts([(*COLUMNS, *STEP_COLUMNS)])[0] + b"\r\n")
+        stream.write(csv_texts([COLUMNS])[0] + b"\r\n")
         for first in range(0, len(r), _ROWS_AT_ONCE):
             at = slice(first, first + _ROWS_AT_ONCE)
             numbers = (r.start_ns[at] - origin, r.end_ns[at] - r.start_ns[at], r.device[at], r.stream[at])

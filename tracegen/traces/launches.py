@@ -19,10 +19,9 @@ SOURCES = ("operator", "twin", "name", "model")
 """The origins that a label can have in `predict`. Its output files call them `source`."""
 COLUMNS = (
     "start_ns", "duration_ns", "device", "stream", "name", "operator", "module", "range", "l1", "l2", "confidence",
-    "l2_confidence", "sure_of", "source",
+    "l2_confidence", "sure_of", "source", "step", "phase",
 )  # fmt: skip
-STEP_COLUMNS = ("step", "phase")
-"""What `launches.csv` and `to_frame()` have after `COLUMNS`."""
+"""The columns of `launches.csv` and `to_frame()`."""
 SURE_OF = ("neither", "l1", "l2")
 PHASES = ("forward", "backward", "optimizer")
 
@@ -131,12 +130,14 @@ class Launches:
             yield operator, *(names[-1] if names else "" for names in (context.modules, context.ranges))
 
     def rows(self) -> Iterator[tuple[Any, ...]]:
-        """The values of `COLUMNS` for each launch, in start order."""
-        r, places = self.recording, list(self.places())
+        """The values of `COLUMNS` for each launch, in start order. An unknown number is None, an unknown text empty."""
+        r, places, schedule, phases = self.recording, list(self.places()), self.schedule, (*PHASES, "")
         columns = (
             r.start_ns - r.start_ns.min(), r.duration_ns, r.device, r.stream, r.name_id, r.context_id, self.l1, self.l2,
-            self.confidence.round(4), self.l2_confidence.round(4), self.sure_of, self.source,
+            self.confidence.round(4), self.l2_confidence.round(4), self.sure_of, self.source, schedule.step,
+            schedule.phase,
         )  # fmt: skip
-        for *where, name, context, l1, l2, coarse, fine, sure_of, source in rows_of(*columns):
+        for *where, name, context, l1, l2, coarse, fine, sure_of, source, step, phase in rows_of(*columns):
             classes = (CLASSES[l1], L2[l2], coarse, fine) if l2 >= 0 else (CLASSES[l1], "", coarse, None)
-            yield *where, r.names[name], *places[context], *classes, SURE_OF[sure_of], SOURCES[source]
+            when = (step if step >= 0 else None, phases[phase])
+            yield *where, r.names[name], *places[context], *classes, SURE_OF[sure_of], SOURCES[source], *when
