@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from tracegen.corpus.layout import find_recordings
-from tracegen.corpus.starter import pack_all
+from tracegen.corpus.starter import Archives
 from tracegen.system.console import notice
 from tracegen.system.errors import InputError
 from tracegen.system.files import user_path, write_text
@@ -61,7 +61,7 @@ def make(out: str | Path, kernelbench: str | Path | None, workloads: Mapping[str
             else:
                 notice(f"Leaving out {name}; give {name.upper()}=PATH to include it.")
         if find_recordings(starter := CHECKOUT / "data/starter"):
-            pack_all(starter, [], new / "captured/starter.tar.gz", "data/starter", MAX_BYTES)
+            Archives(starter, [], new / "captured/starter.tar.gz", "data/starter", MAX_BYTES).pack()
         _add_wheels(new / "wheels")
         _add_libraries(new / "libraries")
         _fit(new)

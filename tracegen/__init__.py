@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from tracegen.analysis.predict import Result
     from tracegen.api.corpora import Corpus, open_corpus
-    from tracegen.api.models import evaluate, load_model, train
+    from tracegen.api.models import evaluate, load_model
     from tracegen.api.predict import Results, predict
+    from tracegen.api.train import train
     from tracegen.corpus.dataset import TraceDataset
     from tracegen.evaluation.scoring import Evaluation
     from tracegen.labels.taxonomy import L1, L2
@@ -29,7 +30,8 @@ __all__ = [
 _MODULES = {
     "analysis.predict": ("Result",),
     "api.corpora": ("Corpus", "open_corpus"),
-    "api.models": ("evaluate", "load_model", "train"),
+    "api.models": ("evaluate", "load_model"),
+    "api.train": ("train",),
     "api.predict": ("Results", "predict"),
     "corpus.dataset": ("TraceDataset",),
     "system.errors": ("InputError",),

@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from builders import recording
 
+from tracegen.api import capture as command
 from tracegen.capture import backends, device, ncu, nsight, passes, queue, starter, sweep, writer
 from tracegen.capture.join import link_tag
 from tracegen.capture.worker import Failed, LostKernels, TimedOut
-from tracegen.cli import starter as command
 from tracegen.simulation.estimate import _steps
 from tracegen.system.errors import InputError
 from tracegen.traces.recording import Context

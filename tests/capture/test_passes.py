@@ -13,12 +13,12 @@ import pytest
 import torch
 from capture import stand_in
 
+from tracegen.api import capture as capture_command
 from tracegen.capture.backends import Launch
 from tracegen.capture.lost_kernels import RANGE
 from tracegen.capture.ncu import NoCounters
 from tracegen.capture.nsight import Nsight
 from tracegen.capture.sweep import sweep
-from tracegen.cli import starter
 from tracegen.corpus.failures import read_failures
 from tracegen.corpus.index import read_index
 from tracegen.corpus.layout import find_recordings
@@ -246,7 +246,7 @@ def test_ctrl_c_lets_ncu_write_its_report(gpu, tmp_path, monkeypatch):
 
 def test_the_starter_goes_on_with_timelines_where_counters_are_refused(gpu, tracegen, monkeypatch):
     monkeypatch.setenv("REFUSE", "Failed to initialize the profiler: LibraryNotLoaded.")
-    monkeypatch.setattr(starter, "gather", lambda _: ([workload(f"w{i}") for i in range(20)], 0))
+    monkeypatch.setattr(capture_command, "gather", lambda _: ([workload(f"w{i}") for i in range(20)], 0))
     printed = tracegen("starter", "timeline_share=0")
     assert "timelines alone" in printed.out and "LibraryNotLoaded" in printed.out
     with tarfile.open("starter.tar.gz") as tar:

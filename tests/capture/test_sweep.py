@@ -14,10 +14,10 @@ from tracegen.capture.backends import Estimate
 from tracegen.capture.order import balanced
 from tracegen.capture.sweep import sweep
 from tracegen.capture.worker import TimedOut, Worker
-from tracegen.corpus.failures import Failure, read_failures, record_failure
+from tracegen.corpus.failures import read_failures
 from tracegen.corpus.index import read_index
 from tracegen.corpus.layout import Location, find_recordings, find_traces
-from tracegen.corpus.starter import combine, pack, pack_all
+from tracegen.corpus.starter import combine
 from tracegen.corpus.store import store
 from tracegen.traces.recording_file import read_recording, write_recording
 from tracegen.workloads import ops
@@ -108,47 +108,6 @@ def test_without_a_gpu_capture_refuses_and_the_doctor_says_why(tracegen, tmp_pat
     assert "backend=estimate" in tracegen("capture", f"backend={backend}", status=2).err
     assert f"backend={backend}: needs" in tracegen("doctor").out
     assert not list(tmp_path.iterdir())
-
-
-def test_the_archive_keeps_to_its_size_and_has_room_for_failures(tmp_path):
-    root = tmp_path / "r"
-    places = [Location(root, "m", f"v{i}") for i in range(60)]
-    for place in places:
-        write_recording(place.recording, recording([(0, 9)]))
-    (tmp_path / "raw.csv").write_text("raw")
-    record_failure(Location(root, "m", "bad"), Failure("m/bad", "failed", "no join", "nsight"), [tmp_path / "raw.csv"])
-    packed, left_out = pack(root, places[::-1], tmp_path / "a.tar.gz", "data/starter", 30_000)
-    assert (tmp_path / "a.tar.gz").stat().st_size < 30_000
-    assert 0 < packed == 60 - left_out < 60
-    with tarfile.open(tmp_path / "a.tar.gz") as tar:
-        names = tar.getnames()
-    assert {"data/starter/kernels/m/_out/v59/recording.npz", "data/starter/failures/m/bad/raw.csv"} <= set(names)
-
-
-def test_what_does_not_fit_goes_into_further_archives(tmp_path):
-    places = [Location(tmp_path / "r", "m", f"v{i}") for i in range(30)]
-    for place in places:
-        write_recording(place.recording, recording([(0, 9)]))
-    archives, left_out = pack_all(tmp_path / "r", places, tmp_path / "a.tar.gz", "s", 20_000)
-    assert [path.name for path in archives][:2] == ["a.tar.gz", "a.2.tar.gz"] and not left_out
-    names = []
-    for path, count in archives.items():
-        with tarfile.open(path) as tar:
-            assert len(tar.getnames()) == count and path.stat().st_size < 20_000
-            names += tar.getnames()
-    assert names == [f"s/kernels/m/_out/v{i}/recording.npz" for i in range(30)]
-    pack_all(tmp_path / "r", places, tmp_path / "a.tar.gz", "s", 10**6)
-    assert [path.name for path in tmp_path.glob("*.gz")] == ["a.tar.gz"]
-
-
-def test_a_recording_that_is_larger_than_an_archive_is_still_packed(tmp_path, tracegen):
-    places = [Location(tmp_path / "r", "m", f"v{i}") for i in range(2)]
-    for place in places:
-        write_recording(place.recording, recording([(0, 9)]))
-    archives, left_out = pack_all(tmp_path / "r", places, tmp_path / "a.tar.gz", "s", 100)
-    assert (sum(archives.values()), left_out) == (2, 0)
-    assert "in bytes" in tracegen("starter", "backend=estimate", "max_archive_bytes=16", status=2).err
-    assert "choose from all, none" in tracegen("starter", "backend=estimate", "cache_control=foo", status=2).err
 
 
 def test_a_captured_timeline_does_not_hide_the_starters_counters(tmp_path):

@@ -19,7 +19,7 @@ import tracegen as api
 from tracegen.api import places
 from tracegen.corpus.failures import Failure, clear_failure, record_failure
 from tracegen.corpus.layout import Location
-from tracegen.corpus.starter import pack, pack_all
+from tracegen.corpus.starter import Archives
 from tracegen.corpus.store import store
 from tracegen.networks.checkpoint import read_checkpoint
 from tracegen.system.files import locked, remove_abandoned, write_text
@@ -222,8 +222,8 @@ def test_refused_files_and_a_folder_in_the_way_leave_the_old_report(tracegen):
 
 def test_a_run_folder_is_reserved(monkeypatch):
     monkeypatch.setattr(time, "strftime", lambda _: "now")
-    with places.run_folder() as first, places.run_folder() as second:
-        assert [first.name, second.name, places.new_run().name] == ["now", "now_1", "now_2"]
+    with places.run_folder() as first, places.run_folder() as second, places.run_folder() as third:
+        assert [first.name, second.name, third.name] == ["now", "now_1", "now_2"]
     assert not Path("runs").exists()
 
 
@@ -288,19 +288,22 @@ def test_partial_files_go_once_their_writer_is_dead(block, clear):
 
 
 def test_an_archive_is_replaced_only_if_the_corpus_holds_all_of_it():
+    def pack(root, max_bytes):
+        Archives(Path(root), [], OUT / "s.tar.gz", "s", max_bytes).pack()
+
     for root, end in (("r", 9), ("other", 5)):
         for variant in "ab":
             write_recording(Location(Path(root), "m", variant).recording, recording([(0, end)]))
-    pack_all("r", [], "o/s.tar.gz", "s", 10**6)
-    pack_all("r", [], "o/s.tar.gz", "s", 100)
+    pack("r", 10**6)
+    pack("r", 100)
     first = held(OUT)
     assert not (OUT / "earlier").exists()
-    pack_all("other", [], "o/s.tar.gz", "s", 10**6)
+    pack("other", 10**6)
     assert (list(held(OUT)), held(OUT / "earlier/1")) == (["s.tar.gz"], first)
     write_text(OUT / "s.2.tar.gz", "mine")
-    pack_all("other", [], "o/s.tar.gz", "s", 10**6)
+    pack("other", 10**6)
     assert (OUT / "earlier/2/s.2.tar.gz").read_text() == "mine"
-    pack("r", [], "o/s.tar.gz", "s", 10**6)
+    pack("r", 10**6)
     assert list(held(OUT / "earlier/3")) == ["s.tar.gz"]
 
 

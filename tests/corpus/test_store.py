@@ -7,9 +7,10 @@ from builders import planted_corpus, recording
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tracegen.corpus.importing import ImportSettings, import_profile
 from tracegen.corpus.index import common_source, load_steps, read_entry, read_index
 from tracegen.corpus.layout import Location, find_traces, group_from_path
-from tracegen.corpus.store import store, store_profile
+from tracegen.corpus.store import store
 from tracegen.system.errors import InputError
 from tracegen.traces.npz import read_arrays
 from tracegen.traces.steps import make_steps
@@ -93,9 +94,12 @@ def test_a_full_disk_leaves_no_trace_and_a_rerun_finishes(tmp_path, monkeypatch)
 
 
 def test_two_writers_store_a_profile_once_and_inside_the_corpus(tmp_path):
+    profile = GEMM.with_provenance(identity="0123456789abcdef")
     with ThreadPoolExecutor(2) as pool:
-        results = list(pool.map(lambda name: store_profile(tmp_path / "c", GEMM, name), ["../../x", "y"]))
-    assert sorted(results) == [(1, 0), (1, 1)]
+        results = list(
+            pool.map(lambda name: import_profile(tmp_path / "c", profile, name, ImportSettings()), ["../../x", "y"])
+        )
+    assert sorted((result.traces, result.new) for result in results) == [(1, 0), (1, 1)]
     assert [path.name for path in tmp_path.iterdir()] == ["c"]
 
 

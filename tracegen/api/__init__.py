@@ -1,1 +1,1 @@
-"""The functions at the top of the package. They do what the commands do, and return results in place of printing."""
+"""One function per command, which the command line and the names at the top of the package both call."""

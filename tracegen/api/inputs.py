@@ -19,20 +19,6 @@ def expand(paths: Sequence[str | Path]) -> list[Path]:
     return [path for given in map(Path, paths) for path in (list(_inside(given)) if given.is_dir() else []) or [given]]
 
 
-def corpora_and_files(paths: Sequence[str | Path]) -> tuple[list[Path], list[Path]]:
-    """The corpora among `paths` or in their folders, and the files outside those corpora, as `expand` lists them."""
-    folders = [folder for path in map(Path, paths) for folder in (path, *_holding_kernels(path))]
-    corpora = [folder for folder in dict.fromkeys(folders) if is_corpus(folder)]
-    others = [path for path in map(Path, paths) if path not in corpora]
-    files = expand(others) if others or not corpora else []
-    return corpora, [file for file in files if file in others or set(corpora).isdisjoint(file.parents)]
-
-
-def _holding_kernels(folder: Path) -> list[Path]:
-    found = (path.parent for path in sorted(folder.rglob("kernels")))
-    return [path for path in found if not any(part[0] == "." for part in path.relative_to(folder).parts)]
-
-
 def _inside(folder: Path) -> Iterator[Path]:
     only_traces = is_corpus(folder)
     for path in visible_files(folder):

@@ -5,11 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from tracegen.api.corpora import split_rule
 from tracegen.api.places import CAPTURED, COMBINED, DATA, DEMO, ESTIMATED, KERNELSIGHT
 from tracegen.api.settings import Invocation, typed
 from tracegen.api.sources import built_in_sources, gather
 from tracegen.benchmark.plan import number_of_folds
-from tracegen.cli.split import split_rule
 from tracegen.corpus.assign import SplitRule
 from tracegen.corpus.download import download_kernelsight, without_split
 from tracegen.corpus.index import Entry, read_index
@@ -58,14 +58,13 @@ def training_split(call: Invocation, root: Path | None) -> Split:
     """The split of the corpus to train on. One is made if it has none, and one by another rule is refused."""
     root = _training_root(call, root)
     split = _split_as_asked(call, root, read_index(root, call.get("max_array_bytes", int)))
-    sizes = ", ".join(f"{len(part)} {name}" for name, part in split.parts.items())
-    notice(f"Using the {split.rule.name if split.rule else 'own'} split of {root}, with {sizes} traces.")
+    notice(f"Using the {split.rule.name if split.rule else 'own'} split of {root}, with {split.sizes()} traces.")
     if split.leaked():
         notice(split.leak_summary())
     return split
 
 
-def training_corpus(call: Invocation, root: Path | None, folds: int | None = None) -> list[Entry]:
+def training_corpus(call: Invocation, root: Path | None, folds: int | None) -> list[Entry]:
     """The traces to benchmark or cross-validate on. `split=` is applied if `folds` leads to the corpus's own split."""
     if (asked := _asked_rule(call)) and folds != 1 and _kind(asked) != _kind(SplitRule()):
         raise InputError(

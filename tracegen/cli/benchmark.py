@@ -7,31 +7,20 @@ The settings of `tracegen train` apply to our model.
 from collections.abc import Mapping
 from typing import Any
 
-from tracegen.api.places import run_folder
-from tracegen.api.settings import Invocation, typed
-from tracegen.api.training_data import training_corpus, training_settings
+from tracegen.api.settings import Invocation
+from tracegen.api.training_data import training_settings
 from tracegen.cli.tables import print_table
 from tracegen.corpus.failures import left_out_warning
-from tracegen.system.errors import InputError
 
 _MAIN = [f"{unit}.{level}.macro_f1" for unit in ("trace", "step") for level in ("l1", "l2")]
 
 
 def run(call: Invocation) -> None:
     """Run the benchmark, write its JSON, CSV and plot, and print the main scores."""
-    from tracegen.benchmark.run import BenchmarkSettings, benchmark
-    from tracegen.report.benchmark import headline_slice, write_benchmark
+    from tracegen.api.train import benchmark_run
+    from tracegen.report.benchmark import headline_slice
 
-    settings: BenchmarkSettings = typed(call.settings, BenchmarkSettings, "")
-    training = training_settings(call)
-    if any(key.partition(".")[0] in ("logger", "callbacks") for key in call.given):
-        raise InputError("the benchmark trains many models and logs none; leave out logger= and callbacks=")
-    predictions = call.path("predictions")
-    entries = training_corpus(call, call.path("root"), settings.folds_for(predictions))
-    result = benchmark(entries, settings, training, predictions)
-    with run_folder(call.path("out")) as out:
-        write_benchmark(out, result)
-
+    result, out = benchmark_run(call, training := training_settings(call))
     data, headline = result["data"], headline_slice(result)
     part = result["slices"][headline]
     models = part["models"]

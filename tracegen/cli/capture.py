@@ -8,57 +8,26 @@ from __future__ import annotations
 
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import msgspec
-
-from tracegen.api.places import CAPTURED, ESTIMATED
+from tracegen.api.capture import capture
 from tracegen.api.settings import Invocation
-from tracegen.api.sources import SOURCE_ALIASES, chosen_workloads
+from tracegen.api.sources import SOURCE_ALIASES
 
 if TYPE_CHECKING:
-    from tracegen.capture.backends import Backend
-    from tracegen.capture.sweep import Tally
+    from tracegen.capture.writer import Tally
     from tracegen.traces.recording import Recording
     from tracegen.workloads.base import Workload
 
 SWEEPS = True
 ALIASES = SOURCE_ALIASES
-Seconds = Annotated[float, msgspec.Meta(gt=0)]
 _FLAGS = {"throttled": "the GPU lowered its clocks", "shared_gpu": "another process used the GPU"}
-
-
-def chosen_backend(call: Invocation) -> type[Backend]:
-    """Return the backend class that `backend=` names. Raises `InputError` if it cannot run on this machine."""
-    from tracegen.capture.sweep import BACKENDS
-
-    backend = BACKENDS[call.get("backend", dict)["name"]]
-    backend.devices()
-    return backend
 
 
 def run(call: Invocation) -> int:
     """Capture the chosen workloads, print a summary, and return the exit status."""
-    from tracegen.capture.ncu import CacheControl
-    from tracegen.capture.order import balanced
-    from tracegen.capture.sweep import sweep
-
-    backend = chosen_backend(call)
-    root = call.path("root") or (ESTIMATED if backend.source == "simulated" else CAPTURED)
-    workloads, status = chosen_workloads(call)
-    workloads = balanced(workloads, call.get("shard", int), call.get("shards", int))
-    budget_s: float | None = call.get("budget_s", Seconds | None)
-    timeout_s: float = call.get("timeout_s", Seconds)
-    tally = sweep(
-        workloads,
-        root,
-        backend,
-        budget_s=budget_s,
-        timeout_s=timeout_s,
-        on_recording=print_bandwidth,
-        cache_control=call.get("cache_control", CacheControl),
-    )
-    return report(tally, backend.source, root) or status
+    done = capture(call, print_bandwidth)
+    return report(done.tally, done.source, done.root) or done.status
 
 
 def print_bandwidth(workload: Workload, recording: Recording) -> None:

@@ -5,10 +5,8 @@ Scores a model and writes its report. By default: the newest run, on its own tes
 
 from typing import Any, Literal
 
-from tracegen.api.places import newest
 from tracegen.api.settings import Invocation
 from tracegen.cli.tables import print_table
-from tracegen.system.errors import InputError
 
 _SCORES = ("accuracy", "macro-F1", "majority accuracy", "majority macro-F1")
 
@@ -19,22 +17,17 @@ def _scores(own: dict[str, Any]) -> list[float | None]:
 
 def run(call: Invocation) -> None:
     """Score the model, write its report, and print the main scores."""
-    from tracegen.api.evaluate import evaluate_part, write_report
+    from tracegen.api.models import evaluate, load_model, newest_model
     from tracegen.evaluation.scoring import UNIT
     from tracegen.networks.architectures.registry import described
-    from tracegen.networks.checkpoint import BEST, checkpoint_at
-    from tracegen.networks.model import Model
 
-    part: str = call.get("part", Literal["test", "val", "train", "all"])
-    checkpoint = call.path("ckpt") or newest(BEST)
-    if not checkpoint:
-        raise InputError(f"there is no runs/*/{BEST}; run `tracegen train`, or name a model with ckpt=FILE")
-    checkpoint = checkpoint_at(checkpoint)
-    model = Model.load(checkpoint, call.get("architecture", str | None))
-    result = evaluate_part(model, call.path("root"), part, call.get("max_array_bytes", int))
+    part: Literal["test", "val", "train", "all"] = call.get("part", Literal["test", "val", "train", "all"])
+    model = load_model(call.path("ckpt") or newest_model(), call.get("architecture", str | None))
+    assert model.path
+    out = call.path("out") or model.path.parent
+    result = evaluate(model, call.path("root"), part=part, out=out, max_array_bytes=call.get("max_array_bytes", int))
     metrics = result.metrics
-    page = write_report(call.path("out") or checkpoint.parent, model, result)
-    print(f"{checkpoint} on {metrics['data']['n_traces']} {metrics['data']['source']} traces ({part}):")
+    print(f"{model.path} on {metrics['data']['n_traces']} {metrics['data']['source']} traces ({part}):")
     rows = [[unit, level.upper(), *_scores(metrics[unit][level])] for unit, level in result.confusions]
     print_table(["per", "level", *_SCORES], rows, 2)
     steps = metrics[UNIT[model.meta.steps]]["l1"]
@@ -50,4 +43,4 @@ def run(call: Invocation) -> None:
         ]
         print_table(["per", "level", "labels", "count", *_SCORES], rows, 3)
     print(f"Architecture: {described(model.meta.architecture)}")
-    print(*metrics["warnings"], f"Report: {page.resolve()}", sep="\n")
+    print(*metrics["warnings"], f"Report: {(out / 'report.html').resolve()}", sep="\n")

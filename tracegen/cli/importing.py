@@ -10,18 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
-from tracegen.api.inputs import corpora_and_files, for_each_file
-from tracegen.api.places import CAPTURED
+from tracegen.api.importing import import_all
 from tracegen.api.settings import Invocation
-from tracegen.corpus.importing import Imported, ImportSettings, import_profile
-from tracegen.corpus.layout import split_file, trace_at
-from tracegen.corpus.merging import merge_corpus
-from tracegen.corpus.store import require_source, source_of_corpus
-from tracegen.labels.taxonomy import label_named
-from tracegen.readers.profile import read_profile
-from tracegen.system.console import complain
-from tracegen.system.errors import InputError
-from tracegen.system.files import remove_abandoned
+from tracegen.corpus.importing import Imported
+from tracegen.corpus.layout import split_file
+from tracegen.corpus.merging import Merged
 from tracegen.traces.caveats import caveats, describe_data
 from tracegen.traces.channels import missing_channels, preferred_sets, sets_of
 from tracegen.traces.labelling import CODE_L1, CODE_L2, ORIGINS, launch_labels
@@ -32,45 +25,10 @@ TAKES_FILES = True
 
 def run(call: Invocation) -> int:
     """Merge the named corpora and import the named profiles. Returns 2 if any was refused, else 0."""
-    root = call.path("root") or CAPTURED
-    settings = _settings(call)
-    corpora, files = corpora_and_files(call.files)
-    corpora = [path for path in corpora if path in call.files or path.resolve() != root.resolve()]
-    if not corpora and not files:
-        raise InputError(
-            f"{call.files[0]}: holds nothing but the corpus {root} itself; name profiles or another corpus"
-        )
-    if corpora and settings != ImportSettings():
-        raise InputError(
-            f"{corpora[0]}: is a corpus, whose traces keep their own labels and groups; "
-            "import it in a command of its own, without label=, labels= and group="
-        )
-    status = 0
-    for corpus in corpora:
-        try:
-            if not call.path("root") and source_of_corpus(corpus) == "simulated":
-                raise InputError(
-                    f"{corpus}: is simulated, and {root} is for measured traces; give it a root=DIR of its own"
-                )
-            _merge(corpus, root, call.get("max_array_bytes", int))
-        except InputError as error:
-            complain(error)
-            status = 2
-    if files:
-        require_source(root, "measured")
-        remove_abandoned(root)
-
-    def import_file(path: Path) -> None:
-        if trace_at(path):
-            raise InputError(f"{path}: is part of a stored trace; to merge its corpus, name the folder above `kernels`")
-        recording = read_profile(path, call.get("max_bytes", int))
-        _report(path, root, import_profile(root, recording, path.name.partition(".")[0], settings))
-
-    return for_each_file(files, import_file) or status
+    return import_all(call, _print_merged, _print_imported)
 
 
-def _merge(corpus: Path, root: Path, max_bytes: int) -> None:
-    merged = merge_corpus(root, corpus, max_bytes)
+def _print_merged(corpus: Path, root: Path, merged: Merged) -> None:
     print(f"{corpus}: {merged.new} new {merged.source} traces in {root}; {merged.present} were there already")
     notes = {
         f"{merged.further_runs} are further runs of workloads that {root} had; both are kept": merged.further_runs,
@@ -84,21 +42,7 @@ def _merge(corpus: Path, root: Path, max_bytes: int) -> None:
             print(f"  {line}")
 
 
-def _settings(call: Invocation) -> ImportSettings:
-    texts: list[str | None] = [call.get(key, str | None) for key in ("label", "labels", "group")]
-    label, labels, group = texts
-    if labels not in (None, "", "operators", "names") or label == "names":
-        raise InputError(
-            "labels= takes names or operators, and label= takes a class; write labels=names or label=CLASS"
-        )
-    return ImportSettings(
-        label=label and label_named(label.lower()).name,
-        names=None if labels is None else labels == "names",
-        group=group and group.encode(errors="replace").decode(),
-    )
-
-
-def _report(path: Path, root: Path, result: Imported) -> None:
+def _print_imported(path: Path, root: Path, result: Imported) -> None:
     recording = result.recording
     codes, origins = launch_labels(recording, declared_wins=False)
     print(

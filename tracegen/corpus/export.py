@@ -44,6 +44,8 @@ class Exported:
     """The number of traces with each tag."""
     hidden_groups: int
     """How many groups have a placeholder for their name."""
+    root: Path
+    """The corpus that was exported."""
 
 
 def export_corpus(
@@ -93,6 +95,7 @@ def export_corpus(
         arrange([copy.entry.moved_to(out) for copy in copies.values()], parts, split.rule),
         tags={name: size for name, (size, _) in tags.items()},
         hidden_groups=len({entry.group for entry in entries} - {copy.entry.group for copy in copies.values()}),
+        root=root,
     )
 
 

@@ -43,6 +43,10 @@ class Split:
         sizes = ", ".join(f"{name}={len(part)}" for name, part in self.parts.items())
         return f"Split({sizes}, rule={self.rule.name if self.rule else None})"
 
+    def sizes(self) -> str:
+        """The number of traces in each part, as in `80 train, 10 val, 10 test`."""
+        return ", ".join(f"{len(part)} {name}" for name, part in self.parts.items())
+
     def leak_summary(self) -> str:
         """`leaked` as a sentence for the user."""
         return f"{self.leaked()} of {len(self.parts['test'])} test traces share a group with training."

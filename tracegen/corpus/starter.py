@@ -3,7 +3,7 @@
 import itertools
 import tarfile
 import zlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext, suppress
 from pathlib import Path
 
@@ -53,75 +53,53 @@ def _lacks_counters(location: Location) -> bool:
     return stored is not None and stored.backend == TIMELINE_ONLY
 
 
-def pack(
-    root: str | Path, first: Sequence[Location], archive: str | Path, prefix: str, max_bytes: int
-) -> tuple[int, int]:
-    """Write a `.tar.gz` of at most `max_bytes`, with the files of the corpus `root` under `prefix`.
+class Archives:
+    """Packs the Recordings of the corpus `root` into the `.tar.gz` file `first`, then `NAME.2.tar.gz` and so on.
 
-    Recordings come first, starting with those in `first`. Failures and their raw files get up to an eighth of the
-    room. Returns how many Recordings went in, and how many files did not fit. A file at `archive` that holds
-    anything which `root` lacks moves to `earlier/`.
+    Each holds at most `max_bytes`, except that a larger Recording gets one of its own. The Recordings at `places` come
+    first. Failures and their raw files get up to an eighth of the first archive. Members lie under `prefix`.
     """
-    root, archive = Path(root), Path(archive)
-    recordings, failures = _contents(root, first)
-    chosen = _fitting(recordings, failures, max_bytes)
-    is_free = not archive.exists() or _is_unpacked(archive, root, prefix)
-    with nullcontext(archive.parent) if is_free else new_result(archive.parent, "archive") as folder:
-        _write(folder / archive.name, chosen, root, prefix)
-    return sum(path in recordings for path in chosen), len(recordings) + len(failures) - len(chosen)
 
+    def __init__(self, root: Path, places: Sequence[Location], first: Path, prefix: str, max_bytes: int) -> None:
+        self.root, self._places, self._first, self._prefix, self._max_bytes = root, places, first, prefix, max_bytes
+        self.counts: dict[Path, int] = {}
+        """The number of Recordings in each archive that `pack` wrote last."""
+        self.left_out = 0
+        """How many files of failures are in none."""
+        # Checked now, before any timeline gains its counters.
+        self._replaceable = {archive for archive in self._existing() if _is_unpacked(archive, root, prefix)}
 
-def pack_all(
-    root: str | Path,
-    first: Sequence[Location],
-    archive: str | Path,
-    prefix: str,
-    max_bytes: int,
-    replaceable: Collection[Path] | None = None,
-) -> tuple[dict[Path, int], int]:
-    """As `pack`, and Recordings that do not fit go into `NAME.2.tar.gz` and so on.
+    def pack(self) -> None:
+        """Write the archives. Those that are there move to `earlier/` if they hold anything that the corpus lacked."""
+        recordings, failures = _contents(self.root, self._places)
+        parts = [_fitting(recordings, failures, self._max_bytes)]
+        packed = set(parts[0])
+        while rest := {path: cost for path, cost in recordings.items() if path not in packed}:
+            parts.append(_fitting(rest, {}, self._max_bytes) or [next(iter(rest))])
+            packed.update(parts[-1])
+        archives, existing = dict(zip(self._names(), parts, strict=False)), self._existing()
+        folder, is_free = self._first.parent, self._replaceable.issuperset(existing)
+        with nullcontext(folder) if is_free else new_result(folder, "archive", lambda _: existing) as out:
+            # Last first: as the starter grows, Recordings move to later archives, and so are never in none.
+            for path, part in reversed(archives.items()):
+                _write(out / path.name, part, self.root, self._prefix)
+        for stale in existing - archives.keys() if is_free else ():
+            stale.unlink(missing_ok=True)
+        self.counts = {path: sum(file in recordings for file in part) for path, part in archives.items()}
+        self.left_out, self._replaceable = len(recordings) + len(failures) - len(packed), set(archives)
 
-    A Recording that is larger than `max_bytes` gets an archive of its own. Returns each archive with its number of
-    Recordings, and how many files of failures are in none.
+    def _names(self) -> Iterator[Path]:
+        yield self._first
+        stem = self._first.name.removesuffix(".tar.gz")
+        yield from (self._first.with_name(f"{stem}.{number}.tar.gz") for number in itertools.count(2))
 
-    The archives that are there move to `earlier/`, unless all are `replaceable`. By default those are the `unpacked`.
-    """
-    root, archive = Path(root), Path(archive)
-    recordings, failures = _contents(root, first)
-    parts = [_fitting(recordings, failures, max_bytes)]
-    packed = set(parts[0])
-    while rest := {path: cost for path, cost in recordings.items() if path not in packed}:
-        parts.append(_fitting(rest, {}, max_bytes) or [next(iter(rest))])
-        packed.update(parts[-1])
-    archives, existing = list(itertools.islice(_numbered(archive), len(parts))), _existing(archive)
-    is_free = set(existing) <= set(unpacked(root, archive, prefix) if replaceable is None else replaceable)
-    with nullcontext(archive.parent) if is_free else new_result(archive.parent, "archive", lambda _: existing) as out:
-        # Last first: as the starter grows, Recordings move to later archives, and so are never in none.
-        for path, part in reversed(list(zip(archives, parts, strict=True))):
-            _write(out / path.name, part, root, prefix)
-    for stale in set(existing) - set(archives) if is_free else ():
-        stale.unlink(missing_ok=True)
-    counts = {path: sum(file in recordings for file in part) for path, part in zip(archives, parts, strict=True)}
-    return counts, len(recordings) + len(failures) - len(packed)
-
-
-def unpacked(root: str | Path, archive: str | Path, prefix: str) -> list[Path]:
-    """Those of `archive`, `NAME.2.tar.gz` and so on whose every file is in the corpus `root`, byte for byte."""
-    return [path for path in _existing(Path(archive)) if _is_unpacked(path, Path(root), prefix)]
-
-
-def _numbered(archive: Path) -> Iterator[Path]:
-    yield archive
-    stem = archive.name.removesuffix(".tar.gz")
-    yield from (archive.with_name(f"{stem}.{number}.tar.gz") for number in itertools.count(2))
-
-
-def _existing(archive: Path) -> list[Path]:
-    first = [archive] if archive.exists() else []
-    return first + list(itertools.takewhile(Path.exists, itertools.islice(_numbered(archive), 1, None)))
+    def _existing(self) -> list[Path]:
+        names = self._names()
+        return [*filter(Path.exists, [next(names)]), *itertools.takewhile(Path.exists, names)]
 
 
 def _is_unpacked(archive: Path, root: Path, prefix: str) -> bool:
+    """Whether every file of the archive is in the corpus `root`, byte for byte."""
     with suppress(tarfile.TarError, OSError, EOFError, zlib.error), tarfile.open(archive, "r:gz") as tar:
         for member in tar:
             path, content = root / member.name.removeprefix(f"{prefix}/"), member.isfile() and tar.extractfile(member)

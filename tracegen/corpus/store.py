@@ -131,13 +131,3 @@ def profile_windows(
     remove_abandoned(folder)
     for index, window in enumerate(recording.windows()):
         yield Location(root, IMPORTED, f"{folder.name}/w{index:05d}"), window
-
-
-def store_profile(root: str | Path, recording: Recording, name: str) -> tuple[int, int]:
-    """Store the windows that the corpus lacks. Returns how many traces the profile has, and how many are new.
-
-    It knows a profile by its group. `import_profile` goes by the identity, so that several can share a group.
-    """
-    digest = safe_name(recording.provenance.group.rpartition(":")[2])
-    new = [store(place, window) for place, window in profile_windows(root, recording, name, digest)]
-    return len(new), sum(new)

@@ -1,5 +1,6 @@
 """Getting public profiles onto this machine: downloaded into the user's cache, or found among local copies."""
 
+import hashlib
 import logging
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -9,7 +10,7 @@ from tracegen.public.manifest import PublicFile
 from tracegen.readers.profile import read_profile
 from tracegen.system.console import notice, track
 from tracegen.system.errors import InputError
-from tracegen.system.files import write_text
+from tracegen.system.files import write_bytes, write_text
 from tracegen.system.resources import cache_dir
 from tracegen.traces.recording import Recording
 
@@ -27,6 +28,22 @@ class Found(NamedTuple):
 
     def __repr__(self) -> str:
         return f"Found({len(self.paths)} files, {len(self.unavailable)} unavailable)"
+
+
+def save_files(files: Sequence[PublicFile], out: Path, source: Path | None) -> Found:
+    """Put the `files` into the folder `out`, from the local copies in `source` or else downloaded."""
+    found = local_copies(files, source) if source else downloaded(files)
+    saved = Found({}, found.unavailable)
+    for file, path in found.paths.items():
+        target, content = out / path.name, path.read_bytes()
+        if hashlib.sha256(content).hexdigest() != file.sha256:  # a local copy may be an export of the original
+            read_checked(file, path)
+        if target.exists() and target.read_bytes() != content:
+            saved.unavailable[file] = f"{target} is another file, and stays; give another out=DIR"
+        else:
+            write_bytes(target, content)
+            saved.paths[file] = target
+    return saved
 
 
 def local_copies(files: Sequence[PublicFile], source: str | Path) -> Found:

@@ -1,6 +1,7 @@
 """From the `logger` and `callbacks` groups to Lightning's objects, and the config that a run saves."""
 
 import copy
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +19,13 @@ from tracegen.system.user_code import class_named
 from tracegen.training.tracking import Tracking
 
 
-def tracking_of(call: Invocation, out: Path) -> Tracking:
-    """The loggers and callbacks that the config chooses. In their settings, `${out}` is the run's folder."""
+def tracking_of(call: Invocation, out: Path, loggers: Sequence[Logger], callbacks: Sequence[L.Callback]) -> Tracking:
+    """The loggers and callbacks that the config chooses, and then these. In a config, `${out}` is the run's folder."""
     config = _with(call, out=out)
     with Configs("train").explained():
-        return Tracking(_built(config, "logger", Logger), _built(config, "callbacks", L.Callback))
+        return Tracking(
+            [*_built(config, "logger", Logger), *loggers], [*_built(config, "callbacks", L.Callback), *callbacks]
+        )
 
 
 def saved_config(call: Invocation, out: Path, root: Path, channels: str, rule: SplitRule | None) -> str:

@@ -1,0 +1,155 @@
+"""The commands `train` and `benchmark`, and `tracegen.train`."""
+
+import copy
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import lightning as L
+from lightning.pytorch.loggers import Logger
+from torch import nn
+
+from tracegen.api.composing import invocation_from
+from tracegen.api.corpora import Corpus, folder_of
+from tracegen.api.places import newest, run_folder
+from tracegen.api.settings import Invocation, typed
+from tracegen.api.tracking import saved_config, tracking_of
+from tracegen.api.training_data import training_corpus, training_settings, training_split
+from tracegen.networks.architectures.design import Architecture, Design
+from tracegen.networks.architectures.registry import class_of, config_of, described, design_of
+from tracegen.networks.checkpoint import read_checkpoint
+from tracegen.networks.meta import ModelMeta
+from tracegen.networks.model import Model
+from tracegen.networks.run_files import LAST
+from tracegen.system.console import notice
+from tracegen.system.errors import InputError
+from tracegen.system.process import command_line
+from tracegen.training import fitting
+from tracegen.training.cross_validation import train_on_all
+from tracegen.training.settings import TrainSettings
+
+
+def train_run(
+    call: Invocation, settings: TrainSettings, loggers: Sequence[Logger] = (), callbacks: Sequence[L.Callback] = ()
+) -> Path:
+    """Train as the settings say, and return the checkpoint's path. `loggers` and `callbacks` add to the config's."""
+    resume: bool = call.get("resume", bool)
+    folds: int | None = call.get("folds", int | None)
+    if folds and resume:
+        raise InputError("a run with folds= cannot be resumed; leave out resume=true")
+    out, root = call.path("out"), call.path("root")
+    if out and call.job is not None:
+        out /= str(call.job)
+    if resume and not out:
+        if not (last := newest(LAST)):
+            raise InputError(f"there is no runs/*/{LAST} to resume; name the run with out=DIR")
+        out = last.parent
+    if resume and out and (out / LAST).exists():
+        stored = read_checkpoint(out / LAST)[0]
+        root = root or Path(stored.corpus)
+        call, settings = _with_stored_size(call, settings, stored)
+
+    with run_folder(out) as out:
+        tracking = tracking_of(call, out, loggers, callbacks)
+        if folds:
+            entries = training_corpus(call, root, folds)
+            config = saved_config(call, out, entries[0].location.root, str(settings.channels), None)
+            return train_on_all(entries, folds, out, settings, replace(tracking, config=config))
+        split = training_split(call, root)
+        config = saved_config(call, out, split.parts["train"][0].location.root, str(settings.channels), split.rule)
+        # Lightning starts its other processes with this command line.
+        with command_line([*call.argv, f"out={out}"] if call.argv else sys.argv):
+            return fitting.train(split, out, settings, resume=resume, tracking=replace(tracking, config=config))
+
+
+def train(
+    root: str | Path | Corpus | None = None,
+    out: str | Path | None = None,
+    *,
+    model: str | type[nn.Module] | Mapping[str, Any] | Design | None = None,
+    logger: str | Logger | Sequence[Logger] | Literal[False] | None = None,
+    callbacks: str | Sequence[L.Callback | str] | None = None,
+    overrides: Sequence[str] = (),
+    config_dir: str | Path | None = None,
+    **settings: Any,
+) -> Model:
+    """Train as `tracegen train` does, on the corpus `root` into the folder `out`, and return the best epoch's model.
+
+    Every setting of the command is a keyword. A name chooses from a config group, as in `experiment="l1_classifier"`
+    or `model="gru"`, and a dict changes a section, as in `trainer={"max_epochs": 5}`. `model` may also be your own
+    class, or `{"_target_": MyNet, "width": 32}`. Lightning loggers and callbacks are added to those of the config.
+    `overrides` are words of the command line, such as `"model.width=32"`, and `config_dir` is its `--config-dir`.
+    """
+
+    settings |= {key: value for key, value in (("root", folder_of(root)), ("out", folder_of(out))) if value}
+    objects: dict[str, list[Any]] = {"logger": [], "callbacks": []}
+    for key, value, kind in (
+        ("logger", "none" if logger is False else logger, Logger),
+        ("callbacks", callbacks, L.Callback),
+    ):
+        if isinstance(value, str | Mapping):
+            settings[key] = value
+        elif value and isinstance(value, Sequence) and all(isinstance(item, str) for item in value):
+            settings[key] = f"[{','.join(map(str, value))}]"
+        elif value is not None:
+            objects[key] = list(value) if isinstance(value, Sequence) else [value]
+        if not all(isinstance(item, kind) for item in objects[key]):
+            raise InputError(f"{key} takes the names of configs, or Lightning {kind.__name__} objects; give one kind")
+    design = None
+    if (isinstance(model, str) and "." not in model) or (isinstance(model, Mapping) and "_target_" not in model):
+        settings["model"] = model
+    elif model is not None:
+        if any(word.lstrip("+").startswith(("model.", "model=")) for word in (*overrides, *settings)):
+            raise InputError('give the settings of your class with it, as in model={"_target_": MyNet, "width": 32}')
+        design = design_of(model)
+    call = invocation_from("train", settings, overrides, config_dir, {"model": config_of(design)} if design else {})
+    if design:  # a class in a notebook or a function cannot be found again by its name
+        call = replace(call, settings=call.settings | {"model": design})
+    checked = training_settings(call)
+    if "strategy" in checked.trainer and not call.path("out"):
+        raise InputError("each process would choose a folder of its own for the run; name one with out=DIR")
+    checkpoint = train_run(call, checked, objects["logger"], objects["callbacks"])
+    return Model.load(checkpoint.absolute(), class_of(checked.model))
+
+
+def benchmark_run(call: Invocation, training: TrainSettings) -> tuple[dict[str, Any], Path]:
+    """Train and score our model and the baselines. Returns what `benchmark.json` holds, and the folder it is in."""
+    from tracegen.benchmark.run import BenchmarkSettings, benchmark
+    from tracegen.report.benchmark import write_benchmark
+
+    settings: BenchmarkSettings = typed(call.settings, BenchmarkSettings, "")
+    if any(key.partition(".")[0] in ("logger", "callbacks") for key in call.given):
+        raise InputError("the benchmark trains many models and logs none; leave out logger= and callbacks=")
+    predictions = call.path("predictions")
+    entries = training_corpus(call, call.path("root"), settings.folds_for(predictions))
+    result = benchmark(entries, settings, training, predictions)
+    with run_folder(call.path("out")) as out:
+        write_benchmark(out, result)
+    return result, out
+
+
+def _with_stored_size(call: Invocation, settings: TrainSettings, stored: ModelMeta) -> tuple[Invocation, TrainSettings]:
+    """The command and its settings, with the run's own value for each `model.*` setting that the user did not give.
+
+    This applies to the dilated networks of version 1 runs, which are those without `scaling.patterns`.
+    """
+
+    before, now = stored.architecture, settings.model
+    if stored.scaling.patterns or not isinstance(call.settings["model"], dict):
+        return call, settings
+    if not (isinstance(before, Architecture) and isinstance(now, Architecture)):
+        return call, settings
+    kept = replace(now, **{key: value for key, value in asdict(before).items() if f"model.{key}" not in call.given})
+    if kept != before or kept == now:
+        return call, settings
+    notice(
+        f"The run keeps the architecture that it began with: {described(before)}. "
+        "It goes on with this release's fit.* settings, unless you give the values that it began with."
+    )
+    config = copy.deepcopy(call.config)
+    if config is not None:
+        config.model = config_of(before)
+    call = replace(call, settings=call.settings | {"model": config_of(before)}, config=config)
+    return call, replace(settings, model=before)
