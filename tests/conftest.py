@@ -58,6 +58,18 @@ def tracegen(tmp_path, monkeypatch, capsys):
     return run
 
 
+@pytest.fixture
+def blank_figures(monkeypatch):
+    """`evaluate` and `benchmark` write their pictures without drawing them, which is most of their time in a test."""
+    from tracegen.report import benchmark, evaluation
+
+    for name in ("confusion_figure", "curves_figure", "trace_figure"):
+        monkeypatch.setattr(evaluation, name, lambda *_: None)
+    monkeypatch.setattr(benchmark, "_figure", lambda _: None)
+    for module in (benchmark, evaluation):
+        monkeypatch.setattr(module, "png", lambda _: b"blank")
+
+
 @pytest.fixture(params=VERSIONS or [None], ids=lambda path: path and path.parents[1].name)
 def each_ncu(request, monkeypatch):
     """Runs the test once with each real Nsight Compute as the installed one."""

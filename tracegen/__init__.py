@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from tracegen.corpus.dataset import TraceDataset
     from tracegen.evaluation.scoring import Evaluation
     from tracegen.labels.taxonomy import L1, L2
-    from tracegen.networks.architectures.windowed import Windowed
+    from tracegen.networks.architectures.protocol import Windowed
     from tracegen.networks.model import Model
     from tracegen.readers.profile import read_profile
     from tracegen.system.errors import InputError
@@ -37,7 +37,7 @@ _MODULES = {
     "system.errors": ("InputError",),
     "evaluation.scoring": ("Evaluation",),
     "labels.taxonomy": ("L1", "L2"),
-    "networks.architectures.windowed": ("Windowed",),
+    "networks.architectures.protocol": ("Windowed",),
     "networks.model": ("Model",),
     "readers.profile": ("read_profile",),
     "traces.recording": ("Recording",),

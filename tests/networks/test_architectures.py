@@ -12,9 +12,10 @@ from tracegen import InputError, Windowed, load_model
 from tracegen.corpus.index import read_index
 from tracegen.corpus.layout import Location
 from tracegen.corpus.store import store
-from tracegen.networks.architectures.registry import ARCHITECTURES, design_of
+from tracegen.networks.architectures.registry import ARCHITECTURES, architecture_of
 from tracegen.networks.checkpoint import write_model
-from tracegen.networks.network import Network, Scaling, checked_reach
+from tracegen.networks.features import Scaling
+from tracegen.networks.network import Network, checked_reach
 from tracegen.training.crops import Crops
 from tracegen.training.examples import load_examples
 from tracegen.training.fitting import fit_in_memory
@@ -36,8 +37,8 @@ class Noisy(Windowed):
         return self.layers(x.flatten(0, 1)).unflatten(0, x.shape[:2])
 
 
-DESIGNS = {name: {"_target_": name, "width": 16} for name in ARCHITECTURES} | {"own": {"_target_": Noisy}}
-DESIGNS["dilated"] |= {"dilations": [1, 9], "members": 2}
+MODELS = {name: {"_target_": name, "width": 16} for name in ARCHITECTURES} | {"own": {"_target_": Noisy}}
+MODELS["dilated"] |= {"dilations": [1, 9], "members": 2}
 
 
 def planted_launches(root):
@@ -63,11 +64,11 @@ def corpus(tmp_path_factory, steps):
     return load_examples(read_index(root), TrainSettings(steps=steps))
 
 
-@pytest.fixture(scope="module", params=DESIGNS)
+@pytest.fixture(scope="module", params=MODELS)
 def settings(request, steps):
     fit = FitSettings(batch_size=16, min_crops=1600, learning_rate=0.02, splice=0)
     trainer = {"max_epochs": 1, "accelerator": "cpu"}
-    return TrainSettings(steps=steps, model=DESIGNS[request.param], fit=fit, trainer=trainer)
+    return TrainSettings(steps=steps, model=MODELS[request.param], fit=fit, trainer=trainer)
 
 
 @pytest.fixture(scope="module")
@@ -145,13 +146,16 @@ def test_a_class_that_breaks_the_protocol_is_refused(forward, reach, cause):
             self.width, self.reach, self.forward = 4, reach, forward
 
     with pytest.raises(InputError, match=cause):
-        checked_reach(design_of(Broken), "counters")
+        checked_reach(architecture_of(Broken), "counters")
 
 
 @pytest.mark.parametrize(
     ("config", "cause"),
     [
         ({"_target_": "lstm"}, "dilated, gru, transformer"),
+        ({"_target_": "dilated", "members": 0}, "model.members=0"),
+        ({"_target_": "dilated", "dilations": 2}, r"write \[a\] or \[a,b\]"),
+        ({"_target_": "dilated", "dilations": [1, 0]}, "positive whole numbers"),
         ({"_target_": "gru", "width": 7}, "even number"),
         ({"_target_": "gru", "layers": "two"}, "model.layers=two"),
         ({"_target_": "transformer", "heads": 5}, "model.heads=5"),
@@ -161,4 +165,4 @@ def test_a_class_that_breaks_the_protocol_is_refused(forward, reach, cause):
 )
 def test_bad_settings_are_refused(config, cause):
     with pytest.raises(InputError, match=cause):
-        checked_reach(design_of(config), "counters")
+        checked_reach(architecture_of(config), "counters")

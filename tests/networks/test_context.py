@@ -5,10 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from tracegen.networks.architectures.members import Recurrence, overlapping_windows
-from tracegen.networks.architectures.registry import design_of
+from tracegen.networks.architectures.members import Recurrence
+from tracegen.networks.architectures.registry import architecture_of
+from tracegen.networks.batches import overlapping_windows
 from tracegen.networks.features import launch_patterns
-from tracegen.networks.network import Architecture, checked_reach
+from tracegen.networks.network import checked_reach
 from tracegen.system.errors import InputError
 
 OWN, PER_NEIGHBOUR = 7, 6
@@ -42,12 +43,13 @@ def test_every_row_is_well_inside_a_window_of_its_own_trace(lengths, reach):
 
 @pytest.mark.parametrize(("dilations", "reach"), [((), 4), ((1,), 4), ((2, 5), 7)])
 def test_context_keeps_the_protocol(dilations, reach):
-    assert checked_reach(Architecture(7, dilations, 2, context=4), "launch") == reach
+    architecture = architecture_of({"width": 7, "dilations": dilations, "members": 2, "context": 4})
+    assert checked_reach(architecture, "launch") == reach
 
 
 def test_a_negative_context_is_refused():
     with pytest.raises(InputError, match=r"model\.context=-1"):
-        design_of({"context": -1})
+        architecture_of({"context": -1})
 
 
 def test_patterns_compare_a_launch_with_its_neighbours_in_its_own_trace():

@@ -8,7 +8,6 @@ from builders import planted_corpus
 from tracegen.corpus.index import read_index
 from tracegen.networks.batches import condense
 from tracegen.networks.calibration import _curve, assess
-from tracegen.networks.network import Architecture
 from tracegen.traces.labelling import CODE_L1
 from tracegen.traces.steps import Steps
 from tracegen.training.crops import Crops
@@ -16,7 +15,8 @@ from tracegen.training.examples import load_examples
 from tracegen.training.fitting import fit_in_memory
 from tracegen.training.settings import FitSettings, TrainSettings
 
-SETTINGS = TrainSettings(model=Architecture(16, (1, 3), 2), trainer={"max_epochs": 1, "accelerator": "cpu"})
+MODEL = {"width": 16, "dilations": [1, 3], "members": 2}
+SETTINGS = TrainSettings(model=MODEL, trainer={"max_epochs": 1, "accelerator": "cpu"})
 
 
 @pytest.fixture(scope="module")

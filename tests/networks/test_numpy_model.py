@@ -12,8 +12,10 @@ from builders import REPOSITORY, kineto_events, write_profile
 from tracegen import InputError, Model, predict
 from tracegen.analysis import by_model
 from tracegen.analysis.inputs import profile_of, read_input
+from tracegen.networks.architectures.registry import architecture_of
 from tracegen.networks.checkpoint import write_model
-from tracegen.networks.network import Architecture, Network, Scaling
+from tracegen.networks.features import Scaling
+from tracegen.networks.network import Network
 from tracegen.networks.numpy_model import NumpyModel
 from tracegen.system.resources import bundled
 from tracegen.traces.channels import channel_names
@@ -43,10 +45,11 @@ def assert_same_answers(path, traces):
                 np.testing.assert_allclose(getattr(getattr(got, unit), name), column, atol=1e-4, err_msg=name)
 
 
-def untrained(path, channel_set, steps, architecture):
+def untrained(path, channel_set, steps, settings):
     torch.manual_seed(0)
     values = torch.from_numpy(random_traces(channel_set, [200])[0].values.T)
     scaling = Scaling.of(values, channel_set, torch.zeros(200, dtype=torch.long) if steps == "launches" else None)
+    architecture = architecture_of(settings)
     network = Network(architecture, scaling, channel_set)
     network.head.weight.data *= 10  # otherwise all classes are about as likely
     fields = {"channel_set": channel_set, "channels": channel_names(channel_set), "steps": steps, "scaling": scaling}
@@ -70,16 +73,16 @@ def test_every_shipped_model_runs_in_numpy_also_on_several_threads(path):
 
 
 @pytest.mark.parametrize(
-    ("channel_set", "steps", "architecture"),
+    ("channel_set", "steps", "settings"),
     [
-        ("counters", "bins", Architecture(context=3)),
-        ("counters+throughput", "bins", Architecture(15, (1, 9), 2)),
-        ("launch", "bins", Architecture(8, ())),
-        ("throughput+launch", "launches", Architecture(15, (2,), 3, 4)),
+        ("counters", "bins", {"context": 3}),
+        ("counters+throughput", "bins", {"width": 15, "dilations": [1, 9], "members": 2}),
+        ("launch", "bins", {"width": 8, "dilations": []}),
+        ("throughput+launch", "launches", {"width": 15, "dilations": [2], "members": 3, "context": 4}),
     ],
 )
-def test_other_sizes_and_channels(tmp_path, channel_set, steps, architecture):
-    path = untrained(tmp_path / "model.ckpt", channel_set, steps, architecture)
+def test_other_sizes_and_channels(tmp_path, channel_set, steps, settings):
+    path = untrained(tmp_path / "model.ckpt", channel_set, steps, settings)
     assert_same_answers(path, random_traces(channel_set, [1, 3, 9, 10, 100]))
 
 
@@ -97,7 +100,7 @@ def test_a_shipped_model_of_counters_runs_in_numpy_and_choose_still_gives_a_mode
     profile = read_input(write_profile(tmp_path / "p.json", kineto_events([("k", 9, 5, None)])), 1 << 20, 1 << 20)
     shutil.copy(LAUNCH, shipped)
     assert isinstance(by_model.choose(profile, None, Path()), Model)
-    untrained(shipped / "counters.ckpt", "counters", "bins", Architecture(context=3))
+    untrained(shipped / "counters.ckpt", "counters", "bins", {"context": 3})
     counted = profile_of(profile.recording, counters=np.ones((24, 1)))
     for own, channel_set in ((profile, "launch"), (counted, "counters")):
         model = by_model.choose_quick(own, None, Path())

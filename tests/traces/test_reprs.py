@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 from builders import planted_corpus, recording
 
-from tracegen.benchmark.contender import Guess
 from tracegen.benchmark.intervals import resampled
-from tracegen.benchmark.measures import Tally, accuracy
+from tracegen.benchmark.measures import Guess, Tally, accuracy
 from tracegen.benchmark.run import BenchmarkSettings, benchmark
 from tracegen.corpus.index import read_index
 from tracegen.evaluation.confusion import Confusion

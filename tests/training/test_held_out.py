@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from tracegen.corpus.index import Entry
-from tracegen.networks.answers import Answers, Prediction
 from tracegen.networks.calibration import UNCALIBRATED, step_curve
+from tracegen.networks.predictions import Answers, Prediction
 from tracegen.traces.labelling import CODE_L1, NAME
 from tracegen.traces.steps import Steps
 from tracegen.training.cross_validation import held_out_scores

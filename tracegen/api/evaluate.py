@@ -1,11 +1,10 @@
-"""Scoring a trained model on a part of a corpus, and writing the report."""
+"""Scoring a trained model on a part of a corpus."""
 
 from pathlib import Path
 
 from tracegen.corpus.assign import PARTS
 from tracegen.corpus.index import read_index
 from tracegen.corpus.splits import current_split
-from tracegen.evaluation.curves import read_curves
 from tracegen.evaluation.scoring import Evaluation, evaluate
 from tracegen.networks.model import Model
 from tracegen.system.errors import InputError
@@ -25,19 +24,3 @@ def evaluate_part(model: Model, root: Path | None, part: str, max_bytes: int = M
         raise InputError(f"{root}: no such corpus; name the one to score on with root=DIR")
     entries = read_index(root, max_bytes)
     return evaluate(model, entries if part == "all" else current_split(root, entries).parts[part], part)
-
-
-def write_report(out: Path, model: Model, result: Evaluation) -> Path:
-    """Write the evaluation's tables, figures and page into `out`, and return the page's path."""
-    from tracegen.report.evaluation import write_evaluation
-
-    return write_evaluation(
-        out,
-        result.metrics,
-        {key: confusion.counts for key, confusion in result.confusions.items()},
-        result.per_class(),
-        result.per_trace(),
-        result.traces,
-        [prediction.steps.l1 for prediction in result.predictions],
-        read_curves(model),
-    )

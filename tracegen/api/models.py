@@ -6,7 +6,7 @@ from typing import Literal
 from torch import nn
 
 from tracegen.api.corpora import Corpus, folder_of
-from tracegen.api.evaluate import evaluate_part, write_report
+from tracegen.api.evaluate import evaluate_part
 from tracegen.api.places import newest
 from tracegen.evaluation.scoring import Evaluation
 from tracegen.networks.checkpoint import BEST
@@ -48,7 +48,9 @@ def evaluate(
     model = as_model(model, architecture)
     result = evaluate_part(model, folder_of(root), part, max_array_bytes)
     if out:
-        write_report(user_path(out), model, result)
+        from tracegen.report.evaluation import write_evaluation  # only now, since it imports Matplotlib
+
+        write_evaluation(user_path(out), model, result)
     return result
 
 

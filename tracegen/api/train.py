@@ -3,7 +3,7 @@
 import copy
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,12 +17,10 @@ from tracegen.api.places import newest, run_folder
 from tracegen.api.settings import Invocation, typed
 from tracegen.api.tracking import saved_config, tracking_of
 from tracegen.api.training_data import training_corpus, training_settings, training_split
-from tracegen.networks.architectures.design import Architecture, Design
-from tracegen.networks.architectures.registry import class_of, config_of, described, design_of
-from tracegen.networks.checkpoint import read_checkpoint
+from tracegen.networks.architectures.registry import Architecture, architecture_of, config_of, described
+from tracegen.networks.checkpoint import LAST, read_checkpoint
 from tracegen.networks.meta import ModelMeta
 from tracegen.networks.model import Model
-from tracegen.networks.run_files import LAST
 from tracegen.system.console import notice
 from tracegen.system.errors import InputError
 from tracegen.system.process import command_line
@@ -68,7 +66,7 @@ def train(
     root: str | Path | Corpus | None = None,
     out: str | Path | None = None,
     *,
-    model: str | type[nn.Module] | Mapping[str, Any] | Design | None = None,
+    model: str | type[nn.Module] | Mapping[str, Any] | Architecture | None = None,
     logger: str | Logger | Sequence[Logger] | Literal[False] | None = None,
     callbacks: str | Sequence[L.Callback | str] | None = None,
     overrides: Sequence[str] = (),
@@ -97,21 +95,22 @@ def train(
             objects[key] = list(value) if isinstance(value, Sequence) else [value]
         if not all(isinstance(item, kind) for item in objects[key]):
             raise InputError(f"{key} takes the names of configs, or Lightning {kind.__name__} objects; give one kind")
-    design = None
+    architecture = None
     if (isinstance(model, str) and "." not in model) or (isinstance(model, Mapping) and "_target_" not in model):
         settings["model"] = model
     elif model is not None:
         if any(word.lstrip("+").startswith(("model.", "model=")) for word in (*overrides, *settings)):
             raise InputError('give the settings of your class with it, as in model={"_target_": MyNet, "width": 32}')
-        design = design_of(model)
-    call = invocation_from("train", settings, overrides, config_dir, {"model": config_of(design)} if design else {})
-    if design:  # a class in a notebook or a function cannot be found again by its name
-        call = replace(call, settings=call.settings | {"model": design})
+        architecture = architecture_of(model)
+    section = {"model": config_of(architecture)} if architecture else {}
+    call = invocation_from("train", settings, overrides, config_dir, section)
+    if architecture:  # a class in a notebook or a function cannot be found again by its name
+        call = replace(call, settings=call.settings | {"model": architecture})
     checked = training_settings(call)
     if "strategy" in checked.trainer and not call.path("out"):
         raise InputError("each process would choose a folder of its own for the run; name one with out=DIR")
     checkpoint = train_run(call, checked, objects["logger"], objects["callbacks"])
-    return Model.load(checkpoint.absolute(), class_of(checked.model))
+    return Model.load(checkpoint.absolute(), checked.model.encoder)
 
 
 def benchmark_run(call: Invocation, training: TrainSettings) -> tuple[dict[str, Any], Path]:
@@ -139,10 +138,10 @@ def _with_stored_size(call: Invocation, settings: TrainSettings, stored: ModelMe
     before, now = stored.architecture, settings.model
     if stored.scaling.patterns or not isinstance(call.settings["model"], dict):
         return call, settings
-    if not (isinstance(before, Architecture) and isinstance(now, Architecture)):
+    if not before.name == now.name == "dilated":
         return call, settings
-    kept = replace(now, **{key: value for key, value in asdict(before).items() if f"model.{key}" not in call.given})
-    if kept != before or kept == now:
+    kept = now.settings | {key: value for key, value in before.settings.items() if f"model.{key}" not in call.given}
+    if kept != before.settings or kept == now.settings:
         return call, settings
     notice(
         f"The run keeps the architecture that it began with: {described(before)}. "

@@ -19,11 +19,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from tracegen.benchmark import summaries
-from tracegen.benchmark.contender import Guess, Predictor
-from tracegen.benchmark.measures import class_counts
-from tracegen.benchmark.summaries import NEIGHBOURS, Table
+from tracegen.benchmark.measures import Guess, Predictor, class_counts
+from tracegen.benchmark.summaries import Table
 from tracegen.evaluation.confusion import macro_f1
 from tracegen.labels.taxonomy import L2
+from tracegen.networks.features import NEIGHBOURS
 from tracegen.system.resources import usable_cores
 from tracegen.traces.labelling import CODE_L1, CODE_L2
 from tracegen.traces.recording import Ints

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tracegen.benchmark.contender import Guess
+from tracegen.benchmark.measures import Guess
 from tracegen.labels.taxonomy import UNLABELLED, Label, label_named
 from tracegen.system.errors import InputError
 from tracegen.system.text import delimiter_of, encoding_of

@@ -6,7 +6,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from tracegen.networks.batches import condense
-from tracegen.networks.features import NEIGHBOURS as NEIGHBOURS
 from tracegen.networks.features import columns_read, features_of, neighbours_of
 from tracegen.traces.binning import BINS
 from tracegen.traces.steps import Steps
@@ -67,12 +66,6 @@ def rhythm(trace: Steps) -> Table:
         *(x for run in lengths for x in ((len(run), run.mean(), run.std(), run.max()) if len(run) else (0,) * 4)),
         *(centred[lag:] @ centred[:-lag] / (centred @ centred + 1e-9) for lag in _LAGS),
     ])  # fmt: skip
-
-
-def neighbourhoods(trace: Steps) -> Table:
-    """A row per step: its channels, and those of two steps on each side."""
-    padded = np.pad(np.nan_to_num(trace.values.T), ((NEIGHBOURS, NEIGHBOURS), (0, 0)))
-    return np.hstack([padded[shift : shift + len(trace)] for shift in range(2 * NEIGHBOURS + 1)])
 
 
 def stored_series(trace: Steps) -> Table:

@@ -14,8 +14,9 @@ from tracegen.corpus.selection import with_channels
 from tracegen.evaluation.confusion import Confusion
 from tracegen.labels.taxonomy import LEVELS
 from tracegen.networks.calibration import assess, outcomes
-from tracegen.networks.checkpoint import ModelMeta
-from tracegen.networks.model import Model, Prediction
+from tracegen.networks.meta import ModelMeta
+from tracegen.networks.model import Model
+from tracegen.networks.predictions import Prediction
 from tracegen.system.errors import InputError
 from tracegen.traces.launches import SURE_OF
 from tracegen.traces.steps import Steps

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from tracegen.networks.answers import Prediction
+from tracegen.networks.predictions import Prediction
 from tracegen.traces.recording import Floats
 from tracegen.traces.steps import Steps
 

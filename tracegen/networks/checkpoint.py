@@ -1,4 +1,4 @@
-"""A checkpoint: weights, and one JSON string that says what they are."""
+"""A run's folder, and its checkpoints: weights, and one JSON string that says what they are."""
 
 import pickle
 import warnings
@@ -8,44 +8,71 @@ from typing import Any
 import msgspec
 import torch
 
-from tracegen.networks.architectures.registry import stored_design
-from tracegen.networks.meta import ModelMeta as ModelMeta
-from tracegen.networks.meta import decode_meta
+from tracegen.networks.meta import ModelMeta, decode_meta, encode_meta
 from tracegen.networks.network import Network, upgrade_weight_names
-from tracegen.networks.run_files import BEST as BEST
-from tracegen.networks.run_files import LAST as LAST
-from tracegen.networks.run_files import set_aside_checkpoints as set_aside_checkpoints
 from tracegen.system.errors import InputError
 from tracegen.system.files import atomic_write
+from tracegen.system.outputs import report_files, set_aside_result
 from tracegen.traces.npz import is_intact
 from tracegen.traces.versions import CHECKPOINT
 
+BEST, LAST = "model.ckpt", "last.ckpt"
+CONFIG, CURVES = "config.yaml", "metrics.csv"
+CONFIG_MARK = "# The settings of a tracegen run.\n"
+"""The first line of every config that a run saves."""
 
-def checkpoint_at(path: str | Path) -> Path:
+_SPARE_CONFIG = "tracegen_config.yaml"
+_LOG_COLUMNS = {b"epoch", b"step", b"learning_rate", b"train_loss"}
+_LOGS = ("tensorboard", "epochs")
+
+
+def is_foreign(path: Path) -> bool:
+    """Whether there is a config or a CSV log at `path` that tracegen did not write."""
+    if not path.is_file():
+        return path.exists()
+    with path.open("rb") as stream:
+        first = stream.readline(1 << 16).strip()
+    return not (first == CONFIG_MARK.strip().encode() or set(first.split(b",")) >= _LOG_COLUMNS)
+
+
+def config_path(out: Path) -> Path:
+    """Where the run in `out` keeps its config: `config.yaml`, unless a file of the user's has that name."""
+    return out / (_SPARE_CONFIG if is_foreign(out / CONFIG) else CONFIG)
+
+
+def set_aside_checkpoints(out: Path) -> None:
+    """Move an earlier run in `out` to `out/earlier/N`. Its logs and scores go too, or they would pass for new."""
+    set_aside_result(out, "run", _run_files)
+
+
+def _run_files(out: Path) -> list[Path]:
+    records = [path for path in (config_path(out), out / CURVES) if path.exists() and not is_foreign(path)]
+    return [*report_files(out), *(out / name for name in (LAST, BEST, *(_LOGS if records else ()))), *records]
+
+
+def checkpoint_at(path: Path) -> Path:
     """The best checkpoint of a run's folder. Any other path is returned as it is."""
-    path = Path(path)
     return path / BEST if path.is_dir() else path
 
 
-def write_model(path: str | Path, meta: ModelMeta, network: Network) -> None:
+def write_model(path: Path, meta: ModelMeta, network: Network) -> None:
     """Write a checkpoint that holds the network's weights and `meta`, in today's format version."""
     meta = msgspec.structs.replace(meta, format_version=CHECKPOINT.version)
     weights = {name: tensor.cpu() for name, tensor in network.state_dict().items()}
-    write_checkpoint(path, {"state_dict": weights, "meta": msgspec.json.encode(meta).decode()})
+    write_checkpoint(path, {"state_dict": weights, "meta": encode_meta(meta)})
 
 
-def write_checkpoint(path: str | Path, content: dict[str, Any]) -> None:
+def write_checkpoint(path: Path, content: dict[str, Any]) -> None:
     """Save `content` with `torch.save`. A kill at any moment leaves the old file or the new one."""
-    with atomic_write(Path(path)) as stream:
+    with atomic_write(path) as stream:
         try:
             torch.save(content, stream)
         except RuntimeError as error:  # how torch reports a failed write, such as on a full disk
             raise OSError(f"could not write {path}") from error
 
 
-def read_checkpoint(path: str | Path) -> tuple[ModelMeta, dict[str, Any]]:
+def read_checkpoint(path: Path) -> tuple[ModelMeta, dict[str, Any]]:
     """A checkpoint's meta and weights. Nothing in the file is executed, and nothing that it names is imported."""
-    path = Path(path)
     remedy = "give the model.ckpt that `tracegen train` wrote"
     if not path.is_file():
         raise InputError(f"{path}: no such checkpoint; {remedy}")
@@ -56,7 +83,7 @@ def read_checkpoint(path: str | Path) -> tuple[ModelMeta, dict[str, Any]]:
     try:
         with warnings.catch_warnings(action="ignore"):
             content = torch.load(path, map_location="cpu", weights_only=True)
-        meta = decode_meta(path, content["meta"], stored_design)
+        meta = decode_meta(path, content["meta"])
         weights = {name.removeprefix("network."): tensor for name, tensor in content["state_dict"].items()}
         upgrade_weight_names(weights)
     except pickle.UnpicklingError:

@@ -1,13 +1,11 @@
 """What a checkpoint says about its weights. Reading it needs no PyTorch."""
 
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
 from tracegen.labels.taxonomy import L1, L2
-from tracegen.networks.architectures.design import Design
+from tracegen.networks.architectures.registry import Architecture, described
 from tracegen.networks.calibration import UNCALIBRATED, Calibration
 from tracegen.networks.features import Scaling
 from tracegen.system.errors import InputError
@@ -20,7 +18,7 @@ class ModelMeta(msgspec.Struct, frozen=True, kw_only=True):
     """What a checkpoint says about its weights: what they read, what they were trained on, and how well they did."""
 
     format_version: int
-    architecture: Design
+    architecture: Architecture
     steps: StepKind
     channel_set: str
     """One set, or several joined by `+`."""
@@ -47,8 +45,8 @@ class ModelMeta(msgspec.Struct, frozen=True, kw_only=True):
 
     def __repr__(self) -> str:
         return (
-            f"<ModelMeta: {self.architecture}, `{self.channel_set}` channels in {self.steps}, epoch {self.epoch} on "
-            f"{len(self.training_traces):,} {self.source} traces>"
+            f"<ModelMeta: {described(self.architecture)}, `{self.channel_set}` channels in {self.steps}, "
+            f"epoch {self.epoch} on {len(self.training_traces):,} {self.source} traces>"
         )
 
     @property
@@ -57,10 +55,15 @@ class ModelMeta(msgspec.Struct, frozen=True, kw_only=True):
         return (self.steps, self.channel_set) == ("launches", SHAPE_SET)
 
 
-def decode_meta(path: Path, text: str, design: Callable[[dict[str, Any]], Design]) -> ModelMeta:
-    """The meta of the checkpoint at `path`, if it fits this tracegen. `design` reads the architecture's settings."""
-    fields = msgspec.json.decode(text, type=dict)
-    meta = msgspec.convert(CHECKPOINT.upgraded(path, fields), ModelMeta, dec_hook=lambda _, own: design(own))
+def encode_meta(meta: ModelMeta) -> str:
+    """The JSON that a checkpoint holds."""
+    return msgspec.json.encode(msgspec.structs.replace(meta, architecture=meta.architecture.stored())).decode()
+
+
+def decode_meta(path: Path, text: str) -> ModelMeta:
+    """The meta of the checkpoint at `path`, if it fits this tracegen."""
+    fields = CHECKPOINT.upgraded(path, msgspec.json.decode(text, type=dict))
+    meta = msgspec.convert(fields | {"architecture": Architecture.from_stored(fields["architecture"])}, ModelMeta)
     if not REGISTRY.keys() >= set(meta.channel_set.split("+")):
         raise InputError(f"{path}: reads `{meta.channel_set}` channels, which this tracegen lacks; upgrade tracegen")
     _require_same(path, "channels", meta.channels, channel_names(meta.channel_set))

@@ -12,13 +12,12 @@ from torch import nn
 from torch.utils.data import Dataset
 
 from tracegen.corpus.dataset import steps_of
-from tracegen.networks.answers import Answers as Answers
-from tracegen.networks.answers import Prediction
-from tracegen.networks.architectures.registry import ARCHITECTURES, named_again
+from tracegen.networks.architectures.registry import ARCHITECTURES
 from tracegen.networks.batches import Batch, collate, row_probabilities, time_per_row
-from tracegen.networks.checkpoint import ModelMeta, checkpoint_at, read_checkpoint
+from tracegen.networks.checkpoint import checkpoint_at, read_checkpoint
+from tracegen.networks.meta import ModelMeta
 from tracegen.networks.network import Network
-from tracegen.networks.predicting import in_batches, predictions_of
+from tracegen.networks.predictions import Prediction, in_batches, predictions_of
 from tracegen.system.errors import InputError
 from tracegen.traces.steps import Steps
 
@@ -49,11 +48,11 @@ class Model:
         Nothing that the file names is imported. If it was trained with your own architecture, give that again, as the
         class or as `module.Class`.
         """
-        path = checkpoint_at(path)
+        path = checkpoint_at(Path(path))
         meta, weights = read_checkpoint(path)
         try:
             if architecture:
-                meta = msgspec.structs.replace(meta, architecture=named_again(meta.architecture, architecture))
+                meta = msgspec.structs.replace(meta, architecture=meta.architecture.with_class(architecture))
             # On the meta device, damaged settings allocate nothing. A user's class may not be able to start there.
             with torch.device("meta" if meta.architecture.name in ARCHITECTURES else "cpu"):
                 shapes = Network(meta.architecture, meta.scaling, meta.channel_set).state_dict()

@@ -8,11 +8,10 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
 from tracegen.labels.taxonomy import L2
-from tracegen.networks.architectures.dilated import Architecture as Architecture
 from tracegen.networks.architectures.members import Linear
-from tracegen.networks.architectures.protocol import Design, check_encoder, require_sizes
-from tracegen.networks.features import Scaling as Scaling
-from tracegen.networks.features import columns_read, features_of, network_inputs
+from tracegen.networks.architectures.protocol import check_encoder, require_sizes
+from tracegen.networks.architectures.registry import Architecture
+from tracegen.networks.features import Scaling, columns_read, features_of, network_inputs
 from tracegen.traces.channels import channel_names
 
 
@@ -22,33 +21,22 @@ class Network(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, architecture: Design, scaling: Scaling, channel_set: str) -> None:
+    def __init__(self, architecture: Architecture, scaling: Scaling, channel_set: str) -> None:
         super().__init__()
-        self.architecture, self.channel_set, self.patterns = architecture, channel_set, scaling.patterns
+        self.channel_set, self.patterns = channel_set, scaling.patterns
         self.register_buffer("mean", torch.tensor(scaling.mean), persistent=False)
         self.register_buffer("std", torch.tensor(scaling.std), persistent=False)
-        self.read = columns_read(channel_set)
-        inputs = len(scaling.mean) + len(self.read)
+        inputs = len(scaling.mean) + len(columns_read(channel_set))
         encoder: Any = architecture.build(inputs)
         require_sizes(encoder)
-        if any(
-            map(is_lazy, encoder.state_dict(keep_vars=True).values())
-        ):  # such layers get weights in their first call
+        if any(map(is_lazy, encoder.state_dict(keep_vars=True).values())):  # these get weights in their first call
             encoder.eval()(torch.zeros(1, inputs), torch.zeros(1, dtype=torch.long))
             encoder.train()
         self.encoder = encoder
         self.head = Linear(getattr(encoder, "members", 1), encoder.width, len(L2))
-        self.register_load_state_dict_pre_hook(_on_loading)
-
-    @property
-    def stem(self) -> nn.Module:
-        """The encoder's layers that read each row alone."""
-        return self.encoder.stem
-
-    @property
-    def blocks(self) -> nn.Module:
-        """The dilated encoder's residual blocks."""
-        return self.encoder.blocks
+        self.register_load_state_dict_pre_hook(
+            lambda _, weights, prefix, *unused: upgrade_weight_names(weights, prefix)
+        )
 
     def encode(self, values: Tensor, trace: Tensor) -> Tensor:
         """Vectors [members, rows, width] from values [rows, channels], NaN where missing, and each row's trace id."""
@@ -61,7 +49,7 @@ class Network(nn.Module):
         return self.head(self.encode(values, trace))
 
 
-def checked_reach(architecture: Design, channel_set: str) -> int:
+def checked_reach(architecture: Architecture, channel_set: str) -> int:
     """Build the architecture once for these channels, check that it keeps the protocol, and return its reach."""
     row = torch.zeros(1, len(channel_names(channel_set)))
     inputs = features_of(row, channel_set, torch.zeros(1, dtype=torch.long)).shape[1] + len(columns_read(channel_set))
@@ -74,7 +62,3 @@ def upgrade_weight_names(weights: MutableMapping[str, Any], prefix: str = "") ->
     """Rename, in place, the weights of a version 1 checkpoint. Its layers were not yet inside `encoder`."""
     for name in [name for name in weights if name.startswith((f"{prefix}stem.", f"{prefix}blocks."))]:
         weights[f"{prefix}encoder.{name.removeprefix(prefix)}"] = weights.pop(name)
-
-
-def _on_loading(network: Network, weights: MutableMapping[str, Any], prefix: str, *unused: Any) -> None:
-    upgrade_weight_names(weights, prefix)

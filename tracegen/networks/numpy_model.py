@@ -12,43 +12,73 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from tracegen.networks.answers import Prediction
-from tracegen.networks.architectures.design import Architecture
-from tracegen.networks.architectures.overlap import overlapping_windows
-from tracegen.networks.batches import collate_arrays, row_probabilities
-from tracegen.networks.features import Scaling, network_inputs
+from tracegen.networks.batches import collate_arrays, overlapping_windows, row_probabilities
+from tracegen.networks.features import network_inputs
 from tracegen.networks.meta import ModelMeta, decode_meta
-from tracegen.networks.predicting import in_batches, predictions_of
+from tracegen.networks.predictions import Prediction, in_batches, predictions_of
 from tracegen.system.resources import usable_cores
 from tracegen.traces.recording import Ints
 from tracegen.traces.steps import Steps
 from tracegen.traces.versions import CHECKPOINT
 
 _Floats = NDArray[np.float32]
+_STEPS_PER_BATCH = 1024
+"""Few enough for a layer's output to stay in the processor's cache."""
+_MOST_THREADS = 8
 
 
 @dataclass(frozen=True, eq=False)
-class NumpyNetwork:
-    """The arguments of a `Network`, and its weights by their names there."""
+class NumpyModel:
+    """Gives the answers of a `Model` with the dilated architecture, from the same checkpoint."""
 
-    architecture: Architecture
-    scaling: Scaling
-    channel_set: str
+    meta: ModelMeta
     weights: dict[str, _Floats]
+    """By their names in `Network`."""
 
-    def __call__(self, values: NDArray[Any], trace: NDArray[Any]) -> NDArray[Any]:
-        """Logits [members, rows, 73], as `Network.forward` gives."""
-        mean, std = np.array([self.scaling.mean, self.scaling.std], np.float32)
-        inputs = network_inputs(values, self.channel_set, trace if self.scaling.patterns else None, mean, std)
+    @classmethod
+    def load(cls, path: Path) -> "NumpyModel | None":
+        """None for another architecture, an older format or a damaged file. `Model.load` reads or explains those."""
+        try:
+            with ZipFile(path) as archive:
+                content = _Unpickler(archive).load()
+            meta = decode_meta(path, content["meta"])
+        except (BadZipFile, pickle.UnpicklingError, LookupError, TypeError, ValueError, msgspec.MsgspecError):
+            return None
+        if meta.format_version != CHECKPOINT.version or meta.architecture.name != "dilated":
+            return None
+        return cls(meta, content["state_dict"])
+
+    def predict(self, traces: Sequence[Steps]) -> list[Prediction]:
+        """The classes of each trace and of its steps. A trace's result does not depend on the others."""
+        batches = in_batches(traces, _STEPS_PER_BATCH)
+        if len(batches) < _MOST_THREADS:
+            return [prediction for some in batches for prediction in self._predict(some)]
+        from concurrent.futures import ThreadPoolExecutor
+
+        from threadpoolctl import threadpool_limits
+
+        # NumPy would use several cores only for the matrix products, which are about half of the work.
+        with threadpool_limits(1, "blas"), ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS)) as pool:
+            return [prediction for some in pool.map(self._predict, batches) for prediction in some]
+
+    def _predict(self, traces: Sequence[Steps]) -> list[Prediction]:
+        batch = collate_arrays(traces, self.meta.by_kernel)
+        return predictions_of(self.meta, traces, batch, row_probabilities(self._logits, batch))
+
+    def _logits(self, values: NDArray[Any], trace: NDArray[Any]) -> NDArray[Any]:
+        """[members, rows, 73], as `Network.forward` gives."""
+        scaling, settings = self.meta.scaling, self.meta.architecture.settings
+        mean, std = np.array([scaling.mean, scaling.std], np.float32)
+        inputs = network_inputs(values, self.meta.channel_set, trace if scaling.patterns else None, mean, std)
         x = alone = self._two_layers("encoder.stem", inputs)
-        for index, d in enumerate(self.architecture.dilations):
+        for index, d in enumerate(settings["dilations"]):
             here, around = _normalised(x), np.pad(trace, d, constant_values=-1)[:, None]
             padded = np.pad(here, ((0, 0), (d, d), (0, 0)))
             before, after = (
                 padded[:, at] * (around[at] == trace[:, None]) for at in (slice(-2 * d), slice(2 * d, None))
             )
             x = x + self._two_layers(f"encoder.blocks.{index}", np.concatenate([before, here, after], -1))
-        if self.architecture.context:
+        if settings["context"]:
             here = _normalised(alone)
             x = x + self._two_layers("encoder.mix", np.concatenate([here, *self._recurrence(here, trace)], -1))
         return self._linear("head", _normalised(x))
@@ -64,7 +94,7 @@ class NumpyNetwork:
 
     def _recurrence(self, x: _Floats, trace: Ints) -> tuple[_Floats, _Floats]:
         """The GRU's forward and backward states, each [members, rows, hidden]."""
-        first, length, window = overlapping_windows(trace, self.architecture.context)
+        first, length, window = overlapping_windows(trace, self.meta.architecture.settings["context"])
         gates = np.split(self._linear("encoder.recurrence.from_row", x), 2, -1)
         members, hidden = len(x), gates[0].shape[-1] // 3
         states = np.zeros((length.max() + 1, 2 * members, len(first), hidden), np.float32)
@@ -84,55 +114,6 @@ def _normalised(x: _Floats) -> _Floats:
     centred = x - x.mean(-1, keepdims=True)
     centred /= np.sqrt(np.vecdot(centred, centred)[..., None] / x.shape[-1] + 1e-5)
     return centred
-
-
-_STEPS_PER_BATCH = 1024
-"""Few enough for a layer's output to stay in the processor's cache."""
-_MOST_THREADS = 8
-
-
-@dataclass(frozen=True, eq=False)
-class NumpyModel:
-    """Gives the answers of a `Model` with the dilated architecture, from the same checkpoint."""
-
-    meta: ModelMeta
-    network: NumpyNetwork
-
-    @classmethod
-    def load(cls, path: Path) -> "NumpyModel | None":
-        """None for another architecture, an older format or a damaged file. `Model.load` reads or explains those."""
-        try:
-            with ZipFile(path) as archive:
-                content = _Unpickler(archive).load()
-            meta = decode_meta(path, content["meta"], _dilated)
-        except (BadZipFile, pickle.UnpicklingError, LookupError, TypeError, ValueError, msgspec.MsgspecError):
-            return None
-        if meta.format_version != CHECKPOINT.version or not isinstance(meta.architecture, Architecture):
-            return None
-        return cls(meta, NumpyNetwork(meta.architecture, meta.scaling, meta.channel_set, content["state_dict"]))
-
-    def predict(self, traces: Sequence[Steps]) -> list[Prediction]:
-        """The classes of each trace and of its steps. A trace's result does not depend on the others."""
-        batches = in_batches(traces, _STEPS_PER_BATCH)
-        if len(batches) < _MOST_THREADS:
-            return [prediction for some in batches for prediction in self._predict(some)]
-        from concurrent.futures import ThreadPoolExecutor
-
-        from threadpoolctl import threadpool_limits
-
-        # NumPy would use several cores only for the matrix products, which are about half of the work.
-        with threadpool_limits(1, "blas"), ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS)) as pool:
-            return [prediction for some in pool.map(self._predict, batches) for prediction in some]
-
-    def _predict(self, traces: Sequence[Steps]) -> list[Prediction]:
-        batch = collate_arrays(traces, self.meta.by_kernel)
-        return predictions_of(self.meta, traces, batch, row_probabilities(self.network, batch))
-
-
-def _dilated(fields: dict[str, Any]) -> Architecture:
-    if fields.get("name", Architecture.name) != Architecture.name:
-        raise ValueError("another architecture")
-    return msgspec.convert(fields, Architecture)
 
 
 class _Unpickler(pickle.Unpickler):

@@ -1,5 +1,7 @@
 """The files that `evaluate` writes."""
 
+import csv
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -7,69 +9,57 @@ from typing import Any
 
 import numpy as np
 
+from tracegen.evaluation.scoring import Evaluation
 from tracegen.labels.taxonomy import L1, LEVELS
+from tracegen.networks.checkpoint import CURVES
+from tracegen.networks.model import Model
 from tracegen.report.figures import Curves, confusion_figure, curves_figure, png, shown_classes, trace_figure
 from tracegen.report.page import write_page
+from tracegen.system.console import notice
 from tracegen.system.files import write_bytes, write_csv, write_json
 from tracegen.system.outputs import new_result, report_files
-from tracegen.traces.channels import channel_names
 from tracegen.traces.recording import Ints
-from tracegen.traces.steps import Steps
 
 Row = Mapping[str, Any]
 
 _EXAMPLES = 3
 _CONFUSIONS = 12
+_CURVES = ("train_loss", "val_loss", "val_l1_macro_f1", "val_l2_macro_f1")
 
 
-def write_evaluation(
-    out: str | Path,
-    metrics: Row,
-    confusions: Mapping[tuple[str, str], Ints],
-    per_class: Sequence[Row],
-    per_trace: Sequence[Row],
-    traces: Sequence[Steps],
-    predicted_l1: Sequence[Ints],
-    curves: Curves | None = None,
-) -> Path:
+def write_evaluation(out: Path, model: Model, evaluation: Evaluation) -> Path:
     """Write the tables, figures and page, and return the page's path. An earlier report moves to `out/earlier/`.
 
     `confusion_l1` and `confusion_l2` count traces; the same names with `_bin` or `_launch` count steps.
     """
+    meta, metrics, per_trace = model.meta, evaluation.metrics, evaluation.per_trace()
+    mark = "simulated" if "simulated" in (metrics["data"]["source"], meta.source) else "measured"
+    per_class = [row | {"source": mark} for row in evaluation.per_class()]
     with new_result(out, "report", report_files) as folder:
-        simulated = "simulated" in (metrics["data"]["source"], metrics["model"]["source"])
-        mark = "simulated" if simulated else "measured"
         matrices = []
-        for (unit, level), counts in confusions.items():
-            names, stem = LEVELS[level], f"confusion_{level}" + ("" if unit == "trace" else f"_{unit}")
+        for (unit, level), confusion in evaluation.confusions.items():
+            counts, names = confusion.counts, LEVELS[level]
+            stem = f"confusion_{level}" + ("" if unit == "trace" else f"_{unit}")
             image = png(confusion_figure(counts, f"{level.upper()} per {unit}, {metrics['data']['part']} ({mark})"))
             write_bytes(folder / f"{stem}.png", image)
             rows = ([name, *row] for name, row in zip(names, counts.tolist(), strict=True))
             write_csv(folder / f"{stem}.csv", [f"true class ({mark})", *names], rows)
-            matrices.append(
-                {
-                    "unit": unit,
-                    "level": level,
-                    "image": image,
-                    "mistakes": _commonest(counts, names),
-                    "left_out": len(names) - len(shown_classes(counts)),
-                }
-            )
-        per_class = [{**row, "source": mark} for row in per_class]
+            mistakes, left_out = _commonest(counts, names), len(names) - len(shown_classes(counts))
+            matrices.append({"unit": unit, "level": level, "image": image, "mistakes": mistakes, "left_out": left_out})
         for name, table in (("per_class", per_class), ("predictions", per_trace)):
             write_csv(folder / f"{name}.csv", list(table[0]), (list(row.values()) for row in table))
         write_json(folder / "metrics.json", metrics)
 
-        model, training = metrics["model"], None
-        if curves:
-            training = png(curves_figure(curves, model["epoch"], f"Training on {model['source']} traces"))
+        training = None
+        if curves := _curves(model):
+            training = png(curves_figure(curves, meta.epoch, f"Training on {meta.source} traces"))
             write_bytes(folder / "curves.png", training)
         examples = []
         for i in _examples(per_trace):
-            row, trace = per_trace[i], traces[i]
-            strips = {"true L1": trace.l1, "predicted L1": np.where(trace.weight > 0, predicted_l1[i], -1)}
+            row, trace, predicted = per_trace[i], evaluation.traces[i], evaluation.predictions[i].steps.l1
+            strips = {"true L1": trace.l1, "predicted L1": np.where(trace.weight > 0, predicted, -1)}
             title = f"true: {row['true_l2'] or row['true_l1'] or 'unlabelled'}, predicted: {row['l2']} ({mark})"
-            figure = trace_figure(trace.values, channel_names(model["channels"]), strips, title, model["steps"])
+            figure = trace_figure(trace.values, meta.channels, strips, title, meta.steps)
             examples.append({"path": row["path"], "image": png(figure)})
         write_page(
             folder / "report.html",
@@ -83,19 +73,31 @@ def write_evaluation(
             sure_of=Counter(row["sure_of"] for row in per_trace),
             only_l1=_only_l1(per_trace),
         )
-    return Path(out, "report.html")
+    return out / "report.html"
+
+
+def _curves(model: Model) -> Curves:
+    """The losses and scores in the `metrics.csv` beside the checkpoint. Empty if there is none, or another run's."""
+    if not model.path or not (path := model.path.with_name(CURVES)).is_file():
+        return {}
+    try:
+        with path.open(newline="", encoding="utf-8-sig") as stream:
+            rows = list(csv.DictReader(stream))
+        curves = {name: {int(r["epoch"]) + 1: float(r[name]) for r in rows if r.get(name)} for name in _CURVES}
+    except (ValueError, KeyError, TypeError, csv.Error):
+        curves = {name: {} for name in _CURVES}
+    epoch, loss = model.meta.epoch, model.meta.validation.get("loss", 0)
+    if epoch not in curves["train_loss"] or not math.isclose(curves["val_loss"].get(epoch, 0), loss, rel_tol=1e-4):
+        notice(f"{path} is damaged or is not the log of this model, so the report has no training curves.")
+        return {}
+    return {name: values for name, values in curves.items() if values}
 
 
 def _commonest(counts: Ints, names: Sequence[str]) -> list[Row]:
     wrong = counts - np.diag(counts.diagonal())
     cells = sorted(np.argwhere(wrong).tolist(), key=lambda cell: -wrong[cell[0], cell[1]])[:_CONFUSIONS]
     return [
-        {
-            "true": names[i],
-            "predicted": names[j],
-            "count": wrong[i, j],
-            "share": wrong[i, j] / counts[i].sum(),
-        }
+        {"true": names[i], "predicted": names[j], "count": wrong[i, j], "share": wrong[i, j] / counts[i].sum()}
         for i, j in cells
     ]
 

@@ -160,13 +160,6 @@ def visible_files(folder: str | Path) -> list[Path]:
     return sorted(path for path in files if not any(part[0] == "." for part in path.relative_to(folder).parts))
 
 
-def set_aside(paths: Sequence[str | Path]) -> Path:
-    """Move files that share a folder into a new subfolder `earlier/<n>` of it, and return that subfolder."""
-    folder = earlier_folder(Path(paths[0]).parent)
-    move_all([(path, folder / path.name) for path in map(Path, paths)])
-    return folder
-
-
 def earlier_folder(folder: str | Path) -> Path:
     """Make a new subfolder `earlier/<n>` of `folder`, and return it."""
     return first_free(Path(folder, EARLIER, str(n)) for n in itertools.count(1))

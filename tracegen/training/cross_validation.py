@@ -11,9 +11,9 @@ from tracegen.corpus.folds import cross_validation
 from tracegen.corpus.index import Entry
 from tracegen.evaluation.confusion import Confusion
 from tracegen.labels.taxonomy import LEVELS
-from tracegen.networks.answers import Prediction
 from tracegen.networks.calibration import Calibration, assess, calibrate, outcomes, step_curve
 from tracegen.networks.checkpoint import BEST, set_aside_checkpoints, write_model
+from tracegen.networks.predictions import Prediction
 from tracegen.system.console import notice
 from tracegen.system.errors import InputError
 from tracegen.system.outputs import sole_writer

@@ -15,19 +15,20 @@ from tracegen.corpus.index import common_source
 from tracegen.corpus.selection import choose_channels, parts_without
 from tracegen.corpus.splits import Split
 from tracegen.labels.taxonomy import LEVELS
-from tracegen.networks.architectures.registry import class_of, described
-from tracegen.networks.checkpoint import BEST, LAST, ModelMeta, read_checkpoint, set_aside_checkpoints
+from tracegen.networks.architectures.registry import described
+from tracegen.networks.checkpoint import BEST, LAST, read_checkpoint, set_aside_checkpoints
+from tracegen.networks.features import Scaling
+from tracegen.networks.meta import ModelMeta
 from tracegen.networks.model import Model
-from tracegen.networks.network import Network, Scaling, checked_reach
+from tracegen.networks.network import Network, checked_reach
 from tracegen.system.console import notice
 from tracegen.system.errors import InputError
 from tracegen.system.outputs import sole_writer
 from tracegen.traces.channels import channel_names
 from tracegen.traces.versions import CHECKPOINT
 from tracegen.training.crops import Crops
-from tracegen.training.data import Traces
 from tracegen.training.examples import Examples, load_examples
-from tracegen.training.module import Learner
+from tracegen.training.module import Learner, Traces
 from tracegen.training.saving import KeepBestAndLast, cannot_resume
 from tracegen.training.settings import TrainSettings
 from tracegen.training.tracking import LogEpochs, Tracking
@@ -125,7 +126,7 @@ def fit_in_memory(
     """As `fit`, but it returns the model and keeps no checkpoint. By default it logs nothing."""
     with tempfile.TemporaryDirectory() as out:
         checkpoint = fit(train, val, out, settings, quiet=True, tracking=tracking or Tracking(loggers=()))
-        return replace(Model.load(checkpoint, class_of(settings.model)), path=None)
+        return replace(Model.load(checkpoint, settings.model.encoder), path=None)
 
 
 def _describe(train: Examples, crops: Crops, settings: TrainSettings) -> ModelMeta:

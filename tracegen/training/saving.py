@@ -13,7 +13,8 @@ import msgspec
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from tracegen.networks.calibration import calibrate
-from tracegen.networks.checkpoint import BEST, LAST, ModelMeta, read_checkpoint, write_checkpoint, write_model
+from tracegen.networks.checkpoint import BEST, LAST, read_checkpoint, write_checkpoint, write_model
+from tracegen.networks.meta import ModelMeta, encode_meta
 from tracegen.networks.model import Model
 from tracegen.system.console import notice
 from tracegen.system.errors import InputError
@@ -100,7 +101,7 @@ class KeepBestAndLast(L.Callback):
     def on_save_checkpoint(self, trainer: L.Trainer, learner: L.LightningModule, checkpoint: dict[str, Any]) -> None:
         """Add the meta, so that every checkpoint of the run loads as a model."""
         assert isinstance(learner, Learner)
-        checkpoint["meta"] = msgspec.json.encode(self.meta).decode()
+        checkpoint["meta"] = encode_meta(self.meta)
         checkpoint["target"] = learner.fit.target
 
     def on_load_checkpoint(self, trainer: L.Trainer, learner: L.LightningModule, checkpoint: dict[str, Any]) -> None:

@@ -3,8 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from tracegen.networks.architectures.dilated import Architecture
-from tracegen.networks.architectures.registry import design_of
+from tracegen.networks.architectures.registry import architecture_of
 from tracegen.system.errors import InputError
 from tracegen.traces.channels import joined
 from tracegen.traces.steps import StepKind
@@ -67,8 +66,8 @@ class TrainSettings:
     channels: str | tuple[str, ...] = "auto"
     """`auto`, a set of channels, or several: as a list, or joined by `+`."""
     seed: int = 0
-    model: Any = field(default_factory=Architecture)
-    """An `Architecture`, a name such as `gru`, your own class, or a dict with `_target_`. It is kept as a `Design`."""
+    model: Any = "dilated"
+    """A name such as `gru`, your own class, or a dict with `_target_`. It is kept as an `Architecture`."""
     fit: FitSettings = field(default_factory=FitSettings)
     trainer: dict[str, Any] = field(
         default_factory=lambda: {"max_epochs": 20, "accelerator": "cpu", "gradient_clip_val": 1.0}
@@ -80,7 +79,7 @@ class TrainSettings:
             object.__setattr__(
                 self, "channels", joined([self.channels] if isinstance(self.channels, str) else self.channels)
             )
-        object.__setattr__(self, "model", design_of(self.model))
+        object.__setattr__(self, "model", architecture_of(self.model))
         epochs = self.trainer.get("max_epochs")
         if not isinstance(epochs, int) or epochs < 1:
             raise InputError(f"trainer.max_epochs={epochs} is not a positive whole number; give one")

@@ -11,9 +11,10 @@ import yaml
 from lightning.pytorch.loggers import CSVLogger, Logger
 
 from tracegen.networks.architectures.registry import config_of
-from tracegen.networks.run_files import CONFIG, CONFIG_MARK, CURVES, config_path, is_foreign
+from tracegen.networks.checkpoint import CONFIG, CONFIG_MARK, CURVES, config_path, is_foreign
 from tracegen.system.console import notice
-from tracegen.system.files import set_aside, write_text
+from tracegen.system.files import write_text
+from tracegen.system.outputs import set_aside_result
 from tracegen.training.module import Learner
 from tracegen.training.settings import TrainSettings
 
@@ -44,7 +45,8 @@ class Tracking:
         if path.name != CONFIG:
             notice(f"{out / CONFIG} is not tracegen's and stays as it is. This run's config is {path.name}.")
         if path.exists() and path.read_text("utf-8", "replace") != text:
-            notice(f"The settings differ from those of the earlier epochs, which are kept in {set_aside([path])}.")
+            notice("The settings differ from those of the earlier epochs.")
+            set_aside_result(out, "config", lambda _: [path])
         write_text(path, text)
 
 

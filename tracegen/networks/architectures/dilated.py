@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tracegen.networks.architectures.design import Architecture as Architecture
-from tracegen.networks.architectures.members import Linear as Linear
-from tracegen.networks.architectures.members import Recurrence
+from tracegen.networks.architectures.members import Linear, Recurrence
+from tracegen.networks.architectures.protocol import require_positive
+from tracegen.system.errors import InputError
 
 
 def _two_layers(members: int, inputs: int, width: int) -> nn.Module:
@@ -22,12 +22,17 @@ def _normalised(x: Tensor) -> Tensor:
 class Dilated(nn.Module):
     """Two layers per row, a residual convolution for each dilation, and with `context` a bidirectional GRU.
 
-    `Architecture` explains the settings. `tracegen.networks.numpy_model` computes the same without PyTorch.
+    configs/model/dilated.yaml explains the settings. `tracegen.networks.numpy_model` computes the same without PyTorch.
     """
 
     def __init__(
         self, inputs: int, width: int = 64, dilations: Sequence[int] = (1,), members: int = 1, context: int = 0
     ) -> None:
+        require_positive(width=width, members=members)
+        if not isinstance(dilations, list | tuple) or not all(type(d) is int and d > 0 for d in dilations):
+            raise InputError(f"model.dilations={dilations} is not a list of positive whole numbers; write [a] or [a,b]")
+        if type(context) is not int or context < 0:
+            raise InputError(f"model.context={context} is not a number of rows; give one, or 0 for no GRU")
         super().__init__()
         self.width, self.dilations, self.members = width, dilations, members
         self.reach = max(sum(dilations), context)

@@ -3,8 +3,7 @@
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from tracegen.networks.architectures.protocol import require_positive
-from tracegen.networks.architectures.windowed import Windowed
+from tracegen.networks.architectures.protocol import Windowed, require_positive
 from tracegen.system.errors import InputError
 
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from tracegen.networks.architectures.overlap import overlapping_windows
+from tracegen.networks.batches import overlapping_windows
 
 
 class Linear(nn.Module):

@@ -1,31 +1,57 @@
-"""What an architecture has to provide, and a check that it does."""
+"""What an architecture has to provide, a base class that provides it, and a check of it.
 
-from typing import Protocol
+An encoder is an `nn.Module`, built as `Class(inputs, **settings)`. It maps `rows` [rows, inputs] and their rising
+`trace` ids to [rows, width], or with an attribute `members` to [members, rows, width]. Its `reach` is how many rows it
+reads on each side. tracegen adds the features and the classifier.
+"""
 
 import torch
 from torch import Tensor, nn
 
-from tracegen.networks.architectures.design import Design as Design
-from tracegen.networks.architectures.windowed import Windowed
 from tracegen.system.errors import InputError
 
 
-class Encoder(Protocol):
-    """An `nn.Module` that turns each row of features into a vector. tracegen adds the features and the classifier.
+class Windowed(nn.Module):
+    """Cuts each trace into windows of at most `2 * reach + 1` rows, and hands them to `encode` as one padded batch.
 
-    It is built as `Class(inputs, **settings)`, where `inputs` is the number of features per row.
+    The network therefore never meets a longer sequence than it was trained on, and no trace sees another.
     """
 
-    width: int
-    """The length of each row's vector."""
-    reach: int
-    """How many rows before and after a row it reads. Training crops are at least `2 * reach + 1` rows long."""
+    def __init__(self, width: int, reach: int) -> None:
+        super().__init__()
+        self.width, self.reach = width, reach
 
-    def __call__(self, rows: Tensor, trace: Tensor) -> Tensor:
-        """Map `rows` [rows, inputs] to [rows, width], or to [members, rows, width] if it has an attribute `members`.
+    @property
+    def window(self) -> int:
+        """The number of rows in each window that `encode` gets, padding included."""
+        return 2 * self.reach + 1
 
-        The rows of several traces lie end to end. `trace` [rows] has each row's trace id, in rising order.
+    def encode(self, x: Tensor, mask: Tensor) -> Tensor:
+        """Map `x` [windows, rows, inputs] to [windows, rows, width].
+
+        `mask` [windows, rows] is True for real rows. The padding follows them and holds zeros.
         """
+        raise NotImplementedError(f"{type(self).__name__} must define encode(self, x, mask)")
+
+    def forward(self, rows: Tensor, trace: Tensor) -> Tensor:
+        """Map [rows, inputs] to [rows, width]. The windows of one trace differ in length by one row at most."""
+        _, own, lengths = trace.unique_consecutive(return_inverse=True, return_counts=True)
+        index = torch.arange(len(rows), device=rows.device)
+        counts = (lengths + self.window - 1) // self.window
+        within = (index - (lengths.cumsum(0) - lengths)[own]) * counts[own] // lengths[own]
+        window = (counts.cumsum(0) - counts)[own] + within
+        place = index - torch.searchsorted(window, window)
+        x = rows.new_zeros(int(counts.sum()), self.window, rows.shape[1])
+        mask = torch.zeros(x.shape[:2], dtype=torch.bool, device=rows.device)
+        x[window, place], mask[window, place] = rows, True
+        vectors = self.encode(x, mask)
+        if not isinstance(vectors, Tensor) or vectors.shape != (*mask.shape, self.width):
+            got = list(vectors.shape) if isinstance(vectors, Tensor) else f"a {type(vectors).__name__}"
+            raise InputError(
+                f"{type(self).__name__}.encode returns {got} for x of {list(x.shape)}; "
+                f"return one tensor of {[*mask.shape, self.width]}"
+            )
+        return vectors[window, place]
 
 
 def require_positive(**settings: object) -> None:

@@ -1,109 +1,110 @@
-"""From a name, a class or a config to an architecture, and from a checkpoint back to one."""
+"""An architecture with its settings: from a user's choice, and to and from a checkpoint. Importing needs no PyTorch."""
 
 import inspect
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
 import msgspec
-from torch import nn
 
-from tracegen.networks.architectures.dilated import Architecture, Dilated
-from tracegen.networks.architectures.gru import GRU
-from tracegen.networks.architectures.protocol import Design
-from tracegen.networks.architectures.transformer import Transformer
 from tracegen.system.errors import InputError, require_parameters
 from tracegen.system.user_code import class_named
 
-ARCHITECTURES: dict[str, type[nn.Module]] = {"dilated": Dilated, "gru": GRU, "transformer": Transformer}
-"""The built-in architectures. A checkpoint can load no other class unless the user names it."""
+if TYPE_CHECKING:
+    from torch import nn
+
+ARCHITECTURES = {
+    "dilated": "tracegen.networks.architectures.dilated.Dilated",
+    "gru": "tracegen.networks.architectures.gru.GRU",
+    "transformer": "tracegen.networks.architectures.transformer.Transformer",
+}
+"""The built-in classes, whose paths are in stored configs too. A checkpoint loads no other unless the user names it."""
 
 
 @dataclass(frozen=True)
-class Blueprint(Design):
-    """Any architecture but the dilated one, whose settings are an `Architecture`."""
+class Architecture:
+    """The name of an encoder's class, and its settings."""
 
     name: str
+    """A key of `ARCHITECTURES`, or a user's class as `module.Class`."""
     settings: dict[str, Any]
     """The arguments of its class as JSON values, with the defaults written out."""
+    encoder: type | None = field(default=None, compare=False, repr=False)
+    """The class, if the user has named it. It is never stored."""
 
-    def built_by(self, encoder: type[nn.Module]) -> "Blueprint":
-        """A copy that knows the user's class. The class is no field, so it is never stored or compared."""
-        bound = Blueprint(self.name, self.settings)
-        object.__setattr__(bound, "_encoder", encoder)
-        return bound
-
-    def build(self, inputs: int) -> nn.Module:
-        """A new encoder with these settings. It imports nothing."""
-        if not (encoder := class_of(self)):
+    def build(self, inputs: int) -> "nn.Module":
+        """A new, untrained encoder for rows of that many features."""
+        if not self.encoder and self.name not in ARCHITECTURES:
             raise InputError(
                 f"the architecture {self.name!r} is not part of tracegen, and a checkpoint never imports the code that "
                 "it names; if you have that class, name it yourself with architecture=MODULE.CLASS"
             )
+        encoder = self.encoder or class_named(ARCHITECTURES[self.name])
         try:
             inspect.signature(encoder).bind(inputs, **self.settings)
         except TypeError as error:
             raise InputError(f"{self.name} does not fit its settings ({error}); check model.*") from None
         return encoder(inputs, **self.settings)
 
+    def with_class(self, named: "str | type[nn.Module]") -> "Architecture":
+        """A checkpoint's architecture with the class that the user names for it, whose module may have moved."""
+        name, encoder = _resolved(named)
+        if name.rpartition(".")[2] != self.name.rpartition(".")[2]:
+            remedy = "leave out architecture=" if self.name in ARCHITECTURES else "name that class with architecture="
+            raise InputError(f"it was trained with the architecture {self.name!r}, not {name}; {remedy}")
+        return replace(self, encoder=encoder)
 
-def design_of(model: Design | Mapping[str, Any] | str | type[nn.Module]) -> Design:
+    def stored(self) -> dict[str, Any]:
+        """The form in a checkpoint, where settings without a name are those of `dilated`."""
+        return self.settings if self.name == "dilated" else {"name": self.name, "settings": self.settings}
+
+    @classmethod
+    def from_stored(cls, fields: dict[str, Any]) -> "Architecture":
+        """The inverse of `stored`. Checkpoints from before `model.context` lack that setting."""
+        if "name" not in fields:
+            return cls("dilated", fields | {"context": fields.get("context", 0)})
+        return cls(*msgspec.convert((fields["name"], fields["settings"]), tuple[str, dict[str, Any]]))
+
+
+def architecture_of(model: "Architecture | Mapping[str, Any] | str | type[nn.Module]") -> Architecture:
     """The architecture that a user chose: by name, as a class, or as a config with `_target_` and its settings."""
-    if isinstance(model, Design):
+    if isinstance(model, Architecture):
         return model
     settings = dict(model) if isinstance(model, Mapping) else {"_target_": model}
-    encoder = _encoder_class(settings.pop("_target_", Dilated))
+    name, encoder = _resolved(settings.pop("_target_", "dilated"))
     inputs, *parameters = inspect.signature(encoder).parameters.values()
     require_parameters(encoder, "model", settings, ours=[inputs.name])
-    if encoder is Dilated:
-        return _dilated(settings)
     for key in (key for key, value in settings.items() if not _is_plain(value)):
         raise InputError(
             f"model.{key} cannot be stored in a checkpoint; give numbers, text, lists or mappings without _target_, "
             "and build other objects in the class itself"
         )
     defaults = {parameter.name: parameter.default for parameter in parameters if _is_plain(parameter.default)}
-    stored = msgspec.json.decode(msgspec.json.encode(defaults | settings))
-    return Blueprint(_name_of(encoder), stored).built_by(encoder)
+    architecture = Architecture(name, msgspec.json.decode(msgspec.json.encode(defaults | settings)), encoder)
+    if name in ARCHITECTURES:  # its class refuses bad settings now, before any corpus is built or read
+        architecture.build(1)
+    return architecture
 
 
-def class_of(design: Design) -> type[nn.Module] | None:
-    """An architecture's class. None for a user's class that a checkpoint names and the user has not named again."""
-    return getattr(design, "_encoder", ARCHITECTURES.get(design.name))
-
-
-def config_of(design: Design) -> dict[str, Any]:
+def config_of(architecture: Architecture) -> dict[str, Any]:
     """The `model` section of a config that gives this architecture."""
-    encoder = ARCHITECTURES.get(design.name)
-    settings = design.settings if isinstance(design, Blueprint) else msgspec.json.decode(msgspec.json.encode(design))
-    return {"_target_": f"{encoder.__module__}.{encoder.__name__}" if encoder else design.name, **settings}
+    return {"_target_": ARCHITECTURES.get(architecture.name, architecture.name), **architecture.settings}
 
 
-def described(design: Design) -> str:
+def described(architecture: Architecture) -> str:
     """The architecture for a message, such as `gru (width=64, layers=1, reach=7)`."""
-    settings = ", ".join(f"{key}={value}" for key, value in config_of(design).items() if key != "_target_")
-    return f"{design.name} ({settings})" if settings else design.name
+    settings = ", ".join(f"{key}={value}" for key, value in architecture.settings.items())
+    return f"{architecture.name} ({settings})" if settings else architecture.name
 
 
-def stored_design(fields: dict[str, Any]) -> Design:
-    """The architecture in a checkpoint's meta. The dilated one is stored without a name."""
-    return msgspec.convert(fields, Architecture if fields.get("name", "dilated") == "dilated" else Blueprint)
+def _resolved(target: Any) -> tuple[str, type]:
+    """The name and the class of an architecture that is given as either."""
+    from torch import nn
 
-
-def named_again(stored: Design, architecture: str | type[nn.Module]) -> Design:
-    """A checkpoint's architecture, with the class that the user names for it. Its module may have another name now."""
-    encoder = _encoder_class(architecture)
-    if (name := _name_of(encoder)).rpartition(".")[2] != stored.name.rpartition(".")[2]:
-        remedy = "leave out architecture=" if stored.name in ARCHITECTURES else "name that class with architecture="
-        raise InputError(f"it was trained with the architecture {stored.name!r}, not {name}; {remedy}")
-    return stored.built_by(encoder) if isinstance(stored, Blueprint) else stored
-
-
-def _encoder_class(target: Any) -> type[nn.Module]:
     if isinstance(target, str):
         if "." not in target and target not in ARCHITECTURES:
             raise InputError(f"{target!r} is not an architecture; use {', '.join(ARCHITECTURES)} or module.Class")
-        target = ARCHITECTURES.get(target) or class_named(target)
+        target = class_named(ARCHITECTURES.get(target, target))
     if isinstance(target, nn.Module):
         raise InputError(f"tracegen builds the network itself; give the class {type(target).__name__}, not an instance")
     if not (isinstance(target, type) and issubclass(target, nn.Module) and inspect.signature(target).parameters):
@@ -111,22 +112,8 @@ def _encoder_class(target: Any) -> type[nn.Module]:
             f"{getattr(target, '__name__', type(target).__name__)} is not an architecture; give a subclass of "
             "torch.nn.Module whose first argument is the number of inputs"
         )
-    return target
-
-
-def _name_of(encoder: type[nn.Module]) -> str:
-    built_in = (name for name, own in ARCHITECTURES.items() if own is encoder)
-    return next(built_in, f"{encoder.__module__}.{encoder.__name__}")
-
-
-def _dilated(settings: dict[str, Any]) -> Architecture:
-    try:
-        return msgspec.convert(settings, Architecture)
-    except msgspec.ValidationError as error:
-        if isinstance(error.__cause__, InputError):
-            raise error.__cause__ from None
-        problem = str(error).replace("`$.", "`model.")
-        raise InputError(f"bad setting: {problem}; give whole numbers, and a list as [a] or [a,b]") from None
+    path = f"{target.__module__}.{target.__name__}"
+    return next((name for name, built_in in ARCHITECTURES.items() if built_in == path), path), target
 
 
 def _is_plain(value: Any) -> bool:

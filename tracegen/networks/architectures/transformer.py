@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from tracegen.networks.architectures.protocol import require_positive
-from tracegen.networks.architectures.windowed import Windowed
+from tracegen.networks.architectures.protocol import Windowed, require_positive
 from tracegen.system.errors import InputError
 
 

@@ -1,18 +1,52 @@
-"""What comes before and after the network when a model predicts, whether PyTorch or NumPy runs it."""
+"""What a model says about a trace, and how that follows from the network's output in PyTorch or NumPy."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
-from tracegen.labels.taxonomy import L1, PARENT
-from tracegen.networks.answers import Answers, Prediction
+from tracegen.labels.taxonomy import L1, L2, PARENT
 from tracegen.networks.arrays import Array, library_of, like
 from tracegen.networks.batches import Batch, time_per_row, weighted_means
-from tracegen.networks.meta import ModelMeta
+from tracegen.traces.recording import Ints
 from tracegen.traces.steps import Steps
 
+if TYPE_CHECKING:
+    from tracegen.networks.meta import ModelMeta
+
 _CHILD_OF = (np.array(PARENT)[:, None] == np.arange(len(L1))).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class Answers:
+    """Classes, each with the calibrated chance that it is right, for each step or for a whole trace."""
+
+    l1: Ints
+    l2: Ints
+    l1_confidence: NDArray[np.float32]
+    l2_confidence: NDArray[np.float32]
+    sure_of: Ints
+    """2 for both levels, 1 for L1 alone, and 0 for neither."""
+
+    def __repr__(self) -> str:
+        if np.ndim(self.l1):
+            return f"<Answers for {len(self.l1):,} steps>"
+        return f"<Answers: {L1[self.l1]} ({self.l1_confidence:.2f}), {L2[self.l2]} ({self.l2_confidence:.2f})>"
+
+    def __getitem__(self, index: int | Ints) -> "Answers":
+        return Answers(*(column[index] for column in vars(self).values()))
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """A model's answers for one trace: for each of its steps, and for the whole."""
+
+    steps: Answers
+    trace: Answers
+    """From the mean of the steps' probabilities, weighted by time."""
 
 
 def l1_probabilities(l2: Array) -> Array:
@@ -34,7 +68,7 @@ def in_batches(traces: Sequence[Steps], steps: int) -> list[Sequence[Steps]]:
     return [traces[first : first + size] for first in range(0, len(traces), size)]
 
 
-def predictions_of(meta: ModelMeta, traces: Sequence[Steps], batch: Batch[Array], rows: Array) -> list[Prediction]:
+def predictions_of(meta: "ModelMeta", traces: Sequence[Steps], batch: Batch[Array], rows: Array) -> list[Prediction]:
     """A prediction for each of the traces in `batch`, from its `row_probabilities` on the CPU."""
     steps = _answers(meta, rows, "step")
     wholes = _answers(meta, weighted_means(rows, batch.trace, time_per_row(batch)), "trace")
@@ -42,7 +76,7 @@ def predictions_of(meta: ModelMeta, traces: Sequence[Steps], batch: Batch[Array]
     return [Prediction(steps[row[first:end]], wholes[i]) for i, (first, end) in enumerate(spans)]
 
 
-def _answers(meta: ModelMeta, probabilities: Array, unit: str) -> Answers:
+def _answers(meta: "ModelMeta", probabilities: Array, unit: str) -> Answers:
     l1, l2, coarse, fine = map(np.asarray, decide(probabilities))
     first, second = (meta.calibration[f"{unit}.{level}"] for level in ("l1", "l2"))
     coarse = first(coarse)
