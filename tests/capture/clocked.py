@@ -63,10 +63,10 @@ class Machine:
 
     def links(self, workload):
         """Each link's kernels and repeats; one link for a workload that is no chain."""
-        if workload.name not in self.kernels:
+        if workload.build not in self.kernels:
             chain = workload.build(torch.device("meta")).links if workload.motif == "composed" else ()
-            self.kernels[workload.name] = [(_estimated(workload, run), n) for run, n in chain or [(None, 1)]]
-        return self.kernels[workload.name]
+            self.kernels[workload.build] = [(_estimated(workload, run), n) for run, n in chain or [(None, 1)]]
+        return self.kernels[workload.build]
 
     def timeline(self, workload, raw):
         if workload.variant in self.loses:

@@ -3,8 +3,16 @@ import sys
 
 import pytest
 from capture import stand_in
+from forked import fork_workers
 
 from tracegen.capture import backends, device, passes
+
+
+@pytest.fixture(autouse=True)
+def workers(request, monkeypatch):
+    """Workers are forked, unless a test sets this fixture to `spawned`, which starts them as a capture does."""
+    if getattr(request, "param", "forked") == "forked":
+        fork_workers(monkeypatch, stand_in.profile)
 
 
 @pytest.fixture

@@ -19,7 +19,6 @@ import fcntl
 import itertools
 import json
 import os
-import runpy
 import struct
 import subprocess
 import sys
@@ -146,7 +145,9 @@ def _framed(header):
 START = b"NVR\0" + _framed(b"\x08\x07")
 
 
-def _profile(arguments):
+def profile(arguments, run=None):
+    """Be ncu around a worker. With `run`, the worker is a fork that calls it, and not a new interpreter."""
+
     def flag(name):
         return arguments[arguments.index(name) + 1]
 
@@ -161,7 +162,13 @@ def _profile(arguments):
     report = Path(flag("--export"))
     growing = report.with_suffix(".buffer") if refusal or os.environ.get("BUFFERED") else report
     growing.write_bytes(START)
-    status = subprocess.call(arguments[arguments.index("-P") - 1 :], env={**os.environ, "REPORT": str(growing)})
+    os.environ["REPORT"] = str(growing)
+    if not run:
+        status = subprocess.call(arguments[arguments.index("-P") - 1 :])
+    elif os.fork():
+        status = os.waitstatus_to_exitcode(os.wait()[1])
+    else:
+        return run()
     if status and os.environ.get("STUBBORN"):
         time.sleep(600)
     if not refusal:
@@ -182,9 +189,10 @@ def _export(path):
 def answer(arguments):
     """Answers a question about ncu itself, and exits. It returns if the arguments ask none."""
     if arguments[0] == "--query-metrics-mode":
-        metrics = runpy.run_path(Path(__file__).parents[2] / "tracegen/traces/metrics.py")
-        names = [name for name in metrics["METRICS"].values() if "gh100" in arguments or "tma" not in name]
-        print(metrics["DURATION"], *names)
+        sys.path.insert(0, str(Path(__file__).parents[2]))
+        from tracegen.traces.formulas import DURATION, METRICS
+
+        print(DURATION, *(name for name in METRICS.values() if "gh100" in arguments or "tma" not in name))
     elif arguments == ["--help"]:
         print("--nvtx", *(() if os.environ.get("OLD") else NEWER_FLAGS))
     elif arguments == ["--list-chips"]:
@@ -198,4 +206,4 @@ def answer(arguments):
 
 if __name__ == "__main__":
     answer(sys.argv[1:])
-    _export(sys.argv[2]) if sys.argv[1] == "--import" else _profile(sys.argv[1:])
+    _export(sys.argv[2]) if sys.argv[1] == "--import" else profile(sys.argv[1:])

@@ -4,6 +4,7 @@ import os
 import re
 import tarfile
 from collections import Counter
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -34,12 +35,17 @@ def get_init_inputs(): return []
 """
 
 
-def launching(count, name, motif="m", declared="activation_relu"):
+@cache
+def relus(count):
     def build(device):
         x = torch.ones(8, device=device)
         return Program(lambda: [x.relu() for _ in range(count)])
 
-    return Workload(motif, name, name, build, declared)
+    return build
+
+
+def launching(count, name, motif="m", declared="activation_relu"):
+    return Workload(motif, name, name, relus(count), declared)
 
 
 def with_counters(root):
@@ -68,7 +74,7 @@ def test_a_timeout_grows_with_the_launches_and_still_catches_a_hang(tmp_path, mo
 @pytest.mark.parametrize("budget_s", [1, 7, 15, 30, 45])
 def test_no_budget_is_overrun_and_its_end_is_no_failure(tmp_path, monkeypatch, budget_s):
     machine = Machine().install(monkeypatch)
-    tally = sweep([launching(3, f"a{i}") for i in range(50)], tmp_path, Nsight, budget_s=budget_s)
+    tally = sweep([launching(3, f"a{i}") for i in range(50)], tmp_path, Nsight, budget_s=budget_s, recordings_only=True)
     assert machine.now <= budget_s and not tally.problems
     assert tally.captured + tally.left == 50
 
@@ -76,7 +82,9 @@ def test_no_budget_is_overrun_and_its_end_is_no_failure(tmp_path, monkeypatch, b
 @pytest.mark.parametrize(("export_s", "budget_s"), [(0.02, 450), (0.1, 450), (0.06, 230)])
 def test_the_last_batch_leaves_time_to_read_its_report(tmp_path, monkeypatch, export_s, budget_s):
     machine = Machine(export_s=export_s).install(monkeypatch)
-    tally = sweep([launching(10, f"a{i}") for i in range(110)], tmp_path, Nsight, budget_s=budget_s)
+    tally = sweep(
+        [launching(10, f"a{i}") for i in range(110)], tmp_path, Nsight, budget_s=budget_s, recordings_only=True
+    )
     assert tally.left and tally.captured == sum(workload.motif == "m" for workload in machine.counted)
 
 

@@ -59,7 +59,7 @@ def kernels(recording):
 def test_sixty_workloads_are_whole_though_the_kth_profile_loses_k_kernels(gpu, tmp_path, monkeypatch, backend):
     monkeypatch.setenv("LOSE", "growing")
     steps = {f"w{i}": STEPS[: 1 + i % 3] for i in range(60)}
-    tally = sweep([workload(*pair) for pair in steps.items()], tmp_path / "c", backend)
+    tally = sweep([workload(*pair) for pair in steps.items()], tmp_path / "c", backend, recordings_only=True)
     assert (tally.captured, tally.problems, tally.without_counters) == (60, [], 0)
     recordings = stored(tmp_path / "c")
     for name, recording in recordings.items():
@@ -166,6 +166,7 @@ def test_a_timeline_of_another_gpu_is_not_given_this_ones_counters(gpu, tmp_path
     assert "timed again" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("workers", ["spawned"], indirect=True)
 def test_a_repeated_link_is_profiled_once(gpu, tmp_path):
     def make(device):
         links = [("activation_relu", 3), ("activation_sigmoid", 1), ("activation_relu", 2), ("activation_tanh", 4)]

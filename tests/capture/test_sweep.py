@@ -55,6 +55,7 @@ def test_a_hang_is_a_failure_but_the_end_of_the_budget_is_not(tmp_path):
     assert failure.reason.startswith("hung")
 
 
+@pytest.mark.parametrize("workers", ["spawned"], indirect=True)
 def test_a_worker_that_never_starts_is_given_up_at_the_deadline():
     worker = Worker({}, ["sh", "-c", "sleep 600"], deadline=time.monotonic() + 0.2)
     with pytest.raises(TimedOut, match="starting"):
