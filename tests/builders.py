@@ -168,6 +168,6 @@ def code_blocks(page, language):
 def documented_files(page, folder):
     """Write the page's examples that begin with a comment naming their file."""
     for block in code_blocks(page, "(?:python|yaml)"):
-        if named := re.match(r"# (\S+)\n", block):
+        if named := re.match(r"(?:# @.*\n)?# (\S+)\n", block):
             (folder / named[1]).parent.mkdir(parents=True, exist_ok=True)
             (folder / named[1]).write_text(block)
