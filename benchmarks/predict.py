@@ -1,7 +1,7 @@
 """Time and memory of `tracegen predict` at two sizes, beside an earlier revision, and how quickly its page draws.
 
     tracegen download h100_qwen
-    python benchmarks/predict.py profiles/h100_qwen.json.gz [SETTING...] [--against 23ab24b]
+    python benchmarks/predict.py profiles/h100_qwen.json.gz [SETTING...] [--against 2c09e2e]
 
 The profile's kernels, calls and operators with launches are repeated, without their Python stacks.
 """
@@ -89,7 +89,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("profile", type=Path, help="a gzipped PyTorch profile")
     parser.add_argument("settings", nargs="*", help="for both revisions, such as labels=model")
-    parser.add_argument("--against", default="23ab24b", help="a git revision")
+    parser.add_argument("--against", default="2c09e2e", help="a git revision")
     parser.add_argument("--launches", type=int, nargs="+", default=[100_000, 1_000_000])
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()

@@ -7,7 +7,7 @@ import pytest
 from builders import write_ncu, write_nsys
 
 from tracegen.analysis import by_rules
-from tracegen.analysis.efficiency import PARTIAL, efficiency
+from tracegen.analysis.efficiency import PARTIAL, efficiency, utilisation
 from tracegen.labels.user_rules import UserRules
 from tracegen.readers.profile import read_profile
 from tracegen.traces.formulas import THROUGHPUT
@@ -23,7 +23,9 @@ def analysed(recording):
     launches = Launches.unlabelled(recording, by_rules.operator_names(recording))
     by_rules.label(launches, UserRules())
     launches.sure_of[launches.source < 0] = 0
-    return json.loads(json.dumps(efficiency(launches), allow_nan=False))
+    operators, rates = efficiency(launches)
+    entries = {"operators": operators, "efficiency": rates, "utilisation": utilisation(launches)}
+    return json.loads(json.dumps(entries, allow_nan=False))
 
 
 def operator(name, *inside, tensors=2, dtype="float", side=1000):

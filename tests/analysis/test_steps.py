@@ -9,7 +9,7 @@ from programs import Program, training
 
 import tracegen as api
 from tracegen.analysis.predict import predict
-from tracegen.analysis.repetition import find_repeats
+from tracegen.analysis.steps import find_repeats
 from tracegen.system.errors import InputError
 from tracegen.traces.launches import COLUMNS
 

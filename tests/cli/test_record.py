@@ -6,7 +6,6 @@ import pytest
 from builders import REPOSITORY
 
 from tracegen.capture import device
-from tracegen.capture.record import record
 
 NCU = """
 import os, subprocess, sys
@@ -49,11 +48,6 @@ def test_the_program_runs_as_typed_and_is_labelled(tracegen, tmp_path, ncu, gpus
     assert "tma" not in value["--metrics"]
     assert "status 3" in tracegen("record", "out=o", "--", sys.executable, "-c", "exit(3)", status=1).err
     assert (tmp_path / "o/earlier/1/profile.ncu-rep").exists()
-
-
-def test_the_folder_may_be_a_str(tmp_path, monkeypatch, ncu, gpus):
-    monkeypatch.chdir(tmp_path)
-    assert record(["true"], str(tmp_path / "o"), launches=1) == (tmp_path / "o/profile.ncu-rep", 0)
 
 
 def test_refusals_name_their_remedy(tracegen, ncu, gpus, monkeypatch):

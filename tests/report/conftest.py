@@ -39,7 +39,8 @@ class Page:
 
     def open_file(self, profile, **options):
         result = predict(profile, **options)
-        self.visit(write_prediction(self.folder / "out", result.launches, result.summary))
+        write_prediction(self.folder / "out", result.launches, result.summary)
+        self.visit(self.folder / "out/report.html")
         return result
 
     def visit(self, path):

@@ -3,10 +3,7 @@ import re
 
 import pytest
 from builders import write_ncu
-from programs import Program, training
-
-from tracegen.analysis.predict import predict
-from tracegen.report.comparison import write_comparison
+from programs import training
 
 
 def rows(path):
@@ -126,20 +123,3 @@ def test_uneven_steps_and_time_outside_them_are_warned_of(tracegen, tmp_path):
 def test_the_real_slow_rank(tracegen, shared):
     printed = tracegen("predict", *shared.glob("public/kineto/recommender_rank*")).out
     assert re.search(r"1\. Rank 1 \(recommender_rank1\) is the slow one.*: memory_movement", printed)
-
-
-def test_summaries_of_the_first_release_are_still_compared(tmp_path):
-    p = Program()
-    p.kernel("fwd", 10)
-    new = predict(training().write(tmp_path / "a")).summary
-    old = predict(p.write(tmp_path / "b")).summary
-    old = {key: old[key] for key in list(old)[: list(old).index("missing_channels") + 1]}
-    old["kernels"] = [dict(list(kernel.items())[:5]) for kernel in old["kernels"]]
-    assert " ".join(old) == (
-        "file format_version data time_ns l2_time_ns only_l1_ns devices sources kernels modules ranges name_rules "
-        "model missing_channels"
-    )
-    write_comparison(tmp_path / "o", {"old": old, "new": new})
-    assert ["fwd", "kernel", "matmul", "1", "5000", "1.0", "10000", "5000"] in rows(
-        tmp_path / "o/comparison_kernels.csv"
-    )

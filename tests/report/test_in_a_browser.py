@@ -6,10 +6,11 @@ import re
 import pytest
 from builders import kineto_events, write_ncu, write_profile
 
+from tracegen.analysis.comparison import Comparison
 from tracegen.analysis.predict import predict
-from tracegen.report.comparison import write_comparison
-from tracegen.report.page import COLOURS, write_page
-from tracegen.report.prediction_page import write_prediction_page
+from tracegen.report import prediction
+from tracegen.report.comparison import write_compared
+from tracegen.report.page import COLOURS, head
 from tracegen.traces.formulas import THROUGHPUT
 
 pytestmark = pytest.mark.slow
@@ -288,7 +289,8 @@ def test_a_step_has_no_duration_without_start_times(page, tmp_path):
 def test_a_comparison_shows_every_figure_and_whole_names_without_scrolling_sideways(page, tmp_path, width):
     summary = predict(write_profile(tmp_path / "p.json", training())).summary
     page.set_up(width)
-    page.visit(write_comparison(tmp_path / "both", {"recommender_before": summary, "recommender_after": summary}))
+    write_compared(tmp_path, Comparison({"recommender_before": summary, "recommender_after": summary}))
+    page.visit(tmp_path / "comparison.html")
     assert LONG not in page.find("body").text
     page.click("summary", next(text for text in page.texts("summary") if text.startswith("gemm<")))
     assert LONG in page.find("details[open]").text
@@ -346,7 +348,8 @@ def test_nothing_overflows_a_narrow_window(page, tmp_path, width):
         page.run("for (const details of document.querySelectorAll('details')) details.open = true")
         page.settle()
         assert page.run(overflowing) == []
-    page.visit(write_comparison(tmp_path / "both", summaries))
+    write_compared(tmp_path, Comparison(summaries))
+    page.visit(tmp_path / "comparison.html")
     assert page.run(overflowing) == []
 
 
@@ -359,7 +362,7 @@ def test_dark_mode_reaches_the_canvas_the_plot_and_the_other_pages(page, tmp_pat
     page.set_up(scheme="dark")
     assert brightness("body", "background-color") < 50 and page.colour(LANE, 1050) < "#40"
     assert brightness("body", "color") > 200 and brightness(".roof", "stroke") > 200
-    write_page(tmp_path / "other.html", "base.html")
+    (tmp_path / "other.html").write_text(head("Another page"))
     page.visit(tmp_path / "other.html")
     page.run("document.body.append(new Image(9, 9))")
     assert brightness("body", "background-color") < 50 and brightness("img", "background-color") == 255
@@ -376,7 +379,7 @@ def test_the_words_explain_themselves(page, tmp_path):
     assert "1 kernel launch on" in page.find("#subject").text
     assert not re.search(r"\b1 (\w+ )?(launches|kernels|steps|operators)", page.find("body").text)
     sentences = ["Most is in `f<b>` & <i>more</i>."], ["Give `rules=FILE`."]
-    write_prediction_page(tmp_path / "own.html", result.launches, result.summary, False, *sentences)
+    (tmp_path / "own.html").write_text(prediction.page(result.launches, result.summary, *sentences), "utf-8")
     page.visit(tmp_path / "own.html")
     assert page.texts("#findings li") == ["Most is in f<b> & <i>more</i>."]
     assert page.texts("#findings code, #notes code") == ["f<b>", "rules=FILE"]
@@ -387,7 +390,7 @@ def test_hostile_names_stay_text(page, tmp_path):
     profile = write_profile(tmp_path / "<img src=x>.json", training(HOSTILE, HOSTILE, HOSTILE))
     result = predict(profile)
     summary = result.summary | {"data": result.summary["data"] | {"gpu": HOSTILE}}
-    write_prediction_page(tmp_path / "own.html", result.launches, summary, False, [HOSTILE], [f"`{HOSTILE}`"])
+    (tmp_path / "own.html").write_text(prediction.page(result.launches, summary, [HOSTILE], [f"`{HOSTILE}`"]), "utf-8")
     page.visit(tmp_path / "own.html")
     page.point(LANE, 100, click=True)
     page.point("ranges", 100)

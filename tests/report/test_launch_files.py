@@ -10,8 +10,7 @@ from builders import recording
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tracegen.report.launch_table import write_launches
-from tracegen.report.perfetto import write_perfetto
+from tracegen.report.launch_files import write_launches, write_perfetto
 from tracegen.system.files import write_csv
 from tracegen.traces.launches import COLUMNS, ROWS, Launches, Schedule
 

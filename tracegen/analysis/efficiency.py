@@ -1,20 +1,21 @@
-"""Achieved FLOP/s and bandwidth per operator and per class, beside the GPU's peaks. See docs/efficiency.md."""
+"""How well the GPU was used: achieved rates beside its peaks, and measured utilisation. See docs/efficiency.md."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
 from tracegen.analysis.operator_calls import OperatorCalls, operator_calls
-from tracegen.analysis.utilisation import utilisation
 from tracegen.costs import kernel_names
 from tracegen.costs.operators import cost_of
 from tracegen.costs.peaks import Peaks, peaks_of
 from tracegen.costs.tensors import Cost, element_type
 from tracegen.labels.call import Call
+from tracegen.traces.channels import REGISTRY, sampled_metrics
+from tracegen.traces.formulas import METRICS, THROUGHPUT
 from tracegen.traces.launches import ROWS, Launches
-from tracegen.traces.recording import Ints, Recording
+from tracegen.traces.recording import Floats, Ints, Recording
 
 PARTIAL = "(part of each call)"
 """Ends the `shapes` of a row whose calls lack some of their kernels, or replay a CUDA graph."""
@@ -23,6 +24,81 @@ _ABOVE_PEAK = (
     "A rate above the peak is shown as it is. Data may come from the L2 cache, an expanded tensor is smaller than its "
     "recorded shape, Winograd and FFT convolutions save FLOPs, and many cards boost above their data sheet's clock."
 )
+_COUNTERS = {
+    "SM throughput": (THROUGHPUT["sm"],),
+    "Memory throughput": (THROUGHPUT["memory"],),
+    "DRAM throughput": (THROUGHPUT["dram"], THROUGHPUT["dram"].replace("gpu__dram_", "dram__")),
+    "DRAM read throughput": (METRICS["dram_read_pct"],),
+    "DRAM write throughput": (METRICS["dram_write_pct"],),
+    "Tensor cores active": (METRICS["tensor_pct"],),
+    "SMs active": (METRICS["sm_pct"],),
+    "Achieved occupancy": (THROUGHPUT["achieved_occupancy"],),
+}
+"""The names of each percentage in Nsight Compute. For each launch, the first that was collected counts."""
+_SPELLINGS = REGISTRY["counters"].sampled
+_SAMPLED = {
+    "SMs active": _SPELLINGS["SMs Active [Throughput %]"],
+    "SM issue slots used": ("SM Issue",),
+    "Tensor cores active": _SPELLINGS["Tensor Active [Throughput %]"],
+    "DRAM read throughput": _SPELLINGS["DRAM Read Bandwidth [Throughput %]"],
+    "DRAM write throughput": _SPELLINGS["DRAM Write Bandwidth [Throughput %]"],
+}
+"""Their names in the versions of Nsight Systems."""
+
+
+class Rates(TypedDict):
+    """What some operator calls achieved together. None is unknown."""
+
+    time_ns: int
+    flops: int | None
+    bytes: int | None
+    tflops: float | None
+    gb_per_s: float | None
+    bound: str | None
+    share_of_peak: float | None
+    above_peak: bool
+
+
+class ClassRates(Rates):
+    """Those of the calls of one class."""
+
+    l1: str
+
+
+class Operator(ClassRates):
+    """Those of the calls of one operator with the same shapes and element types."""
+
+    operator: str
+    shapes: str
+    dtypes: str
+    calls: int | None
+    precision: str | None
+
+
+class PeakRates(TypedDict):
+    """The GPU's peaks from its data sheet. `tflops` is by precision."""
+
+    name: str
+    gb_per_s: float
+    tflops: dict[str, float]
+    source: str
+
+
+class Efficiency(TypedDict):
+    """`covered_ns` is the kernel time with known FLOPs or bytes, and `notes` say why the rest is unknown."""
+
+    peaks: PeakRates | None
+    covered_ns: int
+    classes: list[ClassRates]
+    notes: list[str]
+
+
+class Utilisation(TypedDict):
+    """The measured share of each of the GPU's units while one class ran."""
+
+    l1: str
+    time_ns: int
+    measured: dict[str, float]
 
 
 class _Work(NamedTuple):
@@ -40,8 +116,8 @@ class _Work(NamedTuple):
     """How long their FLOPs, and their bytes, take at the peak rates."""
 
 
-def efficiency(launches: Launches) -> dict[str, Any]:
-    """Return `operators`, `efficiency` and `utilisation` of `summary.json`."""
+def efficiency(launches: Launches) -> tuple[list[Operator], Efficiency]:
+    """Return the entries `operators` and `efficiency` of `summary.json`. Rows are longest first."""
     r = launches.recording
     peaks = peaks_of(r.provenance.device)
     work = list(_work(launches, operator_calls(r), peaks))
@@ -50,20 +126,16 @@ def efficiency(launches: Launches) -> dict[str, Any]:
         by_row[part.call.name, *_described(part.call, part.partial)].append(part)
         if part.flops is not None or part.bytes is not None:
             by_class[part.l1].append(part)
-    operators = _longest_first(_operator(*key, parts) for key, parts in by_row.items())
-    classes = _longest_first({"l1": l1} | _rates(parts) for l1, parts in by_class.items())
+    operators = [_operator(*key, parts) for key, parts in by_row.items()]
+    classes: list[ClassRates] = [{"l1": l1, **_rates(parts)} for l1, parts in by_class.items()]
     covered = sum(row["time_ns"] for row in classes)
     above = any(row["above_peak"] for row in (*operators, *classes))
-    return {
-        "operators": operators,
-        "efficiency": {
-            "peaks": peaks
-            and {"name": peaks.name, "gb_per_s": peaks.gb_per_s, "tflops": dict(peaks.tflops), "source": peaks.source},
-            "covered_ns": covered,
-            "classes": classes,
-            "notes": [*_notes(r, work, covered, peaks), *[_ABOVE_PEAK] * above],
-        },
-        "utilisation": utilisation(launches),
+    return sorted(operators, key=lambda row: -row["time_ns"]), {
+        "peaks": peaks
+        and {"name": peaks.name, "gb_per_s": peaks.gb_per_s, "tflops": dict(peaks.tflops), "source": peaks.source},
+        "covered_ns": covered,
+        "classes": sorted(classes, key=lambda row: -row["time_ns"]),
+        "notes": [*_notes(r, work, covered, peaks), *[_ABOVE_PEAK] * above],
     }
 
 
@@ -116,12 +188,19 @@ def _sizes(sizes: Any) -> str:
     return f"[{', '.join(map(_sizes, sizes))}]" if isinstance(sizes, list | tuple) else str(sizes)
 
 
-def _operator(name: str, shapes: str, dtypes: str, parts: Sequence[_Work]) -> dict[str, Any]:
-    row = {"operator": name, "shapes": shapes, "dtypes": dtypes, "l1": _longest(parts, "l1")}
-    return row | {"calls": _sum(parts, "calls")} | _rates(parts) | {"precision": _longest(parts, "precision")}
+def _operator(name: str, shapes: str, dtypes: str, parts: Sequence[_Work]) -> Operator:
+    return {
+        "operator": name,
+        "shapes": shapes,
+        "dtypes": dtypes,
+        "l1": _longest(parts, "l1"),
+        "calls": _sum(parts, "calls"),
+        **_rates(parts),
+        "precision": _longest(parts, "precision"),
+    }
 
 
-def _rates(parts: Sequence[_Work]) -> dict[str, Any]:
+def _rates(parts: Sequence[_Work]) -> Rates:
     """The share of peak is the time that the calls would take at the peak that bounds each, over the time they took."""
     time, flops, moved = sum(part.time_ns for part in parts), _sum(parts, "flops"), _sum(parts, "bytes")
     least = [part.least_ns for part in parts if part.least_ns]
@@ -157,10 +236,6 @@ def _longest(parts: Sequence[_Work], field: str) -> Any:
 
 def _rounded(rate: float) -> float:
     return float(f"{rate:.6g}")
-
-
-def _longest_first(rows: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
-    return sorted(rows, key=lambda row: -row["time_ns"])
 
 
 def _notes(r: Recording, work: Sequence[_Work], covered: int, peaks: Peaks | None) -> Iterator[str]:
@@ -209,3 +284,37 @@ def _notes(r: Recording, work: Sequence[_Work], covered: int, peaks: Peaks | Non
 
 def _percent(share: float) -> str:
     return "under 1%" if 0 < share < 0.01 else "over 99%" if 0.99 < share < 1 else f"{share:.0%}"
+
+
+def utilisation(launches: Launches) -> list[Utilisation]:
+    """How busy the GPU's units were under each class, as Nsight Compute or sampled GPU metrics measured it.
+
+    Rows are longest first. Each share is the mean over the launches that have it, weighted by duration.
+    """
+    r = launches.recording
+    if r.provenance.source != "measured" or not (r.metrics or r.samples.metrics):
+        return []
+    shown, duration = launches.shown, r.duration_ns
+    measured: list[dict[str, float]] = [{} for _ in ROWS]
+    for title, percent in _percentages(r):
+        has = np.isfinite(percent)
+        total, time = (
+            np.bincount(shown[has], x[has], len(ROWS)) for x in (np.where(has, percent, 0) * duration, duration)
+        )
+        for i in np.flatnonzero(time):
+            measured[i].setdefault(title, round(float(total[i] / time[i] / 100), 4))
+    time = np.bincount(shown, duration, len(ROWS))
+    rows = np.argsort(-time, kind="stable")
+    return [{"l1": ROWS[i], "time_ns": round(time[i]), "measured": measured[i]} for i in rows if measured[i]]
+
+
+def _percentages(r: Recording) -> Iterator[tuple[str, Floats]]:
+    for title, names in _COUNTERS.items():
+        values = np.full(len(r), np.nan)
+        for name in filter(r.metrics.__contains__, names):
+            values = np.where(np.isnan(values), r.metrics[name], values)
+        yield title, values
+    present = sampled_metrics(r)
+    for title, names in _SAMPLED.items():
+        for name in filter(present.__contains__, names):
+            yield title, r.samples.mean(present[name], r.device, r.start_ns, r.end_ns)

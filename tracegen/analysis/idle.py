@@ -1,6 +1,6 @@
 """Why the GPU did not compute: gaps, and communication that nothing hides."""
 
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
@@ -11,6 +11,36 @@ from tracegen.traces.launches import ROWS, Launches
 
 _LONGEST_GAPS = 20
 _NAMED_SPANS = 3
+
+
+class Idle(TypedDict):
+    """All idle time, and its three parts."""
+
+    time_ns: int
+    waiting_for_host_ns: int
+    other_ns: int
+    unknown_ns: int
+
+
+class Gap(TypedDict):
+    """One idle stretch: what the host did meanwhile, and the events `before` and `after` it."""
+
+    device: int
+    start_ns: int
+    duration_ns: int
+    step: int | None
+    waiting_for_host_ns: int | None
+    host: str | None
+    before: str
+    after: str
+
+
+class Communication(TypedDict):
+    """The time of collectives. It is exposed where no other kernel ran on their device."""
+
+    time_ns: int
+    overlapped_ns: int
+    exposed_ns: int
 
 
 class Gaps:
@@ -49,15 +79,15 @@ class Gaps:
         queued = np.where((self._after >= len(host.recording)) & (called <= self._start), called, queued)
         return queued.clip(self._start, self._start + self.duration_ns) - self._start
 
-    def total(self) -> dict[str, int] | None:
+    def total(self) -> Idle | None:
         """The entry `idle` of `summary.json`, or None if the file has no start times."""
         time, waiting, unknown = (
             sum(ns.tolist()) for ns in (self.duration_ns, self._waiting.clip(0), self.duration_ns[self._waiting < 0])
         )
-        parts = {"waiting_for_host_ns": waiting, "other_ns": time - waiting - unknown, "unknown_ns": unknown}
-        return {"time_ns": time} | parts if self.known else None
+        idle = Idle(time_ns=time, waiting_for_host_ns=waiting, other_ns=time - waiting - unknown, unknown_ns=unknown)
+        return idle if self.known else None
 
-    def longest(self) -> list[dict[str, Any]]:
+    def longest(self) -> list[Gap]:
         """The entry `gaps` of `summary.json`."""
         origin = int(self._host.recording.start_ns.min())
         return [
@@ -110,7 +140,7 @@ def _around_gaps(events: Ints, start: Ints, end: Ints) -> Ints:
     return np.stack([events[np.searchsorted(reach, reach[at])], events[at + 1]])
 
 
-def communication(launches: Launches) -> dict[str, int] | None:
+def communication(launches: Launches) -> Communication | None:
     """The time in which a collective ran, split by whether another kernel ran on its device too. None if unknown."""
     r, talks = launches.recording, launches.shown == ROWS.index("communication")
     if not talks.any() or "end_to_end" in r.provenance.flags:  # Nsight Compute runs one kernel at a time

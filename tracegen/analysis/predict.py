@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal, cast
 
 from tracegen.analysis import by_model, by_rules
 from tracegen.analysis.inputs import read_input
 from tracegen.analysis.schedule import only_step, scheduled
-from tracegen.analysis.summary import summarise
+from tracegen.analysis.summary import Labelling, Summary, summarise
 from tracegen.analysis.unused_rules import unused_rules
 from tracegen.labels.user_rules import UserRules, read_rules
 from tracegen.system.console import notice
@@ -27,7 +27,7 @@ class Result:
     """One profile's labelled launches, and where its GPU time went."""
 
     launches: Launches
-    summary: dict[str, Any]
+    summary: Summary
     """The content of `summary.json`."""
 
     def __repr__(self) -> str:
@@ -87,10 +87,9 @@ def predict(
         for sentence in unused_rules(launches, rules) if labels == "auto" else ignored:
             notice(f"{path}: {sentence}")
     by_model.label(launches, profile, chosen)
-    labelling = {"name_rules": agreement} | by_model.describe(profile, chosen)
+    labelling = cast(Labelling, {"name_rules": agreement} | by_model.describe(profile, chosen))
     del profile  # its channels would add to the peak of memory
     launches = scheduled(launches)
     if step is not None:
         launches = only_step(launches, step := int(step), path)
-    summary = summarise(launches, labelling | {"step": step})
-    return Result(launches, {"file": str(path).encode(errors="replace").decode()} | summary)
+    return Result(launches, summarise(str(path), launches, labelling, step))

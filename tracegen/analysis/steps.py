@@ -1,21 +1,31 @@
 """Finds the steps of a training or inference loop."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tracegen.analysis.host import AUTOGRAD, GRAPH_REPLAY, OPTIMIZER_STEP, STEP_MARK, Host
-from tracegen.analysis.repetition import Repeats, find_repeats, running_digest
 from tracegen.traces.arrays import NO_TIME, Ints
 
 _WAITS = re.compile(r"(cuda|cu|hip)(Device|Stream|Event|Ctx)Synchronize")
 _LAYER = re.compile(r"(layer|block)s?[._ ]?\d", re.IGNORECASE)
 _MOST_REPEATS = 50_000
 """More repeats than this are the inner loop of some algorithm, and too many to list as steps."""
+_LEAST_SHARE = 0.5
+_ANCHORS_PER_COUNT = 3
 
 Windows = tuple[Ints, Ints, Ints]
 """The start, end and number of each step on the host, in start order."""
+
+
+class Repeats(NamedTuple):
+    """Where each repeat starts in the sequence, and how many items it has."""
+
+    starts: Ints
+    length: int
 
 
 def find_steps(host: Host) -> tuple[Ints, Ints, str | None]:
@@ -162,6 +172,50 @@ def _copies(host: Host, step: Ints) -> Ints:
         at, steps = np.searchsorted(r.start_ns[own], moves.start_ns[copies]), np.pad(step[own], 1, constant_values=-1)
         found[copies] = np.where(np.minimum(steps[at], steps[at + 1]) < 0, -1, steps[at + feeds[copies]])
     return found
+
+
+def running_digest(items: Ints) -> NDArray[np.uint64]:
+    """Sums such that `digest[b] - digest[a]` is equal for two stretches that hold the same items, in any order."""
+    mixed = (items.astype(np.uint64) + 1) * np.uint64(0x9E3779B97F4A7C15)
+    for _ in range(2):
+        mixed = (mixed ^ (mixed >> 31)) * np.uint64(0xBF58476D1CE4E5B9)
+    return np.concatenate([np.zeros(1, np.uint64), mixed.cumsum()])
+
+
+def find_repeats(items: Ints) -> Repeats | None:
+    """Return the longest stretch whose repeats make up at least half of `items`, or None.
+
+    The longest is taken because a step holds shorter repeats, the model's layers.
+    """
+    digest, best = running_digest(items), None
+    for places in _anchors(items):
+        _, first, counts = np.unique(np.diff(digest[places]), return_index=True, return_counts=True)
+        usual = first[(counts * np.diff(places)[first]).argmax()]
+        start, length = int(places[usual]), int(places[usual + 1] - places[usual])
+        if (best and length <= best.length) or length * len(places) < _LEAST_SHARE * len(items):
+            continue
+        # The anchor may lie anywhere in the stretch, which begins where the items before it stop repeating.
+        before = np.arange(start - 1, max(start - length, -1), -1)
+        starts = places - np.append(items[before] == items[before + length], False).argmin()
+        starts = np.r_[starts[0] - length, starts, starts[-1] + length]  # it may also lie between two repeats
+        starts = starts[(starts >= 0) & (starts + length <= len(items))]
+        starts = starts[digest[starts + length] - digest[starts] == np.diff(digest[[start, start + length]])]
+        starts = starts[np.diff(starts, prepend=-length) >= length]
+        if len(starts) > 1 and length * len(starts) >= _LEAST_SHARE * len(items):
+            best = Repeats(starts, length)
+    return best
+
+
+def _anchors(items: Ints) -> Iterator[Ints]:
+    """The places of some pairs of neighbours that occur more than once. One of them should occur once per repeat."""
+    pairs = items[:-1] * (items.max() + 1) + items[1:]
+    order = np.argsort(pairs, kind="stable")
+    first = np.flatnonzero(np.diff(pairs[order], prepend=-1))
+    counts = np.diff(first, append=len(pairs))
+    for count in sorted(set(counts[counts > 1].tolist())):
+        alike = first[counts == count]
+        for at in alike[:: -(-len(alike) // _ANCHORS_PER_COUNT)]:
+            yield order[at : at + count]
 
 
 _ON_THE_HOST: dict[str, Callable[[Host, int], Windows]] = {"marks": _marked, "optimizer": _optimised}

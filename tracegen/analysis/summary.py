@@ -1,17 +1,16 @@
-"""Where a profile's time went."""
+"""Where a profile's time went: the content of `summary.json`, which docs/predict.md describes."""
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypedDict, cast
 
 import numpy as np
 
 from tracegen.analysis import per_step
-from tracegen.analysis.copies import copies
-from tracegen.analysis.efficiency import efficiency
-from tracegen.analysis.idle import Gaps, communication
-from tracegen.analysis.per_step import Averaged, ranked
+from tracegen.analysis.efficiency import Efficiency, Operator, Utilisation, efficiency, utilisation
+from tracegen.analysis.idle import Communication, Gap, Gaps, Idle, communication
+from tracegen.analysis.per_step import Amount, Averaged, Copies, MeanStep, Step, Totals, ranked
 from tracegen.labels.taxonomy import L2
 from tracegen.traces.binning import covered_before
 from tracegen.traces.caveats import describe_data
@@ -23,6 +22,115 @@ _LONGEST_LIST = 500
 _INSTANCE = re.compile(r"_\d+$")
 
 
+class Data(TypedDict):
+    """Where the launches came from, as `describe_data` gives it."""
+
+    source: str
+    reader: str
+    gpu: str | None
+    flags: list[str]
+    n_launches: int
+    kernel_ns: int
+    left_out: dict[str, int]
+    renumbered: list[dict[str, int | str]]
+
+
+class Device(TypedDict):
+    """`time_ns` adds up to `span_ns`, since copies count there only while no kernel runs."""
+
+    device: int
+    span_ns: int
+    time_ns: dict[str, int]
+    summed_ns: dict[str, int]
+    launches: dict[str, int]
+
+
+class Source(TypedDict):
+    """The launches that have their label from one source."""
+
+    launches: int
+    time_ns: int
+
+
+class Kernel(TypedDict):
+    """The launches of one name. `classes` and `sources` are longest first."""
+
+    name: str
+    launches: int
+    time_ns: int
+    classes: dict[str, int]
+    sources: list[str]
+    summed_ns: int
+    per_step: Amount
+
+
+class Scope(TypedDict):
+    """A module type or a range. `time_ns` counts all that it encloses, and `own_ns` where it is the innermost."""
+
+    name: str
+    time_ns: int
+    own_ns: int
+    classes: dict[str, int]
+
+
+class ModelFacts(TypedDict):
+    """The model that was asked. `unreliable_on` is the GPU's vendor, if the model failed on that vendor's GPUs."""
+
+    source: str
+    channels: str
+    threshold: float
+    unreliable_on: str | None
+
+
+class Labelling(TypedDict):
+    """How the launches were labelled. `name_rules` is None if no rules were used."""
+
+    name_rules: dict[str, int] | None
+    model: ModelFacts
+    missing_channels: dict[str, list[str]]
+
+
+class Job(TypedDict):
+    """The profile's place in a distributed job, if it states one."""
+
+    rank: int | None
+    world_size: int | None
+
+
+class Summary(Labelling):
+    """All of `summary.json`."""
+
+    file: str
+    format_version: int
+    data: Data
+    time_ns: dict[str, int]
+    l2_time_ns: dict[str, int]
+    only_l1_ns: int
+    devices: list[Device]
+    sources: dict[str, Source]
+    kernels: list[Kernel]
+    modules: list[Scope]
+    ranges: list[Scope]
+    step: int | None
+    job: Job
+    steps_from: str | None
+    steps: list[Step]
+    phases: dict[str, Totals]
+    per_step: MeanStep
+    idle: Idle | None
+    gaps: list[Gap]
+    copies: list[Copies]
+    communication: Communication | None
+    operators: list[Operator]
+    efficiency: Efficiency
+    utilisation: list[Utilisation]
+
+
+def is_simulated(summary: Summary) -> bool:
+    """Whether the profile is simulated, or the model was trained on simulated traces."""
+    return "simulated" in (summary["data"]["source"], summary["model"]["source"])
+
+
 def own_time(start: Ints, end: Ints) -> Floats:
     """Return the nanoseconds attributed to each interval, with overlapping time divided equally among the intervals."""
     edges, index = np.unique(np.concatenate([start, end]), return_inverse=True)
@@ -31,8 +139,8 @@ def own_time(start: Ints, end: Ints) -> Floats:
     return shared[index[len(start) :]] - shared[index[: len(start)]]
 
 
-def summarise(launches: Launches, labelling: Mapping[str, Any] | None = None) -> dict[str, Any]:
-    """Return most of `summary.json`, which docs/predict.md describes. `labelling` has further entries for it."""
+def summarise(file: str, launches: Launches, labelling: Labelling, step: int | None) -> Summary:
+    """Summarise labelled launches. `step` is the one that they were limited to."""
     r, shown, time = launches.recording, launches.shown, np.zeros(len(launches.recording))
     devices = []
     for device in np.union1d(r.device, r.transfers.device).tolist():
@@ -41,9 +149,11 @@ def summarise(launches: Launches, labelling: Mapping[str, Any] | None = None) ->
         devices.append(_device(launches, device, shown[own], time[own]))
     fine = launches.shown_l2 >= 0
     averaged, gaps = Averaged(launches), Gaps(launches)
+    operators, rates = efficiency(launches)
     return {
+        "file": file.encode(errors="replace").decode(),
         "format_version": FORMAT_VERSION,
-        "data": describe_data(r),
+        "data": cast(Data, describe_data(r)),
         "time_ns": {row: sum(device["time_ns"][row] for device in devices) for row in ROWS},
         "l2_time_ns": ranked(L2, np.bincount(launches.l2[fine], time[fine], len(L2))),
         "only_l1_ns": round(float(time[(launches.sure_of == 1) & (launches.source == SOURCES.index("model"))].sum())),
@@ -53,24 +163,26 @@ def summarise(launches: Launches, labelling: Mapping[str, Any] | None = None) ->
             for i, name in enumerate(SOURCES)
         },
         "kernels": _kernels(launches, time, averaged),
-        "modules": _enclosing(launches, time, [c.modules for c in r.contexts], lambda name: _INSTANCE.sub("", name)),
-        "ranges": _enclosing(launches, time, [c.ranges for c in r.contexts], str),
-        **(labelling or {}),
-        "job": {key: r.provenance.details.get(key) for key in ("rank", "world_size")},
+        "modules": _scopes(launches, time, [c.modules for c in r.contexts], lambda name: _INSTANCE.sub("", name)),
+        "ranges": _scopes(launches, time, [c.ranges for c in r.contexts], str),
+        **labelling,
+        "step": step,
+        "job": {"rank": r.provenance.details.get("rank"), "world_size": r.provenance.details.get("world_size")},
         "steps_from": launches.schedule.steps_from,
         "steps": per_step.steps(launches, time),
         "phases": per_step.phases(launches, time),
         "per_step": per_step.mean_step(launches, averaged, gaps),
         "idle": gaps.total(),
         "gaps": gaps.longest(),
-        "copies": copies(r.transfers, averaged),
+        "copies": per_step.copies(r.transfers, averaged),
         "communication": communication(launches),
-        **efficiency(launches),
+        "operators": operators,
+        "efficiency": rates,
+        "utilisation": utilisation(launches),
     }
 
 
-def _device(launches: Launches, device: int, shown: Ints, time: Floats) -> dict[str, Any]:
-    """Summarise one device. `time_ns` adds up to `span_ns`, since copies count there only while no kernel runs."""
+def _device(launches: Launches, device: int, shown: Ints, time: Floats) -> Device:
     r = launches.recording
     own, moves = r.device == device, r.transfers.take(r.transfers.device == device)
     start, end = np.concatenate([r.start_ns[own], moves.start_ns]), np.concatenate([r.end_ns[own], moves.end_ns])
@@ -98,7 +210,7 @@ def _named(values: Iterable[Any]) -> dict[str, int]:
     return {row: int(value) for row, value in zip(ROWS, values, strict=True)}
 
 
-def _kernels(launches: Launches, time: Floats, averaged: Averaged) -> list[dict[str, Any]]:
+def _kernels(launches: Launches, time: Floats, averaged: Averaged) -> list[Kernel]:
     r = launches.recording
     total, count, summed, counted, counted_ns = (
         np.bincount(r.name_id, weights, len(r.names))
@@ -122,22 +234,19 @@ def _kernels(launches: Launches, time: Floats, averaged: Averaged) -> list[dict[
     ]
 
 
-def _enclosing(
+def _scopes(
     launches: Launches, time: Floats, stacks: Sequence[tuple[str, ...]], title: Callable[[str], str]
-) -> list[dict[str, Any]]:
-    """`time_ns` counts all that a module type or range encloses, and `own_ns` where it is the innermost.
-
-    `stacks` has the names around each context, and `title` gives the row that a name counts for.
-    """
+) -> list[Scope]:
+    """`stacks` has the names around each context, and `title` gives the row that a name counts for."""
     ids: dict[tuple[str, ...], int] = {}
     stack_id = np.array([ids.setdefault(stack, len(ids)) for stack in stacks])[launches.recording.context_id]
-    inside: dict[str, Any] = defaultdict(float)
+    inside: dict[str, Floats] = defaultdict(lambda: np.zeros(len(ROWS)))
     innermost: dict[str, float] = defaultdict(float)
     for stack, own in zip(ids, per_step.table(stack_id, len(ids), launches.shown, len(ROWS), time), strict=True):
         if names := list(map(title, stack)):
             innermost[names[-1]] += own.sum()
             for name in dict.fromkeys(names):
-                inside[name] = inside[name] + own
+                inside[name] += own
     return [
         {
             "name": name,

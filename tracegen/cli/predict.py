@@ -66,9 +66,10 @@ def label_files(files: Sequence[Path], out: Path, options: Mapping[str, Any]) ->
 
     An earlier report in `out` moves to `out/earlier/`, unless every file is refused.
     """
+    from tracegen.analysis.comparison import Comparison
     from tracegen.analysis.predict import predict
     from tracegen.cli.printing import print_findings, print_summary, print_tables
-    from tracegen.report.comparison import Comparison, write_compared
+    from tracegen.report.comparison import write_compared
     from tracegen.report.prediction import write_prediction
 
     summaries: dict[str, Any] = {}

@@ -1,10 +1,11 @@
 """What `predict` prints."""
 
+from tracegen.analysis.comparison import Comparison
+from tracegen.analysis.findings import counted, duration, findings, plain
+from tracegen.analysis.summary import Summary, is_simulated
 from tracegen.cli.tables import print_table
-from tracegen.report.comparison import Comparison
-from tracegen.report.findings import Summary, counted, findings, plain
-from tracegen.report.page import duration
-from tracegen.report.prediction import class_rows, is_simulated, notes
+from tracegen.report.comparison import change_tables, rank_table
+from tracegen.report.prediction import class_rows, notes
 
 _MOST_FILES = 6
 """With more, a table with a column per file is too wide for a terminal."""
@@ -31,7 +32,7 @@ def print_summary(summary: Summary) -> None:
 
 def print_findings(compared: Comparison) -> None:
     """Print the largest differences between the profiles, and the warnings that go with them."""
-    print(f"Comparing {len(compared.summaries)} profiles")
+    print(f"Comparing {len(compared.files)} profiles")
     _print_list(compared.findings)
     if compared.warnings:
         print(*(f"Warning: {warning}" for warning in compared.warnings), "", sep="\n")
@@ -39,12 +40,9 @@ def print_findings(compared: Comparison) -> None:
 
 def print_tables(compared: Comparison) -> None:
     """Print the table of ranks, or else those of classes, copies and kernels."""
-    tables = [compared.rank_table(_RANK_TIMES)] if compared.ranks else []
-    if len(compared.ranks) < len(compared.summaries) <= _MOST_FILES:
-        tables += [
-            compared.class_table(),
-            *(compared.kernel_table(k, _KERNELS, _LONGEST_NAME) for k in ("copy", "kernel")),
-        ]
+    tables = [rank_table(compared, _RANK_TIMES)]
+    if len(compared.ranks) < len(compared.files) <= _MOST_FILES:
+        tables += change_tables(compared, _KERNELS, _LONGEST_NAME)
     for table in (table for table in tables if table.rows):
         print(table.title)
         print_table(table.header, table.rows, table.text_columns)

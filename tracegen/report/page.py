@@ -2,8 +2,8 @@
 
 import base64
 import html
-import re
 from pathlib import Path
+from string import Template
 from typing import Any
 
 from tracegen.labels.taxonomy import L1
@@ -16,26 +16,24 @@ COLOURS |= {"communication": "#e7ba52", "copies": "#9ecae1", "unsure": "#b5b5b5"
 _ON_DARK = {"#393b79": "#7b7fe0", "#8c564b": "#b07a6c", "#555555": "#7d7d7d", "#ececec": "#3a404a"}
 
 
-def duration(ns: float) -> str:
-    """Format nanoseconds in the largest unit that fits, such as `1.50 ms`."""
-    scale, unit = next(pair for pair in ((1e9, "s"), (1e6, "ms"), (1e3, "µs"), (0, "ns")) if abs(ns) >= pair[0])
-    return f"{ns / scale:.2f} {unit}" if scale else f"{ns:.0f} {unit}"
+def head(title: str, *styles: str) -> str:
+    """Return the start of every page, up to its heading. `styles` are CSS files of `templates/` beside the shared one.
 
-
-def prose(sentence: str) -> str:
-    """Return a sentence as escaped HTML, in which text between backticks is code."""
-    return re.sub(r"`([^`]+)`", r"<code>\1</code>", html.escape(sentence, quote=False))
-
-
-def stylesheet(*names: str) -> str:
-    """Return the CSS that all pages share, then these files of `templates/`. A class's colour is `var(--<class>)`."""
+    A class's colour is `var(--<class>)`.
+    """
     light = "".join(f"--{name}: {colour};" for name, colour in COLOURS.items())
     dark = "".join(f"--{name}: {_ON_DARK[colour]};" for name, colour in COLOURS.items() if colour in _ON_DARK)
     colours = f":root {{ {light} @media (prefers-color-scheme: dark) {{ {dark} }} }}\n"
-    return colours + "".join((TEMPLATES / name).read_text("utf-8") for name in ("base.css", *names))
+    style = colours + "".join((TEMPLATES / name).read_text("utf-8") for name in ("base.css", *styles))
+    return filled("head.html", title=html.escape(title, quote=False), style=style).rstrip()
 
 
-def write_page(path: str | Path, template: str, **values: Any) -> None:
+def filled(template: str, **values: str) -> str:
+    """Return a file of `templates/` with each `$name` replaced. The values are HTML, and are not escaped."""
+    return Template((TEMPLATES / template).read_text("utf-8")).substitute(values)
+
+
+def write_page(path: Path, template: str, **values: Any) -> None:
     """Render the named Jinja file of `templates/` with `values`, and write the HTML to `path`."""
     import jinja2  # only now, since the page of one profile does without it
 
@@ -45,9 +43,7 @@ def write_page(path: str | Path, template: str, **values: Any) -> None:
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
     )
-    environment.globals["stylesheet"] = stylesheet
+    environment.globals["head"] = head
     environment.filters["png"] = lambda data: f"data:image/png;base64,{base64.b64encode(data).decode()}"
     environment.filters["score"] = lambda value: "n/a" if value is None else f"{value:.3f}"
-    environment.filters["duration"] = duration
-    environment.filters["prose"] = lambda sentence: environment.filters["safe"](prose(sentence))
-    write_text(Path(path), environment.get_template(template).render(values))
+    write_text(path, environment.get_template(template).render(values))

@@ -1,38 +1,75 @@
-"""Writes launches in the JSON trace format that Perfetto opens.
-
-Slices on one track must not overlap in part, so the track of classes shows the kernel that started last, and
-kernels that overlap on one stream go to a further track. Perfetto shows a process's main thread first, so the track of
-classes has the process's own id.
-"""
+"""Writes `launches.csv` and `perfetto.json` from columns, quickly enough for millions of launches."""
 
 import heapq
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tracegen.labels.demangling import short_name
 from tracegen.labels.taxonomy import L2
-from tracegen.report.lines import lines, texts_at
-from tracegen.system.files import atomic_write
+from tracegen.system.files import atomic_write, csv_texts
 from tracegen.traces.arrays import Ints
-from tracegen.traces.launches import ROWS, SOURCES, Launches, rows_of
+from tracegen.traces.launches import CLASSES, COLUMNS, PHASES, ROWS, SOURCES, SURE_OF, Launches, rows_of
 
+_ROWS_AT_ONCE, _LINES_AT_ONCE = 1 << 16, 1 << 10
 _DECIMALS = np.array([b".%03d" % ns for ns in range(1000)], object)
 
 
-def write_perfetto(path: str | Path, launches: Launches, simulated: bool) -> None:
-    """Write labelled launches to `path`, with a track of classes and a track per stream for each GPU.
+def write_launches(path: Path, launches: Launches) -> None:
+    """Write the values of `launches.rows()`, a row per launch."""
+    r, schedule, origin = launches.recording, launches.schedule, launches.recording.start_ns.min()
+    places = csv_texts(launches.places())
+    # An index of -1 finds the empty cell at the end.
+    names, l1, l2, sure_of, sources, phases = map(
+        _cells, (r.names, CLASSES, (*L2, ""), SURE_OF, SOURCES, (*PHASES, ""))
+    )
+    with atomic_write(path) as stream:
+        stream.write(csv_texts([COLUMNS])[0] + b"\r\n")
+        for first in range(0, len(r), _ROWS_AT_ONCE):
+            at = slice(first, first + _ROWS_AT_ONCE)
+            numbers = (r.start_ns[at] - origin, r.end_ns[at] - r.start_ns[at], r.device[at], r.stream[at])
+            texts = (
+                _texts_at(names, r.name_id[at]),
+                _texts_at(places, r.context_id[at]),
+                _texts_at(l1, launches.l1[at]),
+                _texts_at(l2, launches.l2[at]),
+                _numbers(launches.confidence[at].round(4)),
+                np.where(launches.l2[at] >= 0, _numbers(launches.l2_confidence[at].round(4)), b""),
+                _texts_at(sure_of, launches.sure_of[at]),
+                _texts_at(sources, launches.source[at]),
+                np.where(schedule.step[at] >= 0, _numbers(schedule.step[at]), b""),
+                _texts_at(phases, schedule.phase[at]),
+            )
+            stream.writelines(
+                _lines(b",".join([b"%d"] * len(numbers) + [b"%b"] * len(texts)) + b"\r\n", *numbers, *texts)
+            )
 
-    With `simulated`, each GPU's title says so.
+
+def _cells(values: Iterable[Any]) -> list[bytes]:
+    return csv_texts([value] for value in values)
+
+
+def _numbers(values: NDArray[Any]) -> NDArray[np.object_]:
+    distinct, index = np.unique(values, return_inverse=True)
+    return _texts_at(_cells(distinct.tolist()), index)
+
+
+def write_perfetto(path: Path, launches: Launches, simulated: bool) -> None:
+    """Write a trace for Perfetto, with a track of classes and a track per stream for each GPU.
+
+    Slices on one track must not overlap in part, so the track of classes shows the kernel that started last, and
+    kernels that overlap on one stream go to a further track. Perfetto shows a process's main thread first, so the track
+    of classes has the process's own id. With `simulated`, each GPU's title says so.
     """
     r = launches.recording
     origin = min(r.start_ns.min(), r.transfers.start_ns.min(initial=r.start_ns.min()))
-    with atomic_write(Path(path)) as stream:
+    with atomic_write(path) as stream:
         stream.write(b'{"displayTimeUnit":"ns","traceEvents":[')
         for pid, device in enumerate(np.union1d(r.device, r.transfers.device).tolist(), 1):
             title = f"GPU {device}" + " (simulated)" * simulated
@@ -52,21 +89,21 @@ def _events(launches: Launches, device: int, pid: int, origin: int) -> Iterator[
     start, end, shown = r.start_ns[own] - origin, r.end_ns[own] - origin, launches.shown[own]
     yield b",\n" + _name("thread_name", pid, pid, "classes")
     begins, ends, row = _class_slices(start, end, shown)
-    yield from _slices(pid, np.full(len(row), pid), begins, ends, texts_at(_quoted(ROWS), row))
+    yield from _slices(pid, np.full(len(row), pid), begins, ends, _texts_at(_quoted(ROWS), row))
     del begins, ends, row
 
     tracks = _Tracks(first=pid + 1)
     tid = tracks.place_all("stream {}", r.stream[own], start, end)
-    names = texts_at(_quoted(map(short_name, r.names)), r.name_id[own])
+    names = _texts_at(_quoted(map(short_name, r.names)), r.name_id[own])
     args = [f',"args":{{"class":"{name}","source":"{by}"}}'.encode() for name in (*ROWS, *L2) for by in SOURCES]
     fine = launches.shown_l2[own]
     which = np.where(fine >= 0, len(ROWS) + fine, shown) * len(SOURCES) + launches.source[own] % len(SOURCES)
-    yield from _slices(pid, tid, start, end, names, texts_at(args, which))
+    yield from _slices(pid, tid, start, end, names, _texts_at(args, which))
 
     start, end = moves.start_ns - origin, moves.end_ns - origin
     kinds, kind_id = np.unique(moves.kind, return_inverse=True)
     tid = tracks.place_all("copies", np.zeros_like(start), start, end)
-    yield from _slices(pid, tid, start, end, texts_at(_quoted(kinds.tolist()), kind_id))
+    yield from _slices(pid, tid, start, end, _texts_at(_quoted(kinds.tolist()), kind_id))
     yield from (b",\n" + _name("thread_name", pid, tid, title) for tid, title in tracks.titles.items())
 
 
@@ -78,7 +115,7 @@ def _slices(pid: int, tid: Ints, start: Ints, end: Ints, *texts: NDArray[np.obje
     """`texts` are the JSON of the name, and of any further keys. Times come from integers, to keep each nanosecond."""
     place = f',\n{{"ph":"X","pid":{pid},"tid":%d,"ts":%d%b,"dur":%d%b,"name":'.encode()
     times = [part for ns in (start, end - start) for part in (ns // 1000, _DECIMALS[ns % 1000])]
-    return lines(place + b"%b" * len(texts) + b"}", tid, *times, *texts)
+    return _lines(place + b"%b" * len(texts) + b"}", tid, *times, *texts)
 
 
 def _alone(start: Ints, end: Ints) -> NDArray[np.bool_]:
@@ -140,3 +177,15 @@ class _Tracks:
         self.titles[tid] = title
         heapq.heappush(busy, (end, tid))
         return tid
+
+
+def _lines(template: bytes, *columns: NDArray[Any]) -> Iterator[bytes]:
+    """Yield `template % row` for the rows of these columns, many rows at a time."""
+    for first in range(0, len(columns[0]), _LINES_AT_ONCE):
+        rows = zip(*(column[first : first + _LINES_AT_ONCE].tolist() for column in columns), strict=True)
+        yield b"".join([template % row for row in rows])
+
+
+def _texts_at(texts: Sequence[bytes], index: NDArray[np.integer]) -> NDArray[np.object_]:
+    """Return the column of `texts[i]` for each `i` of `index`. The texts are not copied."""
+    return np.array(texts, object)[index]

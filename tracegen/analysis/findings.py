@@ -1,13 +1,11 @@
 """The largest findings in a profile's summary, as sentences. The terminal and the page start with them."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from statistics import median_low
-from typing import Any
 
+from tracegen.analysis.summary import Summary
 from tracegen.labels.demangling import short_name
-from tracegen.report.page import duration
 
-Summary = Mapping[str, Any]
 Found = Iterator[tuple[float, str]]
 """Sentences, each with the nanoseconds that it is about."""
 
@@ -23,6 +21,12 @@ def findings(summary: Summary) -> list[str]:
     first, least = list(_step(summary)), _WORTH_SAYING * sum(summary["time_ns"].values())
     large = [text for i, (ns, text) in enumerate(found, len(first)) if ns >= least or i < _LEAST]
     return [*first, *large][:_MOST]
+
+
+def duration(ns: float) -> str:
+    """Format nanoseconds in the largest unit that fits, such as `1.50 ms`."""
+    scale, unit = next(pair for pair in ((1e9, "s"), (1e6, "ms"), (1e3, "µs"), (0, "ns")) if abs(ns) >= pair[0])
+    return f"{ns / scale:.2f} {unit}" if scale else f"{ns:.0f} {unit}"
 
 
 def counted(count: float, one: str, many: str = "") -> str:
@@ -62,7 +66,7 @@ def _step(s: Summary) -> Iterator[str]:
     if not steps:
         yield from [f"The kernels' durations sum to {duration(whole)}.{split}"] if split else []
         return
-    work, lasts = (median_low(step[key] for step in steps) for key in ("summed_ns", "duration_ns"))
+    work, lasts = median_low(step["summed_ns"] for step in steps), median_low(step["duration_ns"] for step in steps)
     text = f"The median of the {len(steps):,} steps" if len(steps) > 1 else f"Step {steps[0]['step']}"
     text += f" (found from {_FOUND_FROM[s['steps_from']]})" if s["steps_from"] in _FOUND_FROM else ""
     text += f" lasts {duration(lasts)} and" if s["idle"] else ""
