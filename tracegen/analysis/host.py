@@ -1,15 +1,16 @@
 """Looks things up in what the CPU did: spans by name, the calls behind launches, and each process's training thread."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tracegen.traces.arrays import NO_TIME, Ints
+from tracegen.traces.arrays import NO_TIME, Ints, no_ints
 from tracegen.traces.binning import covered_before
+from tracegen.traces.host import SpanLabel
 from tracegen.traces.recording import Recording, Transfers
 
 STEP_MARK = re.compile(r"ProfilerStep#(\d{1,18})$")
@@ -22,10 +23,15 @@ GRAPH_REPLAY = re.compile(r"(cuda|cu|hip)GraphLaunch")
 
 _LEAST_RUN = 5
 """A thread takes turns with another if it makes this many launches in a row, on average."""
+_TIMES_AT_ONCE = 2048
 
 
 class Host:
-    """A Recording's spans, and the thread and time of the call behind each launch and copy."""
+    """A Recording's spans, and the thread and time of the call behind each launch and copy.
+
+    Spans are searched by keys of the form `group * size + span`. They are in start order, so one binary search in
+    sorted keys finds the span of a group, such as a thread, that starts next to a given time.
+    """
 
     def __init__(self, recording: Recording) -> None:
         self.recording, self.spans = recording, recording.spans
@@ -35,6 +41,7 @@ class Host:
         self.thread, self.call_ns = calls_of(recording)
         self.copy_thread, self.copy_call_ns = calls_of(recording.transfers)
         self.process = self.process_of[self.thread]
+        self._size = len(self.spans) + 1
         self._named: dict[re.Pattern[str], Ints] = {}
 
     def processes(self) -> Iterator[tuple[int, Ints]]:
@@ -42,9 +49,10 @@ class Host:
         for process in np.flatnonzero(np.bincount(self.process)).tolist():
             yield process, np.flatnonzero(self.process == process)
 
-    def of_kind(self, kind: str) -> Ints:
-        """The indices of the spans of that kind, in start order."""
-        return np.flatnonzero(np.array([label.kind == kind for label in self.spans.labels], bool)[self.spans.label_id])
+    def where(self, fits: Callable[[SpanLabel], object]) -> Ints:
+        """The indices of the spans whose label fits, in start order."""
+        labels = np.array([bool(fits(label)) for label in self.spans.labels], bool)
+        return np.flatnonzero(labels[self.spans.label_id]) if labels.any() else no_ints()
 
     def named(self, pattern: re.Pattern[str], process: int | None = None) -> Ints:
         """The indices of the spans whose names start with `pattern`, in one process or in all.
@@ -52,8 +60,7 @@ class Host:
         The kind does not matter, since old profiles give ranges as operators.
         """
         if pattern not in self._named:
-            fits = np.array([bool(pattern.match(label.name[:200])) for label in self.spans.labels], bool)
-            self._named[pattern] = np.flatnonzero(fits[self.spans.label_id])
+            self._named[pattern] = self.where(lambda label: pattern.match(label.name[:200]))
         rows = self._named[pattern]
         return rows if process is None else rows[self.process_of[self.spans.thread_id[rows]] == process]
 
@@ -63,12 +70,58 @@ class Host:
 
     def among(self, spans: Ints, thread: Ints, call_ns: Ints) -> Ints:
         """For each call, the one of these spans that starts at its time on its thread, or -1."""
-        found = np.full(len(thread), -1)
-        for own in np.flatnonzero(np.bincount(self.spans.thread_id[spans])):
-            rows, asked = spans[self.spans.thread_id[spans] == own], np.flatnonzero(thread == own)
-            starts = self.spans.start_ns[rows]
-            at = np.searchsorted(starts, call_ns[asked]).clip(max=len(rows) - 1)
-            found[asked] = np.where(starts[at] == call_ns[asked], rows[at], -1)
+        if not len(spans):
+            return np.full(len(thread), -1)
+        keys, base = self._keys(spans, self.spans.thread_id[spans]), thread.astype(np.int64) * self._size
+        span = keys.take(np.searchsorted(keys, base + self._next(call_ns, "left")), mode="clip") - base
+        on_thread = (span >= 0) & (span < self._size)
+        return np.where(on_thread & (self.spans.start_ns.take(span, mode="clip") == call_ns), span, -1)
+
+    def enclosing(self, launches: Ints, label: Ints, level: int) -> Ints:
+        """For each of these launches, the span with its `label` that was open on its thread at its call, or -1.
+
+        The span is the one that lies inside exactly `level` others with that label.
+        """
+        s, called = self.spans, self.call_ns[launches]
+        spans = np.flatnonzero((np.bincount(label, minlength=len(s.labels)) > 0)[s.label_id])
+        keys = self._keys(spans, s.thread_id[spans].astype(np.int64) * len(s.labels) + s.label_id[spans], level)
+        base = (self.thread[launches].astype(np.int64) * len(s.labels) + label) * self._size
+        at = np.searchsorted(keys, base + self._next(called, "right")) - 1
+        span = (np.append(keys, -1)[at] - base).clip(-1)  # negative if the key is of an earlier group
+        return np.where((called > NO_TIME) & (s.end_ns[span] >= called), span, -1)
+
+    def count_inside(self, outer: Ints, *kinds: Ints) -> Iterator[Ints]:
+        """For each of `kinds`, how many of its outermost spans lie inside each of the `outer` spans."""
+        # Spans are sorted outermost first, so those inside one follow it until the first that starts at its end.
+        base = self.spans.thread_id[outer].astype(np.int64) * self._size
+        low, high = base + outer, base + self._next(self.spans.end_ns[outer], "left")
+        for spans in kinds:
+            keys = self._keys(spans, self.spans.thread_id[spans], level=0)
+            yield np.searchsorted(keys, high) - np.searchsorted(keys, low)
+
+    def _keys(self, spans: Ints, group: Ints, level: int | None = None) -> Ints:
+        """The sorted keys of these spans, or only of those that lie inside exactly `level` others of their group."""
+        # NumPy sorts narrow integers by radix, which is much faster.
+        order = np.argsort(group.astype(np.min_scalar_type(group.max(initial=0))), kind="stable")
+        base = group.astype(np.int64) * self._size
+        keys = (base + spans)[order]
+        if level is None:
+            return keys
+        reach = (base + self._next(self.spans.end_ns[spans], "left"))[order]
+        while True:
+            outer = keys >= np.r_[0, np.maximum.accumulate(reach)][:-1]
+            if not level:
+                return keys[outer]
+            keys, reach, level = keys[~outer], reach[~outer], level - 1
+
+    def _next(self, times: Ints, side: Literal["left", "right"]) -> Ints:
+        """The first span that starts at each time or later, or with `right` only later."""
+        starts, found = self.spans.start_ns, np.empty(len(times), np.int64)
+        # The times are nearly in order, so a run of them is searched in a stretch of spans that fits the cache.
+        for first in range(0, len(times), _TIMES_AT_ONCE):
+            run = times[first : first + _TIMES_AT_ONCE]
+            low, high = np.searchsorted(starts, [run.min(), run.max()], side)
+            found[first : first + _TIMES_AT_ONCE] = low + np.searchsorted(starts[low:high], run, side)
         return found
 
     @cached_property
@@ -79,7 +132,7 @@ class Host:
     @cached_property
     def ranges(self) -> Ints:
         """The indices of the ranges, in start order."""
-        return self.of_kind("range")
+        return self.where(lambda label: label.kind == "range")
 
     @cached_property
     def is_autograd(self) -> NDArray[np.bool_]:

@@ -73,7 +73,7 @@ class Gaps:
     def _until_queued(self, called: Ints) -> Ints:
         """How much of each gap passed before the call of the event after it had returned."""
         host = self._host
-        span = host.among(host.of_kind("api"), self._thread, called)
+        span = host.among(host.where(lambda label: label.kind == "api"), self._thread, called)
         queued = np.where(span >= 0, np.append(host.spans.end_ns, 0)[span], called)
         # A blocking copy returns only when it is done, so one that was called before the gap was already queued.
         queued = np.where((self._after >= len(host.recording)) & (called <= self._start), called, queued)
