@@ -24,7 +24,7 @@ MAX_BYTES = 40_000_000
 
 _PROJECT = (
     "tracegen", "configs", "models", "tests/gpu", "tests/builders.py", "tests/conftest.py", "tests/real_ncu.py",
-    "train.py", "evaluate.py", "pyproject.toml", "README.md", "LICENSE", "docs/capture.md", "docs/starter.md",
+    "train.py", "evaluate.py", "pyproject.toml", "README.md", "LICENSE", "docs/capture.md",
     "benchmarks/sweep.py",
 )  # fmt: skip
 _PURE = ("hydra-core", "omegaconf", "antlr4-python3-runtime", "filelock", "platformdirs", "nvidia-cutlass")

@@ -11,7 +11,7 @@
         Measures how much faster capture is than starting ncu for each workload, and how far two captures of
         a workload differ. Leaves sweep.log in OUT.
 
-backend=estimate rehearses each without a GPU. project/docs/starter.md says more.
+backend=estimate rehearses each without a GPU. project/docs/capture.md says more.
 """
 
 import contextlib

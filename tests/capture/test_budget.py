@@ -180,7 +180,7 @@ def test_the_order_is_suite_by_suite_and_every_class_gets_its_cheapest_first():
 
 @pytest.mark.slow
 def test_the_starters_plan_covers_every_class_motif_and_level_1_problem(tracegen, monkeypatch, shared, capsys):
-    """With `KERNELBENCH=DIR` this prints the table of docs/starter.md."""
+    """With `KERNELBENCH=DIR` this prints the table in docs/scores.md."""
     if not (checkout := os.environ.get("KERNELBENCH")):  # level 1's real problems average 1.5 launches, as these do
         checkout = Path("KernelBench")
         for level in (1, 2):

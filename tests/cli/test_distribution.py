@@ -40,7 +40,7 @@ def test_an_installed_copy_runs_the_main_job_from_any_folder(tmp_path, origin):
 def test_a_users_own_workload_and_architecture_run_from_a_wheel_as_the_docs_show(tmp_path):
     run, site, folder = installed(tmp_path, str(REPOSITORY))
     assert (site / "tracegen/py.typed").exists()
-    for page in ("workloads.md", "architectures.md"):
+    for page in ("workloads.md", "training.md"):
         documented_files(page, folder)
         for line in "".join(code_blocks(page, "sh")).splitlines():
             run(site / "bin/tracegen", *shlex.split(line)[1:])

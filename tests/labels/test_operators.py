@@ -143,8 +143,8 @@ def test_every_rule_names_a_class_and_can_be_reached():
 
 
 def test_the_docs_give_the_evidence_for_every_class():
-    text = (Path(__file__).parents[2] / "docs/labels.md").read_text()
-    table = text[text.index("## What settles") :]
+    text = (Path(__file__).parents[2] / "docs/reference.md").read_text()
+    table = text[text.index("## Classes") : text.index("## Channels")]
     for name in L2:
         assert f"`{name.removeprefix(label_named(name)._replace(l2=-1).name + '_')}`" in table, name
 

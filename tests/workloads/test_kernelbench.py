@@ -256,7 +256,7 @@ def test_a_real_checkout_agrees_with_kernelsight_or_the_docs_say_why(published):
     found = {path_of(workload): workload for workload in workloads(os.environ["KERNELBENCH"])}
     assert len(found) == 1400
     assert all(workload.declared for path, workload in found.items() if "/L1_" in path)
-    docs = (bundled("configs").parent / "docs/kernelbench.md").read_text()
+    docs = (bundled("configs").parent / "docs/scores.md").read_text()
     for path, trace in published.items():
         row = describe(found[path])
         ours, theirs = set(row["l2_labels"]), set(trace["l2_labels"])

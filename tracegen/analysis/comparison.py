@@ -1,4 +1,4 @@
-"""What differs between profiles per step, and which rank of a job is slow. See docs/comparing.md."""
+"""What differs between profiles per step, and which rank of a job is slow. See docs/predict.md."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""How well the GPU was used: achieved rates beside its peaks, and measured utilisation. See docs/efficiency.md."""
+"""How well the GPU was used: achieved rates beside its peaks, and measured utilisation. See docs/predict.md."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence

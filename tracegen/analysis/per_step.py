@@ -73,7 +73,7 @@ def ranked(names: Sequence[str], time: Any) -> dict[str, int]:
 class Averaged:
     """The steps that a mean per step is taken over. A profile without steps counts as one.
 
-    Steps that may be cut short or hold the program's set-up are left out; docs/comparing.md has the rules.
+    Steps that may be cut short or hold the program's set-up are left out; docs/predict.md has the rules.
     """
 
     def __init__(self, launches: Launches) -> None:

@@ -1,1 +1,1 @@
-"""Our model beside the baselines, on the same splits. See docs/benchmark.md."""
+"""Our model beside the baselines, on the same splits. See docs/training.md."""

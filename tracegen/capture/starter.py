@@ -25,7 +25,7 @@ from tracegen.workloads.cuda.motifs import MOTIFS
 
 @dataclass(frozen=True)
 class StarterSettings:
-    """The time limits of `capture_starter` and ncu's cache control; docs/starter.md describes each."""
+    """The time limits of `capture_starter` and ncu's cache control; docs/capture.md describes each."""
 
     budget_s: float
     timeout_s: float = 45

@@ -1,4 +1,4 @@
-"""The peak rates of GPUs, from `peaks.csv`. docs/efficiency.md describes the table."""
+"""The peak rates of GPUs, from `peaks.csv`. docs/predict.md describes the table."""
 
 import csv
 import re

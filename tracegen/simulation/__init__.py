@@ -1,1 +1,1 @@
-"""The estimator: simulated recordings of workloads, made without a GPU. See docs/estimate.md."""
+"""The estimator: simulated recordings of workloads, made without a GPU. See docs/capture.md."""

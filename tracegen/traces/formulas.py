@@ -93,7 +93,7 @@ def launch_shapes(recording: Recording) -> Floats:
 
 
 def counters(recording: Recording) -> Floats:
-    """Return KernelSight's 24 channels, each clamped to [0, 1]. docs/channels.md gives their formulas."""
+    """Return KernelSight's 24 channels, each clamped to [0, 1]. docs/reference.md gives their formulas."""
     m = {short: _metric(recording, name) for short, name in METRICS.items()}
     # Many files lack the SMs' elapsed cycles, and have those of the GPC that ran longest.
     active, elapsed = (_metric(recording, name) for name in (ACTIVE_CYCLES, ELAPSED_CYCLES))

@@ -66,7 +66,7 @@ def _train(entries: Sequence[Entry], folds: int, out: Path, settings: TrainSetti
 def held_out_scores(
     held_out: Examples, predictions: Sequence[Prediction], folds: Ints, calibration: Calibration, accuracy: float
 ) -> dict[str, float]:
-    """Scores per step of uncalibrated `predictions`. `folds` has each trace's fold. docs/formats.md lists the keys."""
+    """Scores per step of uncalibrated `predictions`. `folds` has each trace's fold. docs/reference.md has the keys."""
     lengths = list(map(len, held_out.traces))
     group = np.repeat(np.unique(held_out.groups, return_inverse=True)[1], lengths)
     scores: dict[str, float | None] = {}

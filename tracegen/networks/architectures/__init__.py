@@ -1,1 +1,1 @@
-"""The architectures, and the protocol that they share with a user's own. See docs/architectures.md."""
+"""The architectures, and the protocol that they share with a user's own. See docs/training.md."""

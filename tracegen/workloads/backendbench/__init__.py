@@ -1,4 +1,4 @@
-"""Replays recorded ATen calls, with their shapes, dtypes and strides. See docs/backendbench.md."""
+"""Replays recorded ATen calls, with their shapes, dtypes and strides. See docs/workloads.md."""
 
 from collections.abc import Iterator
 from functools import partial

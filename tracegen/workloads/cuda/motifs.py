@@ -31,7 +31,7 @@ def workloads(
 ) -> Iterator[Workload]:
     """Yield a motif's workloads: the baseline, one per short name, and one per combination of the values in `sweep`.
 
-    `baseline` gives every setting. `short_names` and `sweep` override some of them; docs/cuda.md lists the settings.
+    `baseline` gives every setting. `short_names` and `sweep` override some of them; docs/workloads.md lists them all.
     """
     if motif not in MOTIFS:
         raise InputError(f"{motif!r} is not a motif; choose from {', '.join(MOTIFS)}")
