@@ -1,38 +1,114 @@
-"""Labels a Recording's launches, its time bins, and the Recording as a whole."""
+"""Labels a Recording's launches from each source, settles which source wins, and labels time bins and whole traces.
+
+The labels of launches are an array of [2, launches]: indices into `CLASSES` and into `L2`, with -1 for unknown.
+"""
 
 import re
 from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tracegen.labels.call import Call
 from tracegen.labels.names import COMMUNICATION, class_of_name, may_serve_a_bias, prepares_a_convolution
 from tracegen.labels.operators import collective, label_calls
 from tracegen.labels.taxonomy import L1, L2, PARENT, UNLABELLED, Label, label_named
+from tracegen.labels.user_rules import UserRules
+from tracegen.traces.arrays import Floats, Ints
 from tracegen.traces.binning import Bins
 from tracegen.traces.launches import CLASSES
-from tracegen.traces.recording import Context, Floats, Ints, Recording
+from tracegen.traces.recording import Context, Recording
 
+ORIGINS = ("declared", "operator", "name")
+"""Where a stored label comes from. Arrays of origins hold indices into this, and -1 where there is no label."""
+DECLARED, OPERATOR, NAME = range(len(ORIGINS))
+
+# A code is a label as one number: an L2 index, then the L1-only labels, then "unlabelled".
+N_CODES = len(L2) + len(L1) + 1
+CODE_L1 = np.array([*PARENT, *range(len(L1)), -1])
+CODE_L2 = np.array([*range(len(L2)), *[-1] * (len(L1) + 1)])
+_IN_L1 = (CODE_L1[:, None] == np.array([*range(len(L1)), -1])).astype(float)
+
+_DECIDING_RANGES = ("Optimizer.", "nccl:")
 _UNNAMED_TRITON = re.compile(r"triton_(_\d[\dcde]*)?")
 """What older versions of `torch.compile` call every kernel, such as `triton__0d1d2de`."""
 
 
-def label_of(name: str | None) -> Label:
-    """Like `label_named`, but also accepts `communication` and None. The result's `l1` indexes `CLASSES`."""
+def by_precedence(
+    origins: Sequence[str],
+    *,
+    declared: Ints | None = None,
+    operator: Ints,
+    twin: Callable[[NDArray[np.bool_]], Ints] | None = None,
+    name: Ints | None = None,
+    overruled: NDArray[np.bool_] | bool = False,
+) -> tuple[Ints, Ints]:
+    """Give each launch the label of the first source that has one: `declared`, `operator`, `twin`, then `name`.
+
+    Returns the labels, and each one's source as an index into `origins`, or -1. `twin` is called with the mask of the
+    launches that are labelled by then. `overruled` marks the launches whose operator is passed over.
+    """
+    labels, origin = np.full(operator.shape, -1), np.full(operator.shape[1], -1)
+    sources = {"declared": declared, "operator": np.where(overruled, -1, operator), "twin": twin, "name": name}
+    for key, source in sources.items():
+        if source is not None:
+            offered = source(origin >= 0) if callable(source) else source
+            new = (origin < 0) & (offered[0] >= 0)
+            np.copyto(labels, offered, where=new)
+            origin[new] = origins.index(key)
+    return labels, origin
+
+
+def _label_of(name: str | None) -> Label:
+    """Like `label_named`, but also accepts `communication` and None."""
     if name == COMMUNICATION:
         return Label(CLASSES.index(COMMUNICATION), -1)
     return label_named(name) if name else UNLABELLED
 
 
-def labels_by_name(r: Recording, own: Sequence[str | None] = ()) -> tuple[Ints, Ints]:
-    """Return each launch's index into `CLASSES` and into `L2`, or -1, judged from its kernel's name.
+def labels_by_operator(r: Recording, rules: UserRules | None = None, *, ranges: bool = False) -> tuple[Ints, list[str]]:
+    """Return the label of each context, and the name of the operator that decided it, or else of the innermost.
 
-    `own` holds the class that a user's rules give to each of `r.names`, and overrides the built-in rules.
+    A user's rule comes first, then a collective, then the built-in rules. With `ranges`, those count too, since a
+    profile shows an optimiser's step as a range.
     """
-    own = own or [None] * len(r.names)
-    labels = [label_of(given or class_of_name(name)) for given, name in zip(own, r.names, strict=True)]
-    l1, l2 = np.array(labels)[r.name_id].T
-    built_in = np.array([not given for given in own])[r.name_id]
+    user_class = cache((rules or UserRules()).for_operator)
+
+    @cache
+    def deciding(names: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(name for name in names if ranges and (user_class(name) or name.startswith(_DECIDING_RANGES)))
+
+    def decide(calls: tuple[Call, ...], range_names: tuple[str, ...]) -> tuple[Label, str]:
+        for name in (*(call.name for call in calls), *reversed(range_names)):
+            if user_class(name):
+                return _label_of(user_class(name)), name
+        around = list(map(Call, range_names))
+        if name := collective(calls) or collective(around):
+            return _label_of(COMMUNICATION), name
+        label, name = label_calls([*around, *calls])
+        return label, name or (calls[-1].name if calls else "")
+
+    # Every step repeats the same `Call` objects, which need not be hashable.
+    known: dict[tuple[Any, ...], tuple[Label, str]] = {}
+    decided = []
+    for context in r.contexts:
+        if (key := (deciding(context.ranges), *map(id, context.operators))) not in known:
+            known[key] = decide(context.operators, key[0])
+        decided.append(known[key])
+    return np.array([label for label, _ in decided], np.int64).reshape(-1, 2).T, [name for _, name in decided]
+
+
+def labels_by_name(r: Recording, user_classes: Sequence[str | None] = ()) -> Ints:
+    """Return each launch's label, judged from its kernel's name.
+
+    `user_classes` holds the class that a user's rules give to each of `r.names`, and overrides the built-in rules.
+    """
+    user_classes = user_classes or [None] * len(r.names)
+    labels = [_label_of(given or class_of_name(name)) for given, name in zip(user_classes, r.names, strict=True)]
+    l1, l2 = by_name = np.array(labels)[r.name_id].T
+    built_in = np.array([not given for given in user_classes])[r.name_id]
 
     def named(test: Callable[[str], object]) -> NDArray[np.bool_]:
         return np.array([bool(test(name)) for name in r.names])[r.name_id]
@@ -53,24 +129,38 @@ def labels_by_name(r: Recording, own: Sequence[str | None] = ()) -> tuple[Ints, 
     # PyTorch adds a convolution's bias, and sums that bias's gradient, in kernels of its own.
     biases = after[follows & (l1[before] == conv.l1) & named(may_serve_a_bias)[after]]
     l1[biases], l2[biases] = conv
-    return l1, l2
+    return by_name
 
 
 def _generated_label(context: Context) -> Label:
     """The label of the full name that `torch.compile` gives to the event around its kernel."""
     name = context.operators[-1].name if context.operators else ""
-    return label_of(class_of_name(name) if name.startswith("triton_") else None)
+    return _label_of(class_of_name(name) if name.startswith("triton_") else None)
 
 
-# A code is a label as one number: an L2 index, then the L1-only labels, then "unlabelled".
-N_CODES = len(L2) + len(L1) + 1
-CODE_L1 = np.array([*PARENT, *range(len(L1)), -1])
-CODE_L2 = np.array([*range(len(L2)), *[-1] * (len(L1) + 1)])
-_IN_L1 = (CODE_L1[:, None] == np.array([*range(len(L1)), -1])).astype(float)
+def launch_labels(recording: Recording, *, declared_wins: bool) -> tuple[Ints, Ints]:
+    """Return each launch's label code as a corpus stores it, and its index into `ORIGINS`.
 
-ORIGINS = ("declared", "operator", "name")
-"""Where a label comes from. Arrays of origins hold indices into this, and -1 where there is no label."""
-DECLARED, OPERATOR, NAME = range(len(ORIGINS))
+    With `declared_wins`, as for time bins, the declared class holds for every launch, and otherwise only for those
+    without an operator. Names count only if the Recording's `label_policy` asks for them. Communication has no code.
+    """
+    r, policy = recording, recording.label_policy
+    declares = np.array([declared_wins or policy.declared_everywhere or not c.operators for c in r.contexts], bool)
+    declared, fallback = np.array([label_named(n) if n else UNLABELLED for n in (r.declared, policy.fallback)])
+    (l1, l2), origins = by_precedence(
+        ORIGINS,
+        declared=np.where(declares[r.context_id], declared[:, None], -1),
+        operator=labels_by_operator(r)[0][:, r.context_id],
+        name=labels_by_name(r) if policy.names and not policy.fallback else fallback[:, None],
+    )
+    communicates = l1 == CLASSES.index(COMMUNICATION)
+    l1[communicates] = origins[communicates] = -1
+    return to_codes(l1, l2), origins
+
+
+def launch_codes(recording: Recording, *, declared_wins: bool) -> Ints:
+    """Return the label codes of `launch_labels`, without their origins."""
+    return launch_labels(recording, declared_wins=declared_wins)[0]
 
 
 def to_codes(l1: NDArray[np.integer], l2: NDArray[np.integer]) -> Ints:
@@ -81,47 +171,11 @@ def to_codes(l1: NDArray[np.integer], l2: NDArray[np.integer]) -> Ints:
     return np.where(l2 >= 0, l2, np.where(l1 >= 0, len(L2) + l1, N_CODES - 1)).astype(np.int64)
 
 
-def launch_labels(recording: Recording, *, declared_wins: bool) -> tuple[Ints, Ints]:
-    """Return each launch's label code, and its index into `ORIGINS`.
-
-    With `declared_wins`, as for time bins, the Recording's declared class overrides the operators. Otherwise it labels
-    only launches that have no operator. Kernel names come last, and only if the Recording's `label_policy` asks for
-    them. Communication kernels get no class from their names.
-    """
-    policy, contexts = recording.label_policy, recording.contexts
-    declared = label_named(recording.declared) if recording.declared else UNLABELLED
-    everywhere = recording.declared and (declared_wins or policy.declared_everywhere)
-    rows = [
-        (*label_calls(c.operators)[0], OPERATOR) if c.operators and not everywhere else (*declared, DECLARED)
-        for c in contexts
-    ]
-    l1, l2, origins = np.array(rows, np.int64).reshape(-1, 3)[recording.context_id].T
-    if policy.fallback or policy.names:
-        shape = (len(recording), 2)
-        by_name = (
-            np.broadcast_to(label_named(policy.fallback), shape).T if policy.fallback else labels_by_name(recording)
-        )
-        communicates = np.array([bool(collective(c.operators)) for c in contexts])[recording.context_id]
-        named = (l1 < 0) & ~communicates & (by_name[0] < len(L1))
-        l1[named], l2[named], origins[named] = by_name[0][named], by_name[1][named], NAME
-    return to_codes(l1, l2), np.where(l1 >= 0, origins, -1)
-
-
-def launch_codes(recording: Recording, *, declared_wins: bool) -> Ints:
-    """Return the label codes of `launch_labels`, without their origins."""
-    return launch_labels(recording, declared_wins=declared_wins)[0]
-
-
-def leading_codes(time: Floats) -> Ints:
+def _leading_codes(time: Floats) -> Ints:
     """Pick a code for each row of [..., codes] times: the one with most time within the L1 class with most time."""
     per_l1 = time @ _IN_L1
     code = (time * _IN_L1.T[per_l1.argmax(-1)]).argmax(-1)
     return np.where(per_l1.sum(-1) > 0, code, N_CODES - 1)
-
-
-def bin_time(recording: Recording, bins: Bins) -> Floats:
-    """Return [bins, codes]: the nanoseconds of kernel time that each label has in each bin."""
-    return bins.time_per(launch_codes(recording, declared_wins=True), N_CODES)
 
 
 def bin_labels(bins: Bins, codes: Ints, origins: Ints) -> tuple[Floats, Ints, Ints]:
@@ -130,7 +184,7 @@ def bin_labels(bins: Bins, codes: Ints, origins: Ints) -> tuple[Floats, Ints, In
     A bin's origin is the one with the most time among the launches of the bin's L1 class.
     """
     time = bins.time_per(codes, N_CODES)
-    leading = leading_codes(time)
+    leading = _leading_codes(time)
     counted = bins.overlap_ns * (CODE_L1[codes[bins.launch]] == CODE_L1[leading[bins.bin]])
     per_origin = [np.bincount(bins.bin, counted * (origins[bins.launch] == i), len(time)) for i in range(len(ORIGINS))]
     return time, leading, np.where(CODE_L1[leading] >= 0, np.argmax(per_origin, 0), -1)
@@ -140,5 +194,5 @@ def dominant(codes: Ints, weight: NDArray[np.floating] | Ints) -> Label:
     """The class with the most time among the labelled steps."""
     time = np.bincount(codes, weight + 1e-9, N_CODES).astype(float)
     time[-1] = 0
-    code = leading_codes(time)
+    code = _leading_codes(time)
     return Label(int(CODE_L1[code]), int(CODE_L2[code]))

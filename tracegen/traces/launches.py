@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from tracegen.labels.names import COMMUNICATION
 from tracegen.labels.taxonomy import L1, L2
-from tracegen.traces.arrays import no_ints
-from tracegen.traces.recording import Floats, Ints, Recording, Transfers
+from tracegen.traces.arrays import Floats, Ints, no_ints
+from tracegen.traces.recording import Recording, Transfers
 
 CLASSES = (*L1, COMMUNICATION)
 ROWS = (*CLASSES, "copies", "unsure", "idle")
@@ -99,15 +99,6 @@ class Launches:
         n = len(recording)
         l1, l2, sure_of, source = np.full((4, n), -1)
         return cls(recording, operators, l1, l2, np.ones(n), np.ones(n), sure_of, source)
-
-    def settle(self, l1: Ints, l2: Ints, source: str) -> None:
-        """Give these classes to the launches that have none yet, in place.
-
-        `source` is their origin, one of `SOURCES`.
-        """
-        new: NDArray[np.bool_] = (self.source < 0) & (l1 >= 0)
-        self.l1[new], self.l2[new], self.source[new] = l1[new], l2[new], SOURCES.index(source)
-        self.sure_of[new] = 1 + (l2[new] >= 0)
 
     @property
     def schedule(self) -> Schedule:
