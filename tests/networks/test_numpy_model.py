@@ -62,8 +62,7 @@ def shipped(tmp_path, monkeypatch):
     """An empty folder that stands in for `models/`."""
     (folder := tmp_path / "models").mkdir()
     monkeypatch.setattr(by_model, "bundled", lambda _: folder)
-    for cached in ("shipped_models", "_quick_models"):
-        monkeypatch.setattr(by_model, cached, getattr(by_model, cached).__wrapped__)
+    monkeypatch.setattr(by_model, "shipped_models", by_model.shipped_models.__wrapped__)
     return folder
 
 
@@ -96,10 +95,9 @@ def test_real_profiles_get_the_answers_of_pytorch(shared, name, labels):
         np.testing.assert_allclose(getattr(ours.launches, column), getattr(theirs.launches, column), atol=1e-4)
 
 
-def test_a_shipped_model_of_counters_runs_in_numpy_and_choose_still_gives_a_model(shipped, tmp_path):
+def test_a_shipped_model_of_counters_runs_in_numpy(shipped, tmp_path):
     profile = read_input(write_profile(tmp_path / "p.json", kineto_events([("k", 9, 5, None)])), 1 << 20, 1 << 20)
     shutil.copy(LAUNCH, shipped)
-    assert isinstance(by_model.choose(profile, None, Path()), Model)
     untrained(shipped / "counters.ckpt", "counters", "bins", {"context": 3})
     counted = profile_of(profile.recording, counters=np.ones((24, 1)))
     for own, channel_set in ((profile, "launch"), (counted, "counters")):
@@ -110,7 +108,7 @@ def test_a_shipped_model_of_counters_runs_in_numpy_and_choose_still_gives_a_mode
 @pytest.mark.parametrize("name", ["v1/launch.ckpt", "v2/gru.ckpt", "v2/transformer.ckpt"])
 def test_other_architectures_and_older_formats_are_left_to_pytorch(shipped, name):
     shutil.copy(STORED / name, shipped)
-    assert [type(model) for model in by_model._quick_models().values()] == [Model]
+    assert [type(model) for model in by_model.shipped_models().values()] == [Model]
 
 
 @pytest.mark.parametrize("damage", ["cut short", "one byte", "pickled object"])

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 from builders import recording, spans_of, write_nsys
@@ -13,6 +14,11 @@ from tracegen.traces.recording_file import read_recording, write_recording
 INTERVALS = st.lists(st.tuples(st.integers(-50, 200), st.integers(0, 90)), min_size=1, max_size=12).map(
     lambda pairs: sorted((start, start + length) for start, length in pairs)
 )
+
+
+def windows_of(whole, size):
+    with patch("tracegen.traces.recording.WINDOW", size):
+        return list(whole.windows())
 
 
 def test_every_field_survives_the_disk(tmp_path):
@@ -42,7 +48,7 @@ def test_windows_lose_no_span_and_have_those_around_their_calls(launches, times,
         call_ns=np.array([first - random.randrange(60) for first, _ in launches]),
         spans=Spans(start, end, np.zeros(len(times), int), np.arange(len(times)), labels),
     )
-    windows = list(whole.windows(size))
+    windows = windows_of(whole, size)
     assert {span for window in windows for span in spans_of(window)} == set(spans_of(whole))
     for window in windows:
         around = {span for span in spans_of(whole) for call in window.call_ns if span[0] <= call <= span[1]}
@@ -59,6 +65,6 @@ def test_a_window_has_its_own_process_and_gpu_alone(tmp_path):
 def test_ranges_that_are_never_closed_do_not_pile_up_in_later_windows():
     start, zeros = np.arange(2000) * 10, np.zeros(2000, int)
     spans = Spans(start, zeros + 2**62, zeros, zeros, (SpanLabel("range", "open"),))
-    windows = list(replace(recording([(t, t + 5) for t in start]), spans=spans).windows(100))
+    windows = windows_of(replace(recording([(t, t + 5) for t in start]), spans=spans), 100)
     assert max(len(window.spans) for window in windows) < 400
     assert {t for window in windows for t in window.spans.start_ns} == set(start)

@@ -12,12 +12,8 @@ from tracegen.benchmark.run import BenchmarkSettings, benchmark
 from tracegen.corpus.index import read_index
 from tracegen.evaluation.confusion import Confusion
 from tracegen.readers.profile import read_profile
-from tracegen.traces.binning import Bins
 from tracegen.traces.launches import Launches
-from tracegen.traces.npz import write_arrays
 from tracegen.traces.steps import make_steps
-from tracegen.traces.trace import make_trace
-from tracegen.traces.trace_file import read_tensor, read_trace
 from tracegen.training.settings import TrainSettings
 
 
@@ -33,14 +29,12 @@ def is_short(result):
         "public/nsys/a100_cnn_gpu_metrics.sqlite.gz",
     ],
 )
-def test_everything_made_from_a_real_profile(shared, tmp_path, name):
+def test_everything_made_from_a_real_profile(shared, name):
     r = read_profile(shared / name)
-    trace, steps, paths = make_trace(r), make_steps(r, "launch", "launches"), (tmp_path / "t", tmp_path / "l")
-    for path, arrays in zip(paths, trace, strict=True):
-        write_arrays(path, arrays)
+    steps = make_steps(r, "launch", "launches")
     results = [
-        r, r.transfers, r.samples, r.spans, trace, steps, Launches.unlabelled(r, []), Bins.over(r.start_ns, r.end_ns),
-        read_tensor(paths[0]), read_trace(*paths), Guess.throughout(0, 1, len(r)), Confusion.of(steps.l2, steps.l2, 73),
+        r, r.transfers, r.samples, r.spans, steps, Launches.unlabelled(r, []), Guess.throughout(0, 1, len(r)),
+        Confusion.of(steps.l2, steps.l2, 73),
     ]  # fmt: skip
     assert [type(result) for result in results if not is_short(result)] == []
     assert f"{len(r):,} launches" in repr(r)

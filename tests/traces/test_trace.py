@@ -1,4 +1,5 @@
 import json
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -63,7 +64,8 @@ def test_the_declared_class_wins_in_bins_and_the_operator_in_launches():
 def test_windows_hold_every_launch_once_and_never_merge_devices():
     moves = Transfers(*(np.array([0, 70]),) * 2, *(np.zeros(2, int),) * 3, np.array(["Memset"] * 2))
     whole = recording([(10 * i, 10 * i + 5) for i in range(10)], device=[0, 1] * 5, transfers=moves)
-    windows = list(whole.windows(3))
+    with patch("tracegen.traces.recording.WINDOW", 3):
+        windows = list(whole.windows())
     assert sorted(t for w in windows for t in w.start_ns) == whole.start_ns.tolist()
     assert [set(w.device) for w in windows] == [{0}, {0}, {1}, {1}]
     assert [len(w.transfers) for w in windows] == [1, 1, 0, 0]

@@ -1,9 +1,8 @@
 """Labels the launches that no rule explains."""
 
-from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,51 +19,32 @@ from tracegen.traces.steps import Steps
 if TYPE_CHECKING:
     from tracegen.networks.model import Model
 
-_M = TypeVar("_M", bound="Model | NumpyModel")
 _WINDOWS_AT_ONCE = 64
 
 
 @cache
-def shipped_models() -> "dict[str, Model]":
+def shipped_models() -> "dict[str, Model | NumpyModel]":
     """Load the models that come with tracegen, once, and return them by the name of their channel set."""
-    return _shipped(_with_pytorch)
+    return {model.meta.channel_set: model for model in map(_load, sorted(bundled("models").glob("*.ckpt")))}
 
 
-@cache
-def _quick_models() -> "dict[str, Model | NumpyModel]":
-    return _shipped(lambda path: NumpyModel.load(path) or _with_pytorch(path))
-
-
-def _shipped(load: Callable[[Path], _M]) -> dict[str, _M]:
-    return {model.meta.channel_set: model for model in map(load, sorted(bundled("models").glob("*.ckpt")))}
-
-
-def _with_pytorch(path: Path) -> "Model":
-    from tracegen.networks.model import Model
+def _load(path: Path) -> "Model | NumpyModel":
+    if model := NumpyModel.load(path):
+        return model
+    from tracegen.networks.model import Model  # only now, since it imports PyTorch
 
     return Model.load(path)
 
 
-def choose(profile: Profile, given: "Model | None", path: Path) -> "Model":
-    """Return the model to label `profile` with: `given`, or else a shipped one. `path` is only for messages.
+def choose_quick(profile: Profile, given: "Model | None", path: Path) -> "Model | NumpyModel":
+    """Return the model to label `profile` with: `given`, or else a shipped one, which runs in NumPy if it can.
 
     A shipped model of counters is used if the profile has at least half of them, and otherwise the launch model. Raises
-    `InputError` if the profile has none of the channels that the model reads.
+    `InputError`, which names `path`, if the profile has none of the channels that the model reads.
     """
-    return _chosen(profile, given, path, shipped_models)
-
-
-def choose_quick(profile: Profile, given: "Model | None", path: Path) -> "Model | NumpyModel":
-    """Like `choose`, but a shipped model runs in NumPy, so that PyTorch is not imported."""
-    return _chosen(profile, given, path, _quick_models)
-
-
-def _chosen(
-    profile: Profile, given: "Model | None", path: Path, models: Callable[[], Mapping[str, _M]]
-) -> "Model | _M":
-    model: Model | _M | None = given
+    model: Model | NumpyModel | None = given
     if model is None:
-        shipped = models()
+        shipped = shipped_models()
         enough = 2 * len(profile.missing("counters")) <= len(channel_names("counters"))
         if not (model := (enough and shipped.get("counters")) or shipped.get("launch")):
             raise InputError(f"{bundled('models')} holds no model; install tracegen again, or give ckpt=FILE")
@@ -110,10 +90,10 @@ def label(launches: Launches, profile: Profile, model: "Model | NumpyModel") -> 
             launches.confidence[at], launches.l2_confidence[at] = answers.l1_confidence, answers.l2_confidence
             launches.source[at] = SOURCES.index("model")
     for accuracy in _failed_vendors(profile, model).values():
-        own = launches.source == SOURCES.index("model")
-        launches.sure_of[own] = SURE_OF.index("neither")
+        guessed = launches.source == SOURCES.index("model")
+        launches.sure_of[guessed] = SURE_OF.index("neither")
         for confidence in (launches.confidence, launches.l2_confidence):
-            confidence[own] = np.minimum(confidence[own], accuracy)
+            confidence[guessed] = np.minimum(confidence[guessed], accuracy)
 
 
 def describe(profile: Profile, model: "Model | NumpyModel") -> dict[str, Any]:

@@ -38,15 +38,15 @@ def _why_no_match(section: str, glob: str, names: dict[str, set[str]]) -> str:
     def anywhere(pattern: str, among: Collection[str]) -> bool:
         return any(matches("kernels", pattern, name) for name in among)
 
-    own, other = names[section], _OTHER[section]
-    escaped, lower = glob.replace("[", "[[]"), [name.lower() for name in own]
+    listed, other = names[section], _OTHER[section]
+    escaped, lower = glob.replace("[", "[[]"), [name.lower() for name in listed]
     reasons = (
-        (anywhere(glob, own), f"it must match a whole name; write {f'*{glob[:200]}*'!r}"),
-        (anywhere(escaped, own), f"in a pattern, [...] means one of the characters inside; write {escaped[:200]!r}"),
+        (anywhere(glob, listed), f"it must match a whole name; write {f'*{glob[:200]}*'!r}"),
+        (anywhere(escaped, listed), f"in a pattern, [...] means one of the characters inside; write {escaped[:200]!r}"),
         (anywhere(glob.lower(), lower), "patterns are case-sensitive, and this profile has the name in another case"),
         (anywhere(glob, names[other]), f"it fits a name of the other kind; move it to `{other}`"),
-        (not own, "this profile has no operators or ranges; use `kernels`"),
-        (glob in map(short_name, own), "reports shorten names; take a part of the whole name in launches.csv"),
+        (not listed, "this profile has no operators or ranges; use `kernels`"),
+        (glob in map(short_name, listed), "reports shorten names; take a part of the whole name in launches.csv"),
         (_REGEX.search(glob), "patterns are not regular expressions; use * for any text, and a rule for each choice"),
     )
     return next((reason for holds, reason in reasons if holds), "no launch has such a name; see launches.csv")

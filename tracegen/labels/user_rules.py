@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -54,11 +55,7 @@ def rules_from(tree: object, origin: str) -> UserRules:
             raise InputError(f"it does not consist of the sections `kernels` and `operators`; {_FORM}")
         sections = {name: rules or {} for name, rules in tree.items()}
         for name, rules in sections.items():
-            if (
-                not isinstance(rules, dict)
-                or not all(isinstance(s, str) for s in (*rules, *rules.values()))
-                or "" in rules
-            ):
+            if not isinstance(rules, dict) or "" in rules or not all(isinstance(s, str) for s in chain(*rules.items())):
                 raise InputError(f"`{name}` does not map patterns to classes; {_FORM}")
         return UserRules(**sections)
     except InputError as error:

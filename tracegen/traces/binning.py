@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tracegen.traces.recording import Floats, Ints
+from tracegen.traces.arrays import Floats, Ints
 
 BINS = 512
 
@@ -36,16 +36,13 @@ class Bins:
     bin: Ints
     overlap_ns: Ints
 
-    def __repr__(self) -> str:
-        return f"<Bins: {len(self.busy):,} bins over {self.edges[-1] - self.edges[0]:,} ns>"
-
     @classmethod
-    def over(cls, start: Ints, end: Ints, count: int = BINS) -> "Bins":
-        """Cut the time that these launches span into `count` bins. A launch of no duration counts as 1 ns."""
+    def over(cls, start: Ints, end: Ints) -> "Bins":
+        """Cut the time that these launches span into `BINS` bins. A launch of no duration counts as 1 ns."""
         end = np.maximum(end, start + 1)
-        whole, rest = divmod(max(int(end.max() - start.min()), count), count)
-        steps = np.arange(count + 1)
-        edges = start.min() + steps * whole + steps * rest // count
+        whole, rest = divmod(max(int(end.max() - start.min()), BINS), BINS)
+        steps = np.arange(BINS + 1)
+        edges = start.min() + steps * whole + steps * rest // BINS
         first = np.searchsorted(edges, start, side="right") - 1
         touched = np.searchsorted(edges, end, side="left") - first
         launch = np.repeat(np.arange(len(start)), touched)

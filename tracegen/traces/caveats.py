@@ -57,11 +57,11 @@ def caveats(data: Mapping[str, Any]) -> list[str]:
     devices = ", ".join(
         f"device {entry['device']} is device {entry['in_file']} of "
         + (f"process {ascii(entry['process'][:60])[1:-1]}" if entry["process"] else "another process")
-        for entry in data.get("renumbered", ())
+        for entry in data["renumbered"]
     )
     words = {"devices": devices and f": {devices}"}
     for what, singular in _SINGULAR.items():
-        count = data.get("left_out", {}).get(what, "Some")
+        count = data["left_out"].get(what, "Some")
         words[what], words[f"{what}_were"] = (f"1 {singular}", "was") if count == 1 else (f"{count} {what}", "were")
     return [
         _SENTENCES[flag].format(**words) if flag in _SENTENCES else f"The recording is flagged {flag}."

@@ -9,8 +9,8 @@ from tracegen.traces.recording import SHAPE_COLUMNS, Floats, Recording
 
 _ACTIVE = "avg.pct_of_peak_sustained_active"
 _ELAPSED = "pct_of_peak_sustained_elapsed"
-
 DURATION = "gpu__time_duration.sum"
+ACTIVE_CYCLES, ELAPSED_CYCLES = "sm__cycles_active.avg", "gpc__cycles_elapsed.max"
 
 METRICS: dict[str, str] = {
     "hmma_pct": f"sm__pipe_tensor_op_hmma_cycles_active.{_ACTIVE}",
@@ -41,9 +41,7 @@ THROUGHPUT: dict[str, str] = {
 }
 """The percentages that ordinary Nsight Compute files hold. `capture` and `record` ask only for `METRICS`."""
 
-ACTIVE_CYCLES, ELAPSED_CYCLES = "sm__cycles_active.avg", "gpc__cycles_elapsed.max"
-
-
+# The `counters` channels that are one percentage each, with its key in `METRICS`.
 _PERCENTAGES = {
     "pipe: tensor_op_hmma": "hmma_pct",
     **{f"pipe: {pipe}": f"{pipe}_pct" for pipe in ("xu", "fma", "alu", "lsu", "cbu", "tma")},
@@ -69,8 +67,6 @@ COUNTER_NAMES = (
 )
 THROUGHPUT_NAMES = tuple(f"throughput: {name}" for name in THROUGHPUT)
 LAUNCH_NAMES = tuple(f"launch: {name}" for name in ("duration", *SHAPE_COLUMNS))
-
-_WARP = 32
 LAUNCH_BITS = (32, 24, 16, 16, 10, 10, 6, 8, 18)
 """Divisors of log2(1 + x) that bring duration, grid, block, registers and shared memory to about [0, 1]."""
 
@@ -81,15 +77,6 @@ def _metric(recording: Recording, name: str) -> Floats:
 
 def _or_else(values: Floats, stand_in: Floats) -> Floats:
     return np.where(np.isnan(values), stand_in, values)
-
-
-def launch_shapes(recording: Recording) -> Floats:
-    """Return the `launch` set: scaled logarithms of duration, grid, block, registers and shared memory; occupancy."""
-    values = np.vstack([recording.duration_ns, recording.shape.T])
-    for row, bits in zip(values[:-1], LAUNCH_BITS, strict=True):  # row by row, which needs little further memory
-        row[:] = np.log2(1 + np.maximum(row, 0)) / bits
-    values[-1] /= 100
-    return values
 
 
 def counters(recording: Recording) -> Floats:
@@ -105,7 +92,7 @@ def counters(recording: Recording) -> Floats:
     counted = m["fma_inst"] + m["tensor_inst"] + m["lsu_inst"] + m["cbu_inst"] + np.nan_to_num(m["tma_inst"])
     rows = [
         *(m[short] / 100 for short in _PERCENTAGES.values()),
-        m["threads_on"] / _WARP,
+        m["threads_on"] / 32,  # the threads of a warp
         m["ld_requests"] / np.maximum(m["ld_sectors"], 1),
         *(m[short] / 100 for short in _ACTIVITIES.values()),
         *(count / np.maximum(m["inst"], 1) for count in (*kinds, m["inst"] - counted)),
@@ -119,3 +106,12 @@ def throughput(recording: Recording) -> Floats:
     # ncu's sections collect gpu__dram_throughput. Files made with --metrics mostly have dram__throughput instead.
     m["dram"] = _or_else(m["dram"], _metric(recording, THROUGHPUT["dram"].replace("gpu__dram_", "dram__")))
     return np.clip(np.vstack(list(m.values())) / 100, 0, 1)
+
+
+def launch_shapes(recording: Recording) -> Floats:
+    """Return the `launch` set: scaled logarithms of duration, grid, block, registers and shared memory; occupancy."""
+    values = np.vstack([recording.duration_ns, recording.shape.T])
+    for row, bits in zip(values[:-1], LAUNCH_BITS, strict=True):  # row by row, which needs little further memory
+        row[:] = np.log2(1 + np.maximum(row, 0)) / bits
+    values[-1] /= 100
+    return values

@@ -4,7 +4,7 @@ import math
 import pickletools
 import zipfile
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from tokenize import TokenError
@@ -22,27 +22,17 @@ Arrays = dict[str, NDArray[Any]]
 MAX_ARRAY_BYTES = 1 << 30
 
 _TEXT_OPCODES = {"SHORT_BINUNICODE", "BINUNICODE", "BINUNICODE8", "UNICODE"}
-_DAMAGE = (
-    zipfile.BadZipFile,
-    zlib.error,
-    EOFError,
-    ValueError,
-    TokenError,
-    SyntaxError,
-    RuntimeError,
-    OSError,
-)
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, TokenError, SyntaxError, RuntimeError, OSError)
 
 
-def write_arrays(path: str | Path, arrays: Mapping[str, Any]) -> None:
+def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
     """Write named arrays to a compressed `.npz`, atomically and without pickles."""
     with atomic_write(path) as stream:
         np.savez_compressed(stream, allow_pickle=False, **arrays)
 
 
-def is_archive(path: str | Path) -> bool:
+def is_archive(path: Path) -> bool:
     """Say whether a file starts like an `.npz`. One that is cut short counts too."""
-    path = Path(path)
     with suppress(OSError):
         if path.is_file():
             with path.open("rb") as file:
@@ -50,14 +40,14 @@ def is_archive(path: str | Path) -> bool:
     return False
 
 
-def is_intact(path: str | Path) -> bool:
+def is_intact(path: Path) -> bool:
     """Say whether the file is an archive in which every checksum is right. This reads the whole file."""
     with suppress(*_DAMAGE), zipfile.ZipFile(path) as archive:
         return archive.testzip() is None
     return False
 
 
-def array_names(path: str | Path) -> set[str]:
+def array_names(path: Path) -> set[str]:
     """Return the names of the arrays in an `.npz`, or none if it is damaged. `read_arrays` reports the damage."""
     with suppress(*_DAMAGE), zipfile.ZipFile(path) as archive:
         return {name.removesuffix(".npy") for name in archive.namelist()}
@@ -65,14 +55,13 @@ def array_names(path: str | Path) -> set[str]:
 
 
 def read_arrays(
-    path: str | Path, required: Iterable[str], optional: Iterable[str] = (), max_bytes: int = MAX_ARRAY_BYTES
+    path: Path, required: Sequence[str], optional: Sequence[str] = (), max_bytes: int = MAX_ARRAY_BYTES
 ) -> Arrays:
     """Return the `required` arrays by name, and those of the `optional` ones that the file has.
 
     A pickled array of strings is read as text; no pickle is ever executed. A missing or damaged file raises
     `InputError`, and so does an array of more than `max_bytes`.
     """
-    required = list(required)
     try:
         with zipfile.ZipFile(path) as archive:
             present = {name.removesuffix(".npy") for name in archive.namelist()}

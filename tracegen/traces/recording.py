@@ -20,11 +20,12 @@ SHAPE_COLUMNS = (
 """Columns of `Recording.shape`. Registers are per thread, shared memory is bytes per block, occupancy is %."""
 
 WINDOW = 512
-
+"""The most launches in one trace of a profile."""
 TIMELINE_ONLY = "launch"
 """The `Provenance.backend` of a captured workload that has no counters."""
 ORIGIN = "path_sha256"
 """The key in `Provenance.details` for the digest of a problem file's path. It links the file's versions."""
+_VENDOR_WORDS = {"NVIDIA": "NVIDIA|Tesla|Quadro|GeForce|TITAN", "AMD": "AMD|Instinct|Radeon"}
 
 
 class Context(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -175,16 +176,10 @@ class Recording:
         """
         names, name_id = np.unique(self.name_id[rows], return_inverse=True)
         contexts, context_id = np.unique(self.context_id[rows], return_inverse=True)
+        columns = ("start_ns", "end_ns", "device", "stream", "shape", "correlation", "thread_id", "call_ns")
         return replace(
             self,
-            start_ns=self.start_ns[rows],
-            end_ns=self.end_ns[rows],
-            device=self.device[rows],
-            stream=self.stream[rows],
-            shape=self.shape[rows],
-            correlation=None if self.correlation is None else self.correlation[rows],
-            thread_id=None if self.thread_id is None else self.thread_id[rows],
-            call_ns=None if self.call_ns is None else self.call_ns[rows],
+            **{name: column[rows] for name in columns if (column := getattr(self, name)) is not None},
             name_id=name_id,
             names=tuple(self.names[i] for i in names),
             context_id=context_id,
@@ -192,8 +187,8 @@ class Recording:
             metrics={name: values[rows] for name, values in self.metrics.items()},
         )
 
-    def windows(self, size: int = WINDOW) -> Iterator["Recording"]:
-        """Cut each device's timeline into runs of `size` launches.
+    def windows(self) -> Iterator["Recording"]:
+        """Cut each device's timeline into runs of `WINDOW` launches.
 
         Every launch is in exactly one window, and so is every transfer of a device that ran a kernel. A window also
         has the device's samples and the host's spans of its time, so a long span is in several windows.
@@ -203,7 +198,7 @@ class Recording:
         )
         for device in np.unique(self.device):
             rows = np.flatnonzero(self.device == device)
-            firsts = np.arange(0, len(rows), size)
+            firsts = np.arange(0, len(rows), WINDOW)
             start, end = self.start_ns[rows[firsts]], np.maximum.reduceat(self.end_ns[rows], firsts)
             moves = np.flatnonzero(self.transfers.device == device)
             samples, spans = self.samples.take(self.samples.device == device), self._spans_of(rows)
@@ -215,7 +210,7 @@ class Recording:
                 strict=True,
             ):
                 yield replace(
-                    self.take(rows[first : first + size]),
+                    self.take(rows[first : first + WINDOW]),
                     transfers=self.transfers.take(moved),
                     samples=samples.take(sampled),
                     spans=spans.take(spanned),
@@ -229,9 +224,6 @@ class Recording:
         return self.spans.take(~np.isin(self.spans.thread_id, dropped)) if dropped else self.spans
 
 
-_WORDS = {"NVIDIA": "NVIDIA|Tesla|Quadro|GeForce|TITAN", "AMD": "AMD|Instinct|Radeon"}
-
-
 def vendor_of(device: str) -> str:
     """Return `NVIDIA`, `AMD` or `unknown` for a device's name."""
-    return next((vendor for vendor, words in _WORDS.items() if re.search(words, device)), "unknown")
+    return next((vendor for vendor, words in _VENDOR_WORDS.items() if re.search(words, device)), "unknown")

@@ -37,7 +37,7 @@ class _Header(msgspec.Struct):
     label_policy: LabelPolicy
 
 
-def write_recording(path: str | Path, recording: Recording) -> None:
+def write_recording(path: Path, recording: Recording) -> None:
     """Store a Recording as an `.npz` in the current format version, atomically."""
     header = _Header(
         RECORDING.version,
@@ -72,15 +72,13 @@ def write_recording(path: str | Path, recording: Recording) -> None:
     write_arrays(path, arrays)
 
 
-def stored_version(path: str | Path) -> int:
+def stored_version(path: Path) -> int:
     """The format version that a Recording was written with."""
-    path = Path(path)
     return _header(path, read_arrays(path, ["header"])).format_version
 
 
-def read_provenance(path: str | Path) -> Provenance:
+def read_provenance(path: Path) -> Provenance:
     """Return where a stored Recording came from, without loading its arrays."""
-    path = Path(path)
     return _header(path, read_arrays(path, ["header"])).provenance
 
 

@@ -37,10 +37,6 @@ class Trace(NamedTuple):
     tensor: Arrays
     labels: Arrays
 
-    def __repr__(self) -> str:
-        channels, bins = self.tensor["data"].shape
-        return f"<Trace: {channels} channels x {bins} bins, {self.labels['mask_labeled'].sum()} labelled>"
-
 
 def make_trace(recording: Recording) -> Trace:
     """Bin a Recording into the arrays that a corpus stores. Times count from the start of the first launch."""
@@ -49,10 +45,10 @@ def make_trace(recording: Recording) -> Trace:
     sampled = tuple(sampled_channels(recording, channel_set))
     weight = np.where(np.isin(names, sampled)[:, None], 1, bins.busy)
     missing = np.array([np.isnan(row).all() for row in values])
-    p, own = recording.provenance, sets_of(recording)
+    p, present = recording.provenance, sets_of(recording)
     meta = Meta(
         TRACE.version, p.source, p.backend, p.group, tuple(names[missing].tolist()), p.device, p.flags,
-        {name: name in own for name in REGISTRY}, sampled, p.credit,
+        {name: name in present for name in REGISTRY}, sampled, p.credit,
     )  # fmt: skip
     tensor = {
         "data": (np.nan_to_num(values) * weight).astype(np.float32),

@@ -10,11 +10,11 @@ import numpy as np
 
 from tracegen.labels.taxonomy import L1, L2
 from tracegen.system.errors import InputError
+from tracegen.traces.arrays import Ints
 from tracegen.traces.binning import busy_share
 from tracegen.traces.channels import REGISTRY, channel_names
 from tracegen.traces.labelling import CODE_L1, CODE_L2, N_CODES, to_codes
 from tracegen.traces.npz import MAX_ARRAY_BYTES, Arrays, read_arrays
-from tracegen.traces.recording import Floats, Ints
 from tracegen.traces.steps import Steps
 from tracegen.traces.trace import Meta
 from tracegen.traces.versions import TRACE, Fields
@@ -37,10 +37,6 @@ class StoredTrace:
     n_kernels: int
     n_unique_kernels: int
 
-    def __repr__(self) -> str:
-        classes = ", ".join(self.l1_labels) or "none"
-        return f"<StoredTrace: {len(self.steps):,} bins of {self.channel_set} channels, classes: {classes}>"
-
 
 @dataclass(frozen=True)
 class StoredTensor:
@@ -52,16 +48,12 @@ class StoredTensor:
     meta: Meta | None
     arrays: Arrays
 
-    def __repr__(self) -> str:
-        return f"<StoredTensor: {len(self.steps):,} bins of {self.channel_set} channels>"
 
-
-def read_tensor(path: str | Path, max_bytes: int = MAX_ARRAY_BYTES, extra: Sequence[str] = ()) -> StoredTensor:
+def read_tensor(path: Path, max_bytes: int = MAX_ARRAY_BYTES, extra: Sequence[str] = ()) -> StoredTensor:
     """Read and check a `tensor_input.npz`. `extra` names further arrays to load if the file has them.
 
     A damaged file raises `InputError`, and so do unknown channels and an array of more than `max_bytes`.
     """
-    path = Path(path)
     optional = ("counter_names", "time_edges_ns", "kernels", "kernel_function_index", "meta", "data_missing", *extra)
     tensor = read_arrays(path, ["data"], optional, max_bytes)
     data = tensor["data"]
@@ -71,7 +63,8 @@ def read_tensor(path: str | Path, max_bytes: int = MAX_ARRAY_BYTES, extra: Seque
         raise InputError(f"{path}: `data` holds NaN or infinity; {_REMEDY}")
     channel_set, meta = _channel_set(path, tensor), _meta(path, tensor)
 
-    values, busy = data.astype(np.float32), _timed_busy_share(tensor)
+    values, times = data.astype(np.float32), launch_times(tensor)
+    busy = None if times is None else np.clip(busy_share(*times), 0, 1)
     if meta and busy is not None:
         weight = np.where(np.isin(channel_names(channel_set), meta.sampled)[:, None], 1, busy)
         values = np.divide(values, weight, out=np.full(values.shape, np.nan), where=weight > 0).astype(np.float32)
@@ -87,9 +80,8 @@ def read_tensor(path: str | Path, max_bytes: int = MAX_ARRAY_BYTES, extra: Seque
     )
 
 
-def read_trace(tensor_path: str | Path, labels_path: str | Path, max_bytes: int = MAX_ARRAY_BYTES) -> StoredTrace:
+def read_trace(tensor_path: Path, labels_path: Path, max_bytes: int = MAX_ARRAY_BYTES) -> StoredTrace:
     """Read a `tensor_input.npz` as `read_tensor` does, with the labels of its `labels.npz`."""
-    labels_path = Path(labels_path)
     tensor = read_tensor(tensor_path, max_bytes)
     optional_labels = ("vocab_l1", "vocab_l2", "workload_l2_multihot", "workload_origin")
     labels = read_arrays(labels_path, ["workload_l1", "workload_l2"], optional_labels, max_bytes)
@@ -122,13 +114,13 @@ def _texts(arrays: Arrays, key: str) -> tuple[str, ...]:
 
 def _channel_set(path: Path, tensor: Arrays) -> str:
     names = _texts(tensor, "counter_names")
-    stored = {name: own.names for name, own in REGISTRY.items() if own.in_tensors}
+    stored = {name: channels.names for name, channels in REGISTRY.items() if channels.in_tensors}
     for channel_set, expected in stored.items():
         if len(tensor["data"]) == len(expected) and names in ((), expected):
             return channel_set
     known = channel_names("counters")
     odd = next((f", with {a!r} in place of {b!r}" for a, b in zip(names, known, strict=False) if a != b), "")
-    sets = ", ".join(f"the {len(own)} of `{name}`" for name, own in stored.items())
+    sets = ", ".join(f"the {len(expected)} of `{name}`" for name, expected in stored.items())
     raise InputError(f"{path}: has {len(tensor['data'])} channels{odd}; write a whole set, in its order: {sets}")
 
 
@@ -167,8 +159,3 @@ def launch_times(tensor: Arrays) -> tuple[Ints, Ints, Ints] | None:
         return None
     start, end = kernels.astype(np.int64).T
     return start, end, edges.astype(np.int64)
-
-
-def _timed_busy_share(tensor: Arrays) -> Floats | None:
-    times = launch_times(tensor)
-    return None if times is None else np.clip(busy_share(*times), 0, 1)

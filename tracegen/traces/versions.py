@@ -65,12 +65,5 @@ RECORDING = StoredFormat((_recording_2,))
 TRACE = StoredFormat((_trace_2,))
 SPLIT = StoredFormat()
 CHECKPOINT = StoredFormat((_checkpoint_2,))
-RESULTS = StoredFormat()
-"""`metrics.json`, `summary.json` and `benchmark.json`."""
-
-FORMAT_VERSION = RESULTS.version
-
-
-def require_known_version(path: Path, version: object) -> None:
-    """Refuse a JSON result whose version this tracegen does not know. For programs that read those results."""
-    RESULTS.upgraded(path, {"format_version": version})
+FORMAT_VERSION = 1
+"""That of `metrics.json`, `summary.json` and `benchmark.json`, which tracegen only writes."""
