@@ -211,5 +211,5 @@ def test_two_streams_overlap_and_join():
 
 def test_the_profiler_is_silent(monkeypatch):
     monkeypatch.delenv("KINETO_LOG_LEVEL", raising=False)
-    code = "from tracegen.simulation.dispatch import observe; observe(lambda: None)"
+    code = "from tracegen.simulation.torch_internals import observe; observe(lambda: None)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stderr == b""

@@ -4,7 +4,7 @@ import math
 
 from tracegen.costs.products import Product, multiplying
 from tracegen.costs.tensors import Cost, Formula, Tensor, broadcast, optional, require, tensor
-from tracegen.labels.call import Call, number, value
+from tracegen.labels.call import Call
 
 PRODUCTS = {False: (1, 1), True: (3, 2)}
 """Forward and backward: the products as deep as a key, and as deep as a value. Backward computes the scores again."""
@@ -47,8 +47,8 @@ def _attention(
         require(depth == key_depth and keys == v.shape[-2] and shared_heads and not heads % shared_heads)
         batch = heads * math.prod(broadcast(q.shape[:-3], k.shape[:-3]))
         out, flops = q.sized(batch, queries, v.shape[-1]), None
-        sliding = any(0 <= size < keys for i in windows if (size := number(call, i)) is not None)
-        if (mask := masks.get(value(call, causal) or "")) and not sliding:
+        sliding = any(0 <= size < keys for i in windows if (size := call.number(i)) is not None)
+        if (mask := masks.get(call.value(causal) or "")) and not sliding:
             by_keys, by_values = PRODUCTS[backward]
             flops = Product(_pairs(queries, keys, mask), 1, by_keys * depth + by_values * v.shape[-1], batch).flops
         return multiplying(q.dtype, flops, *[q, k, v, out] * (1 + backward))

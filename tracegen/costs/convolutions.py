@@ -1,10 +1,11 @@
 """Convolutions, counted as the direct method computes them, whichever algorithm ran."""
 
 import math
+from functools import partial
 
 from tracegen.costs.products import Product, multiplying
-from tracegen.costs.tensors import Cost, Formula, Tensor, by_name, flags, per_axis, require, tensor, tensors, whole
-from tracegen.labels.call import Call, Shape
+from tracegen.costs.tensors import Cost, Formula, Tensor, flags, integer, per_axis, require, tensor, tensors
+from tracegen.labels.call import Call, Shape, by_name
 
 
 def implicit_product(x: Shape, weight: Shape, y: Shape, groups: int, transposed: bool) -> Product:
@@ -28,30 +29,24 @@ def _touched(x: Tensor, weight: Tensor, y: Tensor, transposed: bool) -> Tensor:
     return x if transposed else x.sized(*x.shape[:2], *sides)
 
 
-def _forward(order: str, transposed: bool = False) -> Formula:
-    """Make the formula for an operator whose arguments, after input and weight, come in this order."""
+def _forward(order: str, call: Call, *, transposed: bool = False) -> Cost:
+    """A convolution whose arguments, after input and weight, come in this order."""
     place = {name: 2 + i for i, name in enumerate(order.split())}
-
-    def formula(call: Call) -> Cost:
-        x, weight = tensor(call, 0), tensor(call, 1)
-        axes = len(weight.shape) - 2
-        require(1 <= axes == len(x.shape) - 2)
-        up = flags(call, place["transposed"])[0] if "transposed" in place else transposed
-        stride, padding, dilation = (per_axis(call, place[name], axes) for name in ("stride", "padding", "dilation"))
-        extra = per_axis(call, place["output_padding"], axes) if up else (0,) * axes
-        require(min(*stride, *dilation) > 0)
-        sides = [
-            (side - 1) * s - 2 * p + d * (taps - 1) + e + 1 if up else (side + 2 * p - d * (taps - 1) - 1) // s + 1
-            for side, taps, s, p, d, e in zip(
-                x.shape[2:], weight.shape[2:], stride, padding, dilation, extra, strict=True
-            )
-        ]
-        require(min(sides) > 0)
-        y = x.sized(x.shape[0], weight.shape[1] * whole(call, place["groups"]) if up else weight.shape[0], *sides)
-        flops, bias = _flops(x, weight, y, up), tensors(call, [place.get("bias", -1)])
-        return multiplying(x.dtype, flops, _touched(x, weight, y, up), weight, y, *bias)
-
-    return formula
+    x, weight = tensor(call, 0), tensor(call, 1)
+    axes = len(weight.shape) - 2
+    require(1 <= axes == len(x.shape) - 2)
+    up = flags(call, place["transposed"])[0] if "transposed" in place else transposed
+    stride, padding, dilation = (per_axis(call, place[name], axes) for name in ("stride", "padding", "dilation"))
+    extra = per_axis(call, place["output_padding"], axes) if up else (0,) * axes
+    require(min(*stride, *dilation) > 0)
+    sides = [
+        (side - 1) * s - 2 * p + d * (taps - 1) + e + 1 if up else (side + 2 * p - d * (taps - 1) - 1) // s + 1
+        for side, taps, s, p, d, e in zip(x.shape[2:], weight.shape[2:], stride, padding, dilation, extra, strict=True)
+    ]
+    require(min(sides) > 0)
+    y = x.sized(x.shape[0], weight.shape[1] * integer(call, place["groups"]) if up else weight.shape[0], *sides)
+    flops, bias = _flops(x, weight, y, up), tensors(call, [place.get("bias", -1)])
+    return multiplying(x.dtype, flops, _touched(x, weight, y, up), weight, y, *bias)
 
 
 def _gradients(x: Tensor, weight: Tensor, y: Tensor, transposed: bool, mask: list[bool]) -> Cost:
@@ -76,11 +71,11 @@ def one_gradient(call: Call, parent: Call) -> Cost:
 
 
 FORMULAS: dict[str, Formula] = by_name({
-    "convolution _convolution": _forward("bias stride padding dilation transposed output_padding groups"),
-    "cudnn_convolution": _forward("padding stride dilation"),
-    "cudnn_convolution_transpose": _forward("padding output_padding stride dilation groups", transposed=True),
-    "cudnn_convolution_relu miopen_convolution_relu": _forward("bias stride padding dilation"),
-    "miopen_convolution miopen_depthwise_convolution": _forward("bias padding stride dilation"),
+    "convolution _convolution": partial(_forward, "bias stride padding dilation transposed output_padding groups"),
+    "cudnn_convolution": partial(_forward, "padding stride dilation"),
+    "cudnn_convolution_transpose": partial(_forward, "padding output_padding stride dilation groups", transposed=True),
+    "cudnn_convolution_relu miopen_convolution_relu": partial(_forward, "bias stride padding dilation"),
+    "miopen_convolution miopen_depthwise_convolution": partial(_forward, "bias padding stride dilation"),
     "convolution_backward": _backward,
 })  # fmt: skip
 GRADIENTS = tuple(f"cudnn_convolution{kind}_backward_{of}" for kind in ("", "_transpose") for of in ("input", "weight"))

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Collection
 
-from tracegen.costs.tensors import WIDTHS, by_name, torch_name
+from tracegen.costs.tensors import WIDTHS, torch_name
+from tracegen.labels.call import by_name
 
 _PATTERNS = {
     "sparse": r"cusparse|rocsparse|csrm[mv]|spm[mv]",
@@ -47,10 +48,10 @@ def list_width(bits: int) -> int | None:
 
 def precision(dtype: str, bits: int, offered: Collection[str]) -> str | None:
     """The one of a GPU's `offered` precisions in which a product of `dtype` ran, or None if that is unknown."""
-    own = _PRECISIONS.get(dtype)
-    if own == "fp16" and bits & _BITS["fp16_accumulate"] and "fp16_accumulate" in offered:
+    used = _PRECISIONS.get(dtype)
+    if used == "fp16" and bits & _BITS["fp16_accumulate"] and "fp16_accumulate" in offered:
         return "fp16_accumulate"
-    if own == "fp32":
+    if used == "fp32":
         named = next((trait for trait in ("emulated", "fp16", "tf32", "fp32") if bits & _BITS[trait]), None)
-        own = named or (None if "tf32" in offered else own)
-    return own if own in offered else None
+        used = named or (None if "tf32" in offered else used)
+    return used if used in offered else None

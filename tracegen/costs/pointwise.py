@@ -1,6 +1,7 @@
 """Operators that work element by element: arithmetic, activations, copies, casts, fills, and their foreach forms."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from tracegen.costs.tensors import (
     WIDTHS,
@@ -8,7 +9,6 @@ from tracegen.costs.tensors import (
     Formula,
     Tensor,
     broadcast,
-    by_name,
     known,
     optional,
     require,
@@ -16,7 +16,7 @@ from tracegen.costs.tensors import (
     tensors,
     traffic,
 )
-from tracegen.labels.call import Call, kind, value
+from tracegen.labels.call import Call, by_name
 
 _KINDS = ("bool", "int", "float", "complex")
 
@@ -49,33 +49,19 @@ def _promoted(inputs: Sequence[Tensor]) -> str:
     return widest.pop() if len(widest) == 1 else "float32" if widest == {"float16", "bfloat16"} else ""
 
 
-def _pointwise(operands: int, result: str = "promoted") -> Formula:
-    """Make the formula for an operator whose first `operands` arguments may be tensors. A later tensor is `out`."""
-
-    def formula(call: Call) -> Cost:
-        inputs = tensors(call, range(operands))
-        require(inputs)
-        dtype = _promoted(inputs)
-        fractional = any("." in (value(call, i) or "") for i in range(operands))
-        # `div` with a rounding mode keeps integers.
-        if _kind(dtype) in (0, 1) and (fractional or (result == "float" and len(call.dims) == operands)):
-            dtype = "float32"
-        given = optional(call, len(call.dims) - 1) if len(call.dims) > operands else None
-        given = inputs[0] if call.name.endswith("_") else given
-        out = Tensor(
-            broadcast(*(t.shape for t in inputs)), given.dtype if given else "bool" if result == "bool" else dtype
-        )
-        return streaming(out.numel, dtype, *(t for t in inputs if t.shape or not out.shape), out)
-
-    return formula
-
-
-def _copy(call: Call) -> Cost:
-    return moving(tensor(call, 0), tensor(call, 1))
-
-
-def _fill(call: Call) -> Cost:
-    return moving(tensor(call, 0))
+def _pointwise(operands: int, call: Call, *, result: str = "promoted") -> Cost:
+    """An operator whose first `operands` arguments may be tensors. A later tensor is `out`."""
+    inputs = tensors(call, range(operands))
+    require(inputs)
+    dtype = _promoted(inputs)
+    fractional = any("." in (call.value(i) or "") for i in range(operands))
+    # `div` with a rounding mode keeps integers.
+    if _kind(dtype) in (0, 1) and (fractional or (result == "float" and len(call.dims) == operands)):
+        dtype = "float32"
+    given = optional(call, len(call.dims) - 1) if len(call.dims) > operands else None
+    given = inputs[0] if call.name.endswith("_") else given
+    out = Tensor(broadcast(*(t.shape for t in inputs)), given.dtype if given else "bool" if result == "bool" else dtype)
+    return streaming(out.numel, dtype, *(t for t in inputs if t.shape or not out.shape), out)
 
 
 def _random(call: Call) -> Cost:
@@ -90,7 +76,7 @@ def _dropout(call: Call) -> Cost:
 
 def _listed(call: Call, index: int) -> int:
     """The elements in a list of tensors. The profiler leaves out the shapes of a long list."""
-    shapes = call.dims[index] if kind(call, index) == "TensorList" and index < len(call.dims) else None
+    shapes = call.dims[index] if call.kind(index) == "TensorList" and index < len(call.dims) else None
     require(shapes and isinstance(shapes, list | tuple))
     listed = Call("", tuple(shapes or ()), ("float",) * len(shapes or ()))
     return sum(tensor(listed, i).numel for i in range(len(listed.dims)))
@@ -99,7 +85,7 @@ def _listed(call: Call, index: int) -> int:
 def over_lists(call: Call, width: int | None) -> Cost:
     """The cost of one of `LISTS`. A list's element type is not recorded, so its `width` in bytes must be given."""
     name = call.name.removeprefix("aten::").removeprefix("_foreach_").rstrip("_")
-    sizes = [_listed(call, i) for i in range(len(call.dims)) if i == 0 or kind(call, i) == "TensorList"]
+    sizes = [_listed(call, i) for i in range(len(call.dims)) if i == 0 or call.kind(i) == "TensorList"]
     require(sizes)
     # A fill reads nothing, and a norm writes next to nothing.
     moved = sum(sizes) + (0 if name in ("zero", "norm") else sizes[0])
@@ -108,19 +94,19 @@ def over_lists(call: Call, width: int | None) -> Cost:
 
 FORMULAS: dict[str, Formula] = by_name({
     "abs neg sign sgn floor ceil round trunc frac nan_to_num bitwise_not relu threshold leaky_relu elu celu gelu silu "
-    "mish softplus hardtanh hardsigmoid hardswish": _pointwise(1),
+    "mish softplus hardtanh hardsigmoid hardswish": partial(_pointwise, 1),
     "reciprocal sqrt rsqrt exp exp2 expm1 log log2 log10 log1p logit erf erfc erfinv sin cos tan asin acos atan sinh "
-    "cosh tanh sigmoid": _pointwise(1, "float"),
+    "cosh tanh sigmoid": partial(_pointwise, 1, result="float"),
     "add sub rsub mul pow floor_divide remainder fmod maximum minimum clamp_min clamp_max bitwise_and bitwise_or "
     "bitwise_xor threshold_backward leaky_relu_backward gelu_backward silu_backward mish_backward softplus_backward "
     "hardtanh_backward hardsigmoid_backward hardswish_backward sigmoid_backward tanh_backward logit_backward "
-    "native_dropout_backward": _pointwise(2),
-    "div atan2 hypot xlogy": _pointwise(2, "float"),
-    "eq ne lt le gt ge logical_and logical_or logical_xor": _pointwise(2, "bool"),
-    "logical_not isnan": _pointwise(1, "bool"),
-    "where _s_where clamp lerp addcmul addcdiv masked_fill_": _pointwise(3),
-    "copy": _copy,
-    "fill zero": _fill,
+    "native_dropout_backward": partial(_pointwise, 2),
+    "div atan2 hypot xlogy": partial(_pointwise, 2, result="float"),
+    "eq ne lt le gt ge logical_and logical_or logical_xor": partial(_pointwise, 2, result="bool"),
+    "logical_not isnan": partial(_pointwise, 1, result="bool"),
+    "where _s_where clamp lerp addcmul addcdiv masked_fill_": partial(_pointwise, 3),
+    "copy": lambda call: moving(tensor(call, 0), tensor(call, 1)),
+    "fill zero": lambda call: moving(tensor(call, 0)),
     "normal_ uniform_ random_ exponential_": _random,
     "native_dropout _fused_dropout": _dropout,
 })  # fmt: skip

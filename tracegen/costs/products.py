@@ -1,10 +1,11 @@
 """Matrix products. A multiply-add is two FLOPs; adding a bias or scaling is not counted."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
-from tracegen.costs.tensors import Cost, Formula, Tensor, broadcast, by_name, require, tensor, tensors, traffic
-from tracegen.labels.call import Call, Shape, number, value
+from tracegen.costs.tensors import Cost, Formula, Tensor, broadcast, require, tensor, tensors, traffic
+from tracegen.labels.call import Call, Shape, by_name
 
 _SCALAR_TYPES = {"5": "float16", "6": "float32", "15": "bfloat16", "23": "float8_e5m2", "24": "float8_e4m3fn"}
 """The profiler records an `out_dtype` as its number in `c10::ScalarType`."""
@@ -43,20 +44,16 @@ def _cost(a: Tensor, b: Tensor, out_type: str, *further: Tensor, summed: bool = 
     return multiplying(a.dtype, p.flops * (2 if a.dtype == _PACKED else 1), a, b, out, *further)
 
 
-def _product(ranks: tuple[int, int] | None, *, adds: bool = False, summed: bool = False) -> Formula:
-    """Make the formula for operands of these ranks. If it `adds`, the first argument is the addend."""
-
-    def formula(call: Call) -> Cost:
-        a, b = tensor(call, adds), tensor(call, adds + 1)
-        require(ranks in (None, (len(a.shape), len(b.shape))))
-        # An overload with an `out_dtype` has one more scalar, which comes right after the operands.
-        typed = value(call, 2 + 3 * adds) not in (None, "True", "False")
-        usual = "int32" if a.dtype == "int8" else a.dtype
-        out_type = _SCALAR_TYPES.get(value(call, 2 + adds) or "", "") if typed else usual
-        read = adds and number(call, 3 + typed) != 0  # beta
-        return _cost(a, b, out_type, *tensors(call, range(read)), summed=summed)
-
-    return formula
+def _product(ranks: tuple[int, int] | None, call: Call, *, adds: bool = False, summed: bool = False) -> Cost:
+    """A product of operands of these ranks. If it `adds`, the first argument is the addend."""
+    a, b = tensor(call, adds), tensor(call, adds + 1)
+    require(ranks in (None, (len(a.shape), len(b.shape))))
+    # An overload with an `out_dtype` has one more scalar, which comes right after the operands.
+    typed = call.value(2 + 3 * adds) not in (None, "True", "False")
+    usual = "int32" if a.dtype == "int8" else a.dtype
+    out_type = _SCALAR_TYPES.get(call.value(2 + adds) or "", "") if typed else usual
+    read = adds and call.number(3 + typed) != 0  # beta
+    return _cost(a, b, out_type, *tensors(call, range(read)), summed=summed)
 
 
 def _linear(call: Call) -> Cost:
@@ -69,19 +66,19 @@ def _scaled(call: Call) -> Cost:
     """`_scaled_mm` has had its `out_dtype` at two places. Without one, the result has the operands' type."""
     a, b = tensor(call, 0), tensor(call, 1)
     require(len(a.shape) == len(b.shape) == 2)
-    stated = value(call, 3) or value(call, 6)
+    stated = call.value(3) or call.value(6)
     return _cost(a, b, _SCALAR_TYPES.get(stated, "") if stated else a.dtype if call.values else "")
 
 
 FORMULAS: dict[str, Formula] = by_name({
-    "mm _int_mm": _product((2, 2)),
-    "bmm": _product((3, 3)),
-    "mv": _product((2, 1)),
-    "dot vdot": _product((1, 1)),
-    "addmm _addmm_activation": _product((2, 2), adds=True),
-    "baddbmm": _product((3, 3), adds=True),
-    "addbmm": _product((3, 3), adds=True, summed=True),
-    "addmv": _product((2, 1), adds=True),
+    "mm _int_mm": partial(_product, (2, 2)),
+    "bmm": partial(_product, (3, 3)),
+    "mv": partial(_product, (2, 1)),
+    "dot vdot": partial(_product, (1, 1)),
+    "addmm _addmm_activation": partial(_product, (2, 2), adds=True),
+    "baddbmm": partial(_product, (3, 3), adds=True),
+    "addbmm": partial(_product, (3, 3), adds=True, summed=True),
+    "addmv": partial(_product, (2, 1), adds=True),
     "_scaled_mm": _scaled,
 })  # fmt: skip
-WRAPPERS: dict[str, Formula] = {"matmul": _product(None), "linear": _linear}
+WRAPPERS: dict[str, Formula] = {"matmul": partial(_product, None), "linear": _linear}

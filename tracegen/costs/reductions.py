@@ -1,21 +1,11 @@
 """Memory-bound operators that combine elements: reductions, softmax, normalisation, pooling and resizing."""
 
+from functools import partial
+
 from tracegen.costs import pointwise
 from tracegen.costs.pointwise import streaming
-from tracegen.costs.tensors import (
-    Cost,
-    Formula,
-    Tensor,
-    by_name,
-    flags,
-    known,
-    optional,
-    per_axis,
-    require,
-    tensor,
-    tensors,
-)
-from tracegen.labels.call import Call, integers, kind, value
+from tracegen.costs.tensors import Cost, Formula, Tensor, flags, known, optional, per_axis, require, tensor, tensors
+from tracegen.labels.call import Call, by_name
 
 
 def _reduction(*results: str, dim: int = 1) -> Formula:
@@ -28,13 +18,13 @@ def _reduction(*results: str, dim: int = 1) -> Formula:
         x, whole = tensor(call, 0), len(call.dims) <= dim + 1
         if optional(call, dim):  # `max(a, b)` is no reduction
             return pointwise.FORMULAS["maximum"](call)
-        require(whole or (call.values and (value(call, dim) or not kind(call, dim))))
-        axes = () if whole else integers(call, dim) or ()
+        require(whole or (call.values and (call.value(dim) or not call.kind(dim))))
+        axes = () if whole else call.integers(dim) or ()
         rank = max(len(x.shape), 1)
         require(all(-rank <= axis < rank for axis in axes))
         kept = tuple(size for i, size in enumerate(x.shape) if axes and i not in axes and i - rank not in axes)
-        own = "int64" if "float" not in x.dtype and call.name in ("aten::sum", "aten::prod") else x.dtype
-        return streaming(x.numel, x.dtype, x, *(Tensor(kept, name or own) for name in results[: 1 if whole else 2]))
+        usual = "int64" if "float" not in x.dtype and call.name in ("aten::sum", "aten::prod") else x.dtype
+        return streaming(x.numel, x.dtype, x, *(Tensor(kept, name or usual) for name in results[: 1 if whole else 2]))
 
     return formula
 
@@ -63,7 +53,7 @@ def _softmax(call: Call) -> Cost:
 
 def _scan(call: Call) -> Cost:
     x = tensor(call, 0)
-    require("float" in x.dtype and not kind(call, 2))  # else the result has another type
+    require("float" in x.dtype and not call.kind(2))  # else the result has another type
     return streaming(x.numel, x.dtype, x, x)
 
 
@@ -73,36 +63,29 @@ def _pooled(x: Tensor, sides: list[int], indices: bool) -> Cost:
     return streaming(x.numel, x.dtype, x, out, *[Tensor(out.shape, "int64")] * indices)
 
 
-def _pool(axes: int, *, maximum: bool) -> Formula:
-    def formula(call: Call) -> Cost:
-        x, window, padding = tensor(call, 0), per_axis(call, 1, axes), per_axis(call, 3, axes)
-        stride = per_axis(call, 2, axes) if known(integers(call, 2)) else window
-        dilation, ceil = per_axis(call, 4, axes) if maximum else (1,) * axes, flags(call, 4 + maximum)[0]
-        require(len(x.shape) > axes and min(stride) > 0)
-        sides = []
-        for side, w, s, p, d in zip(x.shape[-axes:], window, stride, padding, dilation, strict=True):
-            out = (side + 2 * p - d * (w - 1) - 1 + ceil * (s - 1)) // s + 1
-            sides.append(out - (ceil and (out - 1) * s >= side + p))  # no window starts in the padding
-        return _pooled(x, sides, maximum)
-
-    return formula
+def _pool(axes: int, call: Call, *, maximum: bool) -> Cost:
+    x, window, padding = tensor(call, 0), per_axis(call, 1, axes), per_axis(call, 3, axes)
+    stride = per_axis(call, 2, axes) if known(call.integers(2)) else window
+    dilation, ceil = per_axis(call, 4, axes) if maximum else (1,) * axes, flags(call, 4 + maximum)[0]
+    require(len(x.shape) > axes and min(stride) > 0)
+    sides = []
+    for side, w, s, p, d in zip(x.shape[-axes:], window, stride, padding, dilation, strict=True):
+        out = (side + 2 * p - d * (w - 1) - 1 + ceil * (s - 1)) // s + 1
+        sides.append(out - (ceil and (out - 1) * s >= side + p))  # no window starts in the padding
+    return _pooled(x, sides, maximum)
 
 
-def _adaptive_pool(axes: int, *, maximum: bool) -> Formula:
-    return lambda call: _pooled(tensor(call, 0), list(per_axis(call, 1, axes)), maximum)
+def _adaptive_pool(axes: int, call: Call, *, maximum: bool) -> Cost:
+    return _pooled(tensor(call, 0), list(per_axis(call, 1, axes)), maximum)
 
 
-def _upsample(axes: int, taps: int) -> Formula:
-    """Make the formula for a resize in which each output reads `taps` inputs along each axis."""
-
-    def formula(call: Call) -> Cost:
-        x, sides = tensor(call, 0), per_axis(call, 1, axes)
-        require(len(x.shape) == axes + 2 and min(sides) > 0)
-        out = x.sized(*x.shape[:2], *sides)
-        read = x.sized(*x.shape[:2], *(min(a, taps * b) for a, b in zip(x.shape[2:], sides, strict=True)))
-        return streaming(out.numel * (taps > 1), x.dtype, read, out)
-
-    return formula
+def _upsample(axes: int, taps: int, call: Call) -> Cost:
+    """A resize in which each output reads `taps` inputs along each axis."""
+    x, sides = tensor(call, 0), per_axis(call, 1, axes)
+    require(len(x.shape) == axes + 2 and min(sides) > 0)
+    out = x.sized(*x.shape[:2], *sides)
+    read = x.sized(*x.shape[:2], *(min(a, taps * b) for a, b in zip(x.shape[2:], sides, strict=True)))
+    return streaming(out.numel * (taps > 1), x.dtype, read, out)
 
 
 FORMULAS: dict[str, Formula] = by_name({
@@ -126,13 +109,13 @@ FORMULAS: dict[str, Formula] = by_name({
     "_C::rms_norm sgl_kernel::rmsnorm aiter::rmsnorm": _passes(1, 1, 1),
     "_C::fused_add_rms_norm sgl_kernel::fused_add_rmsnorm": _passes(2, 2, 1),
     "_C::silu_and_mul _C::gelu_and_mul sgl_kernel::silu_and_mul sgl_kernel::gelu_and_mul": _passes(1, 1),
-    **{f"max_pool{n}d_with_indices": _pool(n, maximum=True) for n in (2, 3)},
-    **{f"avg_pool{n}d": _pool(n, maximum=False) for n in (2, 3)},
-    **{f"adaptive_max_pool{n}d": _adaptive_pool(n, maximum=True) for n in (2, 3)},
-    **{f"_adaptive_avg_pool{n}d": _adaptive_pool(n, maximum=False) for n in (2, 3)},
-    **{f"upsample_nearest{n}d": _upsample(n, 1) for n in (1, 2, 3)},
-    **{f"upsample_{prefix}linear{n}d": _upsample(n, 2) for n, prefix in enumerate(("", "bi", "tri"), 1)},
-    "upsample_bicubic2d": _upsample(2, 4),
+    **{f"max_pool{n}d_with_indices": partial(_pool, n, maximum=True) for n in (2, 3)},
+    **{f"avg_pool{n}d": partial(_pool, n, maximum=False) for n in (2, 3)},
+    **{f"adaptive_max_pool{n}d": partial(_adaptive_pool, n, maximum=True) for n in (2, 3)},
+    **{f"_adaptive_avg_pool{n}d": partial(_adaptive_pool, n, maximum=False) for n in (2, 3)},
+    **{f"upsample_nearest{n}d": partial(_upsample, n, 1) for n in (1, 2, 3)},
+    **{f"upsample_{prefix}linear{n}d": partial(_upsample, n, 2) for n, prefix in enumerate(("", "bi", "tri"), 1)},
+    "upsample_bicubic2d": partial(_upsample, 2, 4),
     # A pooling's second argument has the size of the gradient that is written; its values are not read.
     "max_pool2d_with_indices_backward max_pool3d_with_indices_backward": _passes(1, 1, 0, 0, 0, 0, 0, 1),
     "adaptive_max_pool2d_backward adaptive_max_pool3d_backward": _passes(1, 1, 1),

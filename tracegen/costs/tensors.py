@@ -5,20 +5,12 @@ from collections.abc import Callable, Iterable
 from itertools import zip_longest
 from typing import NamedTuple, TypeVar
 
-from tracegen.labels import call as arguments
-from tracegen.labels.call import Call, Shape
+from tracegen.labels.call import Call, Shape, by_name
 
 _T = TypeVar("_T")
 _MOST_ELEMENTS, _MOST_AXES = 2**48, 64
 _NOT_TENSORS = ("Int", "Bool", "Double", "None", "String", "Device")
-"""How profiles from 2021 name scalars, besides the names that `arguments.dtype` knows."""
-
-
-def by_name(table: dict[str, _T]) -> dict[str, _T]:
-    """Expand a table whose keys are several names with spaces between them."""
-    return {name: entry for names, entry in table.items() for name in names.split()}
-
-
+"""How profiles from 2021 name scalars, besides the names that `Call.dtype` knows."""
 WIDTHS = by_name({
     "bool int8 uint8 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float8_e8m0fnu float4_e2m1fn_x2": 1,
     "int16 uint16 float16 bfloat16": 2,
@@ -88,7 +80,7 @@ def torch_name(recorded: str) -> str:
 
 def element_type(call: Call, index: int) -> str | None:
     """PyTorch's name for a tensor argument's type. None for any other argument, or if types were not recorded."""
-    recorded = arguments.dtype(call, index)
+    recorded = call.dtype(index)
     return None if recorded is None or recorded in _NOT_TENSORS else torch_name(recorded)
 
 
@@ -99,7 +91,7 @@ def optional(call: Call, index: int) -> Tensor | None:
     dtype = element_type(call, index)
     if call.types and not dtype:
         return None
-    shape = known(arguments.shape(call, index))
+    shape = known(call.shape(index))
     require(len(shape) <= _MOST_AXES and math.prod(filter(None, shape)) <= _MOST_ELEMENTS)
     return Tensor(shape, dtype or "") if shape or dtype else None
 
@@ -114,23 +106,23 @@ def tensors(call: Call, positions: Iterable[int]) -> list[Tensor]:
     return [found for index in positions if (found := optional(call, index))]
 
 
-def whole(call: Call, index: int) -> int:
+def integer(call: Call, index: int) -> int:
     """An integer argument. Raises `Unknown` if it was not recorded."""
-    numbers = known(arguments.integers(call, index))
+    numbers = known(call.integers(index))
     require(len(numbers) == 1)
     return numbers[0]
 
 
 def per_axis(call: Call, index: int, axes: int) -> Shape:
     """An argument such as a stride, of which one number may stand for all axes."""
-    numbers = known(arguments.integers(call, index))
+    numbers = known(call.integers(index))
     require(len(numbers) in (1, axes))
     return numbers * (axes // len(numbers))
 
 
 def flags(call: Call, index: int, count: int = 1) -> list[bool]:
     """A boolean argument, or a list of `count` booleans such as an output mask."""
-    words = known(arguments.value(call, index)).strip("[]").split(", ")
+    words = known(call.value(index)).strip("[]").split(", ")
     require(len(words) == count and set(words) <= {"True", "False"})
     return [word == "True" for word in words]
 

@@ -4,7 +4,10 @@ Wrappers that hold several kinds of work have no rule, so that the operators ins
 `einsum`, `lstm`, `_native_multi_head_attention`, `_transformer_encoder_layer_fwd`, `cosine_similarity`.
 """
 
+from functools import partial
+
 from tracegen.labels import evidence
+from tracegen.labels.call import by_name
 from tracegen.labels.evidence import Rule
 
 _BY_NAME = {
@@ -110,28 +113,25 @@ _BY_NAME = {
 }
 
 _BY_EVIDENCE: dict[str, Rule] = {
-    "mm": evidence.mm(0),
-    "addmm addmm_activation": evidence.mm(1),
+    "mm": partial(evidence.mm, 0),
+    "addmm addmm_activation": partial(evidence.mm, 1),
     "matmul linalg_matmul": evidence.matmul,
     "linear": evidence.linear,
     "convolution convolution_overrideable": evidence.convolution,
     "conv2d convolution_mode convolution_relu convolution_add_relu depthwise_convolution slow_conv2d "
-    "slow_conv_dilated2d": evidence.named_convolution(transposed=False),
-    "convolution_transpose": evidence.named_convolution(transposed=True),
+    "slow_conv_dilated2d": partial(evidence.named_convolution, False),
+    "convolution_transpose": partial(evidence.named_convolution, True),
     "elu": evidence.elu,
     "threshold": evidence.threshold,
     "norm linalg_norm linalg_vector_norm": evidence.norm,
-    **{f"avg_pool{rank}d": evidence.avg_pool(rank) for rank in (1, 2, 3)},
-    **{f"adaptive_avg_pool{rank}d": evidence.adaptive_avg_pool(rank) for rank in (1, 2, 3)},
-    "max": evidence.extreme("reduction_max"),
-    "min": evidence.extreme("reduction_min"),
+    **{f"avg_pool{rank}d": partial(evidence.avg_pool, rank) for rank in (1, 2, 3)},
+    **{f"adaptive_avg_pool{rank}d": partial(evidence.adaptive_avg_pool, rank) for rank in (1, 2, 3)},
+    "max": partial(evidence.extreme, "reduction_max"),
+    "min": partial(evidence.extreme, "reduction_min"),
     "add": evidence.add,
     "mul multiply": evidence.mul,
     "copy": evidence.copy,
     "to to_copy type_as": evidence.convert,
 }
 
-RULES: dict[str, Rule] = {
-    **{stem: name for name, stems in _BY_NAME.items() for stem in stems.split()},
-    **{stem: rule for stems, rule in _BY_EVIDENCE.items() for stem in stems.split()},
-}
+RULES: dict[str, Rule] = by_name({stems: name for name, stems in _BY_NAME.items()} | _BY_EVIDENCE)

@@ -24,8 +24,8 @@ def split_name(name: str) -> tuple[str, str]:
     """A kernel's namespaces, each followed by `::`, and its own name, without template arguments and parameters."""
     name = name[:LONGEST_NAME]
     bare = "::".join(_mangled_parts(name)) or name if name.startswith("_Z") else _without_arguments(name)
-    namespaces, colons, own = bare.rpartition("::")
-    return namespaces + colons, own
+    namespaces, colons, function = bare.rpartition("::")
+    return namespaces + colons, function
 
 
 def short_name(name: str) -> str:

@@ -27,12 +27,6 @@ _SORT = r"(radix|merge|bitonic|search|segmented|\b|_)sort"
 _UNFUSED_NORM = r"(?=.*(?<![a-z])mean)(?=.*_(pow|square|var))((?=.*_rsqrt)|(?=.*_sqrt)(?=.*_div))"
 """From the start of a name: a mean of squares and a division by its root, in any order."""
 
-CONVOLUTION_STAGE = r"winograd\w*(data|filter|delta)|fft2d_r2c|fft1d_r2c|im2col4d|im2col_kernel|vol2col_kernel"
-"""Kernels that prepare a convolution for the cuBLAS kernel that follows them."""
-
-CONVOLUTION_BIAS = r"(?<!vectorized_)elementwise_kernel<.*(CUDAFunctor_add|AddFunctor)|\breduce_kernel<.*sum_functor"
-"""ATen's broadcasting addition and its sum. Right after a convolution, they add its bias or sum its gradient."""
-
 FUSED: Rules = (
     # What torch.compile generates is named for its kind, then for the operators fused into it.
     (_ATTENTION, r"^triton_tem_.*(attention|flex)"),
@@ -193,38 +187,37 @@ WRAPPERS: dict[str, Rules] = {
 """Functions that run whatever their template arguments say: by a pattern for the own name, rules for the whole name."""
 
 
-_OWN_NAME = (*FUSED, *LIBRARIES, *WORDS)
-
-
 def class_of_name(kernel: str) -> str | None:
     """An L1 or L2 class, or `communication`; None where no rule applies.
 
     The function's own name decides. Template arguments and parameter types count only for the wrappers that it
     identifies, and namespaces only where it says nothing.
     """
-    namespaces, own = split_name(kernel)
-    return _first(_rules_inside(own), kernel) or _class_of_function(namespaces, own)
+    namespaces, function = split_name(kernel)
+    return _first(_rules_inside(function), kernel) or _class_of_function(namespaces, function)
 
 
 @lru_cache(maxsize=4096)
-def _rules_inside(own: str) -> Rules:
-    return next((rules for wrapper, rules in WRAPPERS.items() if _found(wrapper, own)), ())
+def _rules_inside(function: str) -> Rules:
+    return next((rules for wrapper, rules in WRAPPERS.items() if _found(wrapper, function)), ())
 
 
 @lru_cache(maxsize=4096)
-def _class_of_function(namespaces: str, own: str) -> str | None:
+def _class_of_function(namespaces: str, function: str) -> str | None:
     """Many kernels are instances of one template."""
-    return _first(_OWN_NAME, own) or _first(NAMESPACES, namespaces)
+    return _first((*FUSED, *LIBRARIES, *WORDS), function) or _first(NAMESPACES, namespaces)
 
 
 def prepares_a_convolution(kernel: str) -> bool:
-    """Whether a matrix product right after this kernel is part of a convolution."""
-    return _found(CONVOLUTION_STAGE, split_name(kernel)[1])
+    """Whether this kernel prepares a convolution, so that a matrix product right after it is part of that."""
+    stages = r"winograd\w*(data|filter|delta)|fft2d_r2c|fft1d_r2c|im2col4d|im2col_kernel|vol2col_kernel"
+    return _found(stages, split_name(kernel)[1])
 
 
 def may_serve_a_bias(kernel: str) -> bool:
-    """Whether this kernel, right after a convolution, is part of that convolution."""
-    return _found(CONVOLUTION_BIAS, kernel)
+    """Whether this is ATen's broadcasting addition or its sum, which serve the bias right after a convolution."""
+    adds = r"(?<!vectorized_)elementwise_kernel<.*(CUDAFunctor_add|AddFunctor)"
+    return _found(rf"{adds}|\breduce_kernel<.*sum_functor", kernel)
 
 
 def _first(rules: Rules, text: str) -> str | None:

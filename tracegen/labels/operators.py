@@ -1,6 +1,6 @@
-"""Labels a launch from the operators around it. The rules for operators outside ATen are model-labelled.
+"""Labels a launch from the operators around it. The rules are model-labelled, and those for ATen are in `aten.py`.
 
-Their names carry many settings, so those rules are patterns; the first that is found in a name applies.
+Other libraries put many settings in a name, so their rules are patterns; the first that is found in a name applies.
 Wrappers of several kinds of work, such as `vllm::moe_forward`, have no rule.
 """
 
@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from tracegen.labels import aten
-from tracegen.labels.call import Call
+from tracegen.labels.call import Call, by_name
 from tracegen.labels.evidence import Rule
 from tracegen.labels.taxonomy import UNLABELLED, Label, label_named
 
@@ -52,18 +52,14 @@ _ATTENTION = {
 }
 _OPTIMISERS = {"elementwise": r"adam|sgd|lamb|lion|optimizer_update"}
 
-_BY_NAMESPACES = {
+PATTERNS: dict[str, dict[str, str]] = by_name({
     "vllm _C _C_cache_ops _moe_C _rocm_C sgl_kernel sglang trtllm flashinfer": _SERVING,
     "fbgemm fb": _FBGEMM,
     "flash_attn flash_attn_3 _vllm_fa2_C _vllm_fa3_C xformers xformers_flash xformers_flash3": _ATTENTION,
     "bitsandbytes": {"matmul": r"gem[mv]|matmul", "elementwise_cast": r"quant", **_OPTIMISERS},
     "apex": {"normalization_layernorm": r"layer_norm", "normalization_rmsnorm": r"rms_norm", **_OPTIMISERS},
     "torchvision": {"pooling": r"roi_(align|pool)", "conv": r"deform_conv", "other_misc": r"nms"},
-}
-
-PATTERNS: dict[str, dict[str, str]] = {
-    namespace: rules for namespaces, rules in _BY_NAMESPACES.items() for namespace in namespaces.split()
-}
+})  # fmt: skip
 """By namespace, the pattern of each class."""
 
 FALLBACKS = {
@@ -81,7 +77,6 @@ COLLECTIVES = (
       for name in ("all_reduce", "all_gather", "reduce_scatter", "allreduce", "allgather", "reducescatter")),
 )  # fmt: skip
 """How the names of collective operators begin."""
-
 
 _STEM = re.compile(
     r"_*(?:(?:foreach|native|cudnn|miopen|mkldnn|thnn|fused|special|unsafe)_)*"

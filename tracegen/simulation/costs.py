@@ -2,9 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -12,12 +10,11 @@ from torch import Tensor
 from tracegen.costs.attention import PRODUCTS
 from tracegen.costs.convolutions import implicit_product
 from tracegen.costs.products import Product, product_of
-from tracegen.costs.tensors import by_name
+from tracegen.labels.call import by_name
 from tracegen.simulation import kernels as k
-from tracegen.simulation.dispatch import Dispatched
 from tracegen.simulation.h100 import WARP, Kernel
-from tracegen.simulation.kernels import Arithmetic
-from tracegen.simulation.torch_internals import writes_to_arguments
+from tracegen.simulation.kernels import Arithmetic, Op
+from tracegen.simulation.torch_internals import Dispatched
 from tracegen.workloads.tensors import tensors_in
 
 _ARITHMETIC = by_name({
@@ -45,106 +42,89 @@ _ARITHMETIC = by_name({
 })  # fmt: skip
 _UNKNOWN = (2, 0, 1)
 
-_NO_KERNEL = by_name({
-    "empty empty_like empty_strided empty_permuted new_empty new_empty_strided resize set unsafe_view "
-    "unsafe_split unsafe_split_with_sizes reshape_alias sparse_coo_tensor_with_dims_and_tensors": None
-})  # fmt: skip
+_NO_KERNEL = (
+    "empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided", "resize", "set",
+    "unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "reshape_alias",
+    "sparse_coo_tensor_with_dims_and_tensors",
+)  # fmt: skip
 _READS_NOTHING = ("fill", "zero", "normal", "uniform", "new_zeros", "new_ones", "new_full")
 
 
-@dataclass(frozen=True)
-class _Op:
-    name: str
-    cost: Arithmetic
-    args: dict[str, Any]
-    ins: list[Tensor]
-    outs: list[Tensor]
-    backward: bool
-
-    @property
-    def largest(self) -> Tensor:
-        return max(self.ins, key=Tensor.numel)
-
-    def axes(self) -> tuple[int, bool]:
-        """Return the number of elements along `dim`, and whether they are adjacent in memory."""
-        x, dim = self.largest, self.args.get("dim")
-        if dim is None or dim == [] or x.dim() == 0 or x.layout != torch.strided:
-            return x.numel(), True
-        dims = [dim] if isinstance(dim, int) else dim
-        return math.prod(x.shape[d] for d in dims), any(x.stride(d) == 1 for d in dims)
+def _cost(name: str) -> Arithmetic:
+    return Arithmetic(*_ARITHMETIC.get(name, _UNKNOWN))
 
 
-def _reduce(op: _Op, passes: int = 1) -> list[Kernel]:
-    length, inner = op.axes()
-    return [k.rows(op.name, op.cost, op.ins, op.outs, length, inner, passes)]
+def _part(name: str, ins: list[Tensor], outs: list[Tensor]) -> Op:
+    return Op(name, _cost(name), ins, outs)
 
 
-def _scan(op: _Op) -> list[Kernel]:
-    return [k.scan(op.name, op.cost, op.ins, op.outs, *op.axes())]
+def _axes(op: Op) -> tuple[int, bool]:
+    """Return the number of elements along `dim`, and whether they are adjacent in memory."""
+    x, dim = op.largest, op.args.get("dim")
+    if dim is None or dim == [] or x.dim() == 0 or x.layout != torch.strided:
+        return x.numel(), True
+    dims = [dim] if isinstance(dim, int) else dim
+    return math.prod(x.shape[d] for d in dims), any(x.stride(d) == 1 for d in dims)
 
 
-def _generic(op: _Op) -> list[Kernel]:
+def _sum(x: Tensor, outs: list[Tensor]) -> Kernel:
+    return k.rows(_part("sum", [x], outs), x.numel() // outs[0].numel())
+
+
+def _generic(op: Op) -> list[Kernel]:
     """Arithmetic on every element, and then a reduction if there are far fewer outputs than inputs."""
     if not op.ins or op.outs[0].numel() * WARP > op.largest.numel():
-        return [k.pointwise(op.name, op.cost, op.ins, op.outs)]
-    total = k.rows("sum", Arithmetic(1, 0, 0), [op.largest], op.outs, op.largest.numel() // op.outs[0].numel())
-    return [k.pointwise(op.name, op.cost, op.ins, [op.largest]), total]
+        return [k.pointwise(op)]
+    return [k.pointwise(op._replace(outs=[op.largest])), _sum(op.largest, op.outs)]
 
 
-def _logsumexp(op: _Op) -> list[Kernel]:
+def _logsumexp(op: Op) -> list[Kernel]:
     x, out = op.largest, op.outs[0]
-    return [
-        *_reduce(replace(op, name="amax", cost=_cost("amax"))),
-        *(k.pointwise(name, _cost(name), ins, [x]) for name, ins in (("sub", [x, out]), ("exp", [x]))),
-        *_reduce(replace(op, name="sum", cost=_cost("sum"))),
-        *(k.pointwise(name, _cost(name), [out], [out]) for name in ("log", "add")),
-    ]
+    maximum, total = (k.rows(_part(name, op.ins, op.outs), *_axes(op)) for name in ("amax", "sum"))
+    shifted = [k.pointwise(_part("sub", [x, out], [x])), k.pointwise(_part("exp", [x], [x]))]
+    return [maximum, *shifted, total, *(k.pointwise(_part(name, [out], [out])) for name in ("log", "add"))]
 
 
-def _layer_norm(op: _Op) -> list[Kernel]:
-    return [k.rows(op.name, op.cost, op.ins, op.outs, math.prod(op.args["normalized_shape"]), passes=2)]
-
-
-def _channel_norm(op: _Op) -> list[Kernel]:
+def _channel_norm(op: Op) -> list[Kernel]:
     """One kernel computes mean and variance, unless running statistics are used, and another normalises."""
     x = op.largest
-    apply = k.pointwise(op.name, Arithmetic(2, 0, 0), op.ins, [x])
+    apply = k.pointwise(op._replace(cost=Arithmetic(2, 0, 0), outs=[x]))
     if not op.args.get("training", op.args.get("train", "no_training" not in op.name)):
         return [apply]
     sets = x.shape[0] * op.args["group"] if "group" in op.args else x.shape[1]
-    return [k.rows("moments", op.cost, [x], op.outs[1:], x.numel() // sets), apply]
+    return [k.rows(Op("moments", op.cost, [x], op.outs[1:]), x.numel() // sets), apply]
 
 
-def _pool(op: _Op) -> list[Kernel]:
+def _pool(op: Op) -> list[Kernel]:
     sides = op.args.get("kernel_size")
     taps = math.prod(sides) if sides else op.ins[0].numel() / op.outs[0].numel()
-    return [k.window(op.name, op.cost, op.ins, op.outs, max(taps, 1))]
+    return [k.window(op, max(taps, 1))]
 
 
-def _indices(op: _Op) -> list[Tensor]:
+def _indices(op: Op) -> list[Tensor]:
     return tensors_in([op.args.get(name) for name in ("index", "indices", "target")])
 
 
-def _gather(op: _Op) -> list[Kernel]:
+def _gather(op: Op) -> list[Kernel]:
     count = op.args["target"].numel() if "target" in op.args else op.outs[0].numel()
-    return [k.indexed(op.name, count, op.outs[0], _indices(op), scatter=False, add=False)]
+    return [k.indexed(op, count, _indices(op), scatter=False, add=False)]
 
 
-def _scatter(op: _Op) -> list[Kernel]:
+def _scatter(op: Op) -> list[Kernel]:
     sources = tensors_in([op.args.get(name) for name in ("src", "source", "values", "grad_output")])
     count = max(t.numel() for t in (*sources, *_indices(op)))
     add = op.backward or op.name.endswith(("add", "reduce")) or bool(op.args.get("accumulate"))
-    return [k.indexed(op.name, count, op.outs[0], _indices(op), scatter=True, add=add)]
+    return [k.indexed(op, count, _indices(op), scatter=True, add=add)]
 
 
-def _matmul(op: _Op) -> list[Kernel]:
+def _matmul(op: Op) -> list[Kernel]:
     a, b = op.ins[1:3] if "add" in op.name else op.ins[:2]
     if a.layout != torch.strided or b.layout != torch.strided:
         return _gather(op)
-    return [k.product(op.name, [a, b], op.outs, *product_of(a.shape, b.shape), tf32=False)]
+    return [k.product(op._replace(ins=[a, b]), product_of(a.shape, b.shape), tf32=False)]
 
 
-def _convolution(op: _Op) -> list[Kernel]:
+def _convolution(op: Op) -> list[Kernel]:
     """An implicit GEMM for each output, or a sliding window if it is depthwise; then a kernel for the bias."""
     x, weight, groups = op.args["input"], op.args["weight"], op.args["groups"]
     y = op.args["grad_output"] if op.backward else op.outs[0]
@@ -154,38 +134,38 @@ def _convolution(op: _Op) -> list[Kernel]:
     launched = []
     for out in op.outs:
         if out.dim() == 1:
-            launched.append(k.rows("sum", _cost("sum"), [y], [out], y.numel() // out.numel()))
+            launched.append(_sum(y, [out]))
         elif depthwise and op.backward and out.shape == weight.shape:
-            launched.append(k.rows(op.name, Arithmetic(taps, 0, taps), [x, y], [out], places, passes=taps))
+            launched.append(k.rows(Op(op.name, Arithmetic(taps, 0, taps), [x, y], [out]), places, passes=taps))
         elif depthwise:
             share = places * weight.numel() / out.numel()
-            launched.append(k.window(op.name, Arithmetic(1, 0, 0), op.ins, [out], share))
+            launched.append(k.window(Op(op.name, Arithmetic(1, 0, 0), op.ins, [out]), share))
         else:
-            kernel = k.product(op.name, op.ins, [out], *sizes, tf32=True)
+            kernel = k.product(op._replace(outs=[out]), sizes, tf32=True)
             launched.append(replace(kernel, alu=kernel.alu + places * (taps - weight.shape[1]) / 8))
     if op.args.get("bias") is not None:
-        launched.append(k.pointwise("add", _cost("add"), [y, op.args["bias"]], [y]))
+        launched.append(k.pointwise(_part("add", [y, op.args["bias"]], [y])))
     return launched
 
 
-def _attention(op: _Op) -> list[Kernel]:
+def _attention(op: Op) -> list[Kernel]:
     """Two products, or five backward, around a softmax whose scores never reach memory."""
     query, keys = op.args["query"], op.args["key"].shape[-2]
     *batch, queries, depth = query.shape
     keys = max(keys // 2, 1) if op.args.get("is_causal") else keys
     sizes = Product(queries, depth, keys * sum(PRODUCTS[op.backward]), math.prod(batch))
-    kernel = k.product(op.name, op.ins, op.outs, *sizes, tf32=True)
+    kernel = k.product(op, sizes, tf32=True)
     scores = math.prod(batch) * queries * keys
     return [replace(kernel, fma=kernel.fma + 4 * scores, xu=scores, alu=kernel.alu + 2 * scores)]
 
 
-_RULES: dict[str, Callable[[_Op], list[Kernel]]] = by_name({
-    "sum nansum mean prod max min amax amin argmax argmin any all var std var_mean": _reduce,
-    "norm linalg_vector_norm": _reduce,
-    "softmax log_softmax safe_softmax": partial(_reduce, passes=2),
-    "cumsum cumprod cummax cummin logcumsumexp sort topk": _scan,
+_RULES: dict[str, Callable[[Op], list[Kernel]]] = by_name({
+    "sum nansum mean prod max min amax amin argmax argmin any all var std var_mean "
+    "norm linalg_vector_norm": lambda op: [k.rows(op, *_axes(op))],
+    "softmax log_softmax safe_softmax": lambda op: [k.rows(op, *_axes(op), passes=2)],
+    "cumsum cumprod cummax cummin logcumsumexp sort topk": lambda op: [k.scan(op, *_axes(op))],
     "logsumexp": _logsumexp,
-    "native_layer_norm fused_rms_norm": _layer_norm,
+    "native_layer_norm fused_rms_norm": lambda op: [k.rows(op, math.prod(op.args["normalized_shape"]), passes=2)],
     "native_batch_norm native_batch_norm_legit native_batch_norm_legit_no_training cudnn_batch_norm "
     "native_group_norm": _channel_norm,
     "avg_pool2d avg_pool3d max_pool2d_with_indices max_pool3d_with_indices adaptive_avg_pool2d "
@@ -199,18 +179,14 @@ _RULES: dict[str, Callable[[_Op], list[Kernel]]] = by_name({
 })  # fmt: skip
 
 
-def _cost(name: str) -> Arithmetic:
-    return Arithmetic(*_ARITHMETIC.get(name, _UNKNOWN))
-
-
 def work_of(call: Dispatched) -> list[Kernel] | int:
     """Return the kernels that an operator call would launch on a GPU, or the byte count if it is a plain memcpy."""
-    full = call.operator.overloadpacket.__name__.strip("_")
+    full = call.name.strip("_")
     name, backward, _ = full.partition("_backward")
     everything = tensors_in(call.arguments)
-    written = call.outputs or (everything if writes_to_arguments(call.operator) else [])
+    written = call.outputs or (everything if call.in_place else [])
     outs = [t for t in written if t.is_meta and t.numel()]
-    if not outs or call.operator.is_view or torch.Tag.inplace_view in call.operator.tags or name in _NO_KERNEL:
+    if not outs or call.is_view or name in _NO_KERNEL:
         return []
     ins = [t for t in everything if t.is_meta and t.numel()]
     if name in ("copy", "clone", "to_copy"):
@@ -226,6 +202,6 @@ def work_of(call: Dispatched) -> list[Kernel] | int:
     if name == "div" and len(ins) == 1:
         name = "mul"  # by the reciprocal of the scalar
     cost = _cost(name)
-    op = _Op(full, cost._replace(fma=cost.fma + bool(backward)), call.arguments, ins, outs, bool(backward))
-    whole = ins and all(t.numel() for t in everything if t.dim() > 1)
-    return _RULES.get(name, _generic)(op) if whole else _generic(op)
+    op = Op(full, cost._replace(fma=cost.fma + bool(backward)), ins, outs, call.arguments, bool(backward))
+    filled = ins and all(t.numel() for t in everything if t.dim() > 1)
+    return _RULES.get(name, _generic)(op) if filled else _generic(op)

@@ -1,30 +1,31 @@
 """The `estimate` backend: a simulated Recording, derived from the operators that a workload dispatches."""
 
 import zlib
-from collections.abc import Hashable, Iterable, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 
 from tracegen.simulation.costs import work_of
-from tracegen.simulation.dispatch import observe
-from tracegen.simulation.h100 import WARP, Kernel, copy_ns, simulate
-from tracegen.simulation.memory import require_room
+from tracegen.simulation.h100 import DRAM_BYTES, WARP, Kernel, copy_ns, simulate
+from tracegen.simulation.torch_internals import Dispatched, observe
 from tracegen.traces.formulas import DURATION, METRICS
 from tracegen.traces.recording import Context, Floats, Ints, Provenance, Recording, Transfers
 from tracegen.workloads.base import LAUNCHES_NOTHING, Skip, Workload, iterations_for
 from tracegen.workloads.streams import Branch, concurrent
+from tracegen.workloads.tensors import tensors_in
 
 _META = torch.device("meta")
+_GPU = "simulated H100"
 _MAIN_STREAM = 7
 _HOST_NS = 6000
 """How long the CPU takes to queue one launch."""
 _GAP_NS = 1000
 _NOISE = 0.03
 _HOST_NOISE = 0.15
-
-T = TypeVar("T", bound=Hashable)
+_T = TypeVar("_T", bound=Hashable)
 
 
 class _Step(NamedTuple):
@@ -75,13 +76,7 @@ def estimate(workload: Workload) -> Recording:
         shape=np.array([_shape(kernel) for kernel in kernels], np.float64)[kernel_of],
         context_id=context_id[kernel_of],
         contexts=contexts,
-        provenance=Provenance(
-            "simulated",
-            "estimate",
-            workload.group,
-            {"name": "simulated H100"},
-            details=dict(workload.details),
-        ),
+        provenance=Provenance("simulated", "estimate", workload.group, {"name": _GPU}, details=dict(workload.details)),
         metrics={DURATION: durations[is_kernel][kernel_of]} | {n: v[kernel_of] for n, v in counters.items()},
         transfers=Transfers(
             start_ns=start[copies],
@@ -99,13 +94,39 @@ def _steps(workload: Workload) -> list[_Step]:
     if workload.skip:
         raise Skip(workload.skip)
     observed = observe(workload.program(_META).run)
-    require_room([call for call, _ in observed])
+    _require_room([call for call, _ in observed])
     steps = []
     for call, context in observed:
         work = work_of(call)
         parts: Sequence[Kernel | int] = [work] if isinstance(work, int) else work
         steps += [_Step(part, context, call.branch) for part in parts]
     return steps
+
+
+def _require_room(calls: Sequence[Dispatched]) -> None:
+    """Raise `Skip` if one iteration cannot fit, even where each result is freed right after its last use."""
+    made: dict[torch.UntypedStorage, int] = {}
+    last_used: dict[torch.UntypedStorage, int] = {}
+    for i, call in enumerate(calls):
+        last_used |= dict.fromkeys(_storages(call.arguments), i)
+        results = list(_storages(call.outputs))
+        made |= {storage: i for storage in results if storage not in last_used}
+        last_used |= dict.fromkeys(results, i)
+    inputs = sum(storage.nbytes() for storage in last_used if storage not in made)
+    changes = [0] * (len(calls) + 1)
+    for storage, i in made.items():
+        changes[i] += storage.nbytes()
+        changes[last_used[storage] + 1] -= storage.nbytes()
+    if (peak := inputs + max(accumulate(changes))) > DRAM_BYTES:
+        raise Skip(
+            f"does not fit the simulated GPU's {DRAM_BYTES >> 30} GiB: it needs at least {peak / 1e9:,.0f} GB, "
+            f"of which its inputs and weights take {inputs / 1e9:,.0f} GB"
+        )
+
+
+def _storages(value: Any) -> Iterator[torch.UntypedStorage]:
+    """Views share one. CPU tensors take no room on the GPU, and sparse ones have no storage to count."""
+    return (t.untyped_storage() for t in tensors_in(value) if t.is_meta and t.layout == torch.strided)
 
 
 def _timeline(steps: list[_Step], durations: Floats, rng: np.random.Generator) -> tuple[Ints, Ints]:
@@ -146,7 +167,7 @@ def _shape(k: Kernel) -> tuple[float, ...]:
     return k.blocks, 1, 1, k.threads, 1, 1, k.registers, k.shared_memory, 100 * k.occupancy
 
 
-def _distinct(items: Iterable[T]) -> tuple[tuple[T, ...], Ints]:
-    seen: dict[T, int] = {}
+def _distinct(items: Iterable[_T]) -> tuple[tuple[_T, ...], Ints]:
+    seen: dict[_T, int] = {}
     ids = [seen.setdefault(item, len(seen)) for item in items]
     return tuple(seen), np.array(ids, np.int64)

@@ -1,30 +1,60 @@
-"""Every private PyTorch API that the estimator uses, as to make meta tensors take the fused operators of CUDA."""
+"""Runs a program on meta tensors, and lists the operators that a GPU would be given.
 
+This takes private APIs of PyTorch's dispatcher and profiler. The estimator uses none outside this module.
+"""
+
+import os
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
-from torch.utils._pytree import tree_map_only as tree_map_only
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
 
-COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+from tracegen.labels.call import Call
+from tracegen.traces.recording import Context
+from tracegen.workloads.base import Skip
+from tracegen.workloads.streams import Branch, current_branch
+from tracegen.workloads.tensors import tensors_in
+
+aten = torch.ops.aten
+
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_MARK = "tracegen::dispatched"
+_ARTEFACTS = {_MARK, "PythonDispatchMode"}
+_STAND_IN_BYTES = 2**28
+_SILENT = "6"
+"""Above every level of Kineto's log, which otherwise prints two lines per profile."""
 
 
-def call_kernel(operator: Any, key: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Run the kernel that an operator has for one dispatch key."""
-    return operator._op_dk(key, *args, **kwargs)
+@dataclass(frozen=True)
+class Dispatched:
+    """One ATen call as a device would receive it, after autograd and after composite operators are decomposed."""
+
+    name: str
+    """Without namespace and overload, such as `add_`."""
+    arguments: dict[str, Any]
+    """By their names in the schema; those left at their defaults are absent."""
+    outputs: list[Tensor]
+    branch: Branch
+    in_place: bool
+    is_view: bool
 
 
-def argument_names(operator: Any) -> list[str]:
-    """The names of an operator's arguments, in the order of its schema."""
-    return [argument.name for argument in operator._schema.arguments]
-
-
-def writes_to_arguments(operator: Any) -> bool:
-    """Whether an operator changes a tensor that it is given."""
-    return operator._schema.is_mutable
+def observe(run: Callable[[], Any]) -> list[tuple[Dispatched, Context]]:
+    """Call `run`, and return each ATen call that it dispatches, with the operators and ranges that enclose it."""
+    os.environ.setdefault("KINETO_LOG_LEVEL", _SILENT)
+    with torch.library._scoped_library("aten", "IMPL") as library:  # its kernels are removed when the block ends
+        for name in _FUSED_ON_CUDA:
+            library.impl(name, partial(_as_on_cuda, name), "AutogradMeta")
+        # The profiler under `torch.profiler.profile`, without that wrapper's cost per start.
+        with torch.autograd.profiler.profile(record_shapes=True) as profile, _Observer() as seen:
+            run()
+    assert profile.kineto_results is not None
+    return list(zip(seen.calls, _contexts(profile.kineto_results.events()), strict=True))
 
 
 def stored_values(tensor: Tensor) -> Tensor:
@@ -32,27 +62,92 @@ def stored_values(tensor: Tensor) -> Tensor:
     return tensor._values() if tensor.is_sparse else tensor.values()
 
 
-def temporary_kernels() -> AbstractContextManager[torch.library.Library]:
-    """A library of ATen kernels that are removed again when the block ends."""
-    return torch.library._scoped_library("aten", "IMPL")
+class _Observer(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.calls: list[Dispatched] = []
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if torch.is_inference_mode_enabled() and func.has_kernel_for_dispatch_key(_COMPOSITE):
+            with self:  # autograd is off, and has not split it into its parts
+                return func._op_dk(_COMPOSITE, *args, **kwargs)
+        # Hide from the profiler the second dispatch, and the operators that compute its meta result.
+        torch.autograd._enable_record_function(False)
+        try:
+            result = func(*args, **kwargs)
+        except RuntimeError as error:
+            result = _on_stand_ins(func, args, kwargs, error)
+        finally:
+            torch.autograd._enable_record_function(True)
+        name, schema = func.overloadpacket.__name__, func._schema
+        arguments = dict(zip((argument.name for argument in schema.arguments), args, strict=False)) | kwargs
+        is_view = func.is_view or torch.Tag.inplace_view in func.tags
+        self.calls.append(Dispatched(name, arguments, tensors_in(result), current_branch(), schema.is_mutable, is_view))
+        with torch._C._profiler._RecordFunctionFast(_MARK):  # `record_function` would dispatch an operator itself
+            return result
 
 
-def profiler_mark(name: str) -> AbstractContextManager[Any]:
-    """An event in the running profile that, unlike `record_function`, dispatches no operator itself."""
-    return torch._C._profiler._RecordFunctionFast(name)
+def _on_stand_ins(func: Any, args: Any, kwargs: Any, error: RuntimeError) -> Any:
+    """Run an operator on CPU tensors of constants, where it has no meta kernel or its result depends on values."""
+    needs_values = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(func.tags)
+    if not needs_values and not isinstance(error, NotImplementedError):
+        raise error
+    reason = f"{func} does not run on meta tensors"
+    if sum(t.numel() * t.element_size() for t in tensors_in((args, kwargs))) > _STAND_IN_BYTES:
+        raise Skip(f"{reason}, and is too large for the CPU") from error
+    originals: dict[int, Tensor] = {}
 
+    def stand_in(tensor: Tensor) -> Tensor:
+        if not tensor.is_meta:
+            return tensor
+        value = int(tensor.is_floating_point() or tensor.dtype == torch.bool)  # an index of 0 is in range
+        made = torch.full(tensor.shape, value, dtype=tensor.dtype, device="cpu")
+        made = made if tensor.layout == torch.strided else made.to_sparse(layout=tensor.layout)
+        originals[id(made)] = tensor
+        return made
 
-@contextmanager
-def unprofiled() -> Iterator[None]:
-    """Hide the operators that run in the block from the profiler."""
-    torch.autograd._enable_record_function(False)
+    device = kwargs.get("device") or "meta"
+    args, kwargs = tree_map_only(Tensor, stand_in, (args, kwargs))
     try:
-        yield
-    finally:
-        torch.autograd._enable_record_function(True)
+        result = func(*args, **(kwargs | {"device": "cpu"} if "device" in kwargs else kwargs))
+        return tree_map_only(Tensor, lambda t: originals[id(t)] if id(t) in originals else t.to(device), result)
+    except RuntimeError as failure:
+        raise Skip(f"{reason} or the CPU") from failure
 
 
-aten = torch.ops.aten
+def _contexts(events: list[Any]) -> Iterator[Context]:
+    """Yield the operators and ranges around each mark that `_Observer` left in the profile."""
+    stack: list[Any] = []
+    for event in sorted(events, key=lambda e: (e.start_ns(), -e.end_ns())):
+        while stack and stack[-1].end_ns() < event.end_ns():
+            stack.pop()
+        if event.name() == _MARK:
+            yield Context(
+                operators=tuple(_call(e) for e in stack if not e.is_user_annotation()),
+                ranges=tuple(e.name() for e in stack if e.is_user_annotation()),
+            )
+        elif event.name() not in _ARTEFACTS:
+            stack.append(event)
+
+
+def _call(event: Any) -> Call:
+    # Only the structured form has the sizes within a list of tensors; older PyTorch lacks it.
+    dims = getattr(event, "structured_input_shapes", event.shapes)()
+    return Call(event.name(), _tuples(dims), tuple(event.dtypes()), tuple(map(_text, event.concrete_inputs())))
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
+
+
+def _text(value: Any) -> str:
+    """A scalar or list as a Chrome trace writes it."""
+    if isinstance(value, list):
+        return f"[{', '.join(map(_text, value))}]"
+    if isinstance(value, float):
+        return f"{value:.0f}." if value.is_integer() and abs(value) < 1e10 else f"{value:.17g}"
+    return "" if value is None else str(value)
 
 
 def _attention(
@@ -81,27 +176,14 @@ def _rms_norm(x: Tensor, shape: list[int], weight: Tensor | None = None, eps: fl
     return aten.native_layer_norm(x, shape, weight, None, eps or 0.0)[0]
 
 
-_CHOICES: dict[str, Callable[..., Tensor]] = {
+_FUSED_ON_CUDA: dict[str, Callable[..., Tensor]] = {
     "scaled_dot_product_attention": _attention,
     "dropout": _dropout,
     "rms_norm": _rms_norm,
 }
 
 
-def _or_composite(name: str) -> Callable[..., Tensor]:
-    def kernel(*args: Any, **kwargs: Any) -> Tensor:
-        result = _CHOICES[name](*args, **kwargs)
-        if result is not NotImplemented:
-            return result
-        return call_kernel(getattr(aten, name).default, COMPOSITE, *args, **kwargs)
-
-    return kernel
-
-
-@contextmanager
-def cuda_choices() -> Iterator[None]:
-    """Within this block, attention, dropout and RMSNorm on meta tensors dispatch one fused operator, as on CUDA."""
-    with temporary_kernels() as library:
-        for name in _CHOICES:
-            library.impl(name, _or_composite(name), "AutogradMeta")
-        yield
+def _as_on_cuda(name: str, /, *args: Any, **kwargs: Any) -> Tensor:
+    """Dispatch one fused operator for meta tensors where CUDA would, and otherwise the operator's parts."""
+    result = _FUSED_ON_CUDA[name](*args, **kwargs)
+    return getattr(aten, name).default._op_dk(_COMPOSITE, *args, **kwargs) if result is NotImplemented else result
