@@ -1,7 +1,6 @@
 """Reads what `predict` is given: a profile, or a trace of a corpus."""
 
 from dataclasses import dataclass
-from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -34,7 +33,7 @@ class Profile:
         """Return the names of the set's channels for which no launch has a value."""
         names = channel_names(channel_set)
         if channel_set in self.stored:
-            return list(compress(names, np.isnan(self.stored[channel_set]).all(1)))
+            return [name for name, row in zip(names, self.stored[channel_set], strict=True) if np.isnan(row).all()]
         return list(missing_channels(self.recording, channel_set) if channel_set in self.sets else names)
 
 

@@ -94,8 +94,9 @@ def labels_by_operator(r: Recording, rules: UserRules | None = None, *, ranges: 
     known: dict[tuple[Any, ...], tuple[Label, str]] = {}
     decided = []
     for context in r.contexts:
-        if (key := (deciding(context.ranges), *map(id, context.operators))) not in known:
-            known[key] = decide(context.operators, key[0])
+        range_names = deciding(context.ranges)
+        if (key := (range_names, *map(id, context.operators))) not in known:
+            known[key] = decide(context.operators, range_names)
         decided.append(known[key])
     return np.array([label for label, _ in decided], np.int64).reshape(-1, 2).T, [name for _, name in decided]
 
