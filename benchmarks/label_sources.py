@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tracegen.analysis.predict import predict
+from tracegen.api.predict import predict
 from tracegen.evaluation.confusion import Confusion
 from tracegen.labels.names import class_of_name
 from tracegen.labels.operators import label_calls

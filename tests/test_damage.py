@@ -11,7 +11,7 @@ from builders import kineto_events, planted_corpus, recording, write_nsys, write
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tracegen.analysis.predict import predict
+from tracegen.api.predict import predict
 from tracegen.benchmark.outside import read_predictions
 from tracegen.corpus.index import read_index
 from tracegen.corpus.splits import read_listing

@@ -7,10 +7,9 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tracegen.analysis.predict import Result
     from tracegen.api.corpora import Corpus, open_corpus
     from tracegen.api.models import evaluate, load_model
-    from tracegen.api.predict import Results, predict
+    from tracegen.api.predict import Result, Results, predict
     from tracegen.api.train import train
     from tracegen.corpus.dataset import TraceDataset
     from tracegen.evaluation.scoring import Evaluation
@@ -28,11 +27,10 @@ __all__ = [
 ]  # fmt: skip
 
 _MODULES = {
-    "analysis.predict": ("Result",),
     "api.corpora": ("Corpus", "open_corpus"),
     "api.models": ("evaluate", "load_model"),
     "api.train": ("train",),
-    "api.predict": ("Results", "predict"),
+    "api.predict": ("Result", "Results", "predict"),
     "corpus.dataset": ("TraceDataset",),
     "system.errors": ("InputError",),
     "evaluation.scoring": ("Evaluation",),

@@ -5,7 +5,7 @@ from builders import write_ncu
 from programs import Program, training
 
 from tracegen.analysis.findings import findings
-from tracegen.analysis.predict import predict
+from tracegen.api.predict import predict
 
 
 def test_gaps_are_split_by_when_the_next_launch_was_called(tmp_path):

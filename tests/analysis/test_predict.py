@@ -12,8 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tracegen.analysis.by_model import shipped_models
-from tracegen.analysis.predict import predict
 from tracegen.analysis.summary import own_time
+from tracegen.api.predict import predict
 from tracegen.corpus.layout import Location
 from tracegen.corpus.store import store
 from tracegen.networks.calibration import Curve

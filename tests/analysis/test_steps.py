@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from programs import Program, training
 
 import tracegen as api
-from tracegen.analysis.predict import predict
 from tracegen.analysis.steps import find_repeats
+from tracegen.api.predict import predict
 from tracegen.system.errors import InputError
 from tracegen.traces.launches import COLUMNS
 

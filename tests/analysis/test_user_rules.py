@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from builders import kineto_events, write_profile
 
-from tracegen.analysis.predict import predict
+from tracegen.api.predict import predict
 from tracegen.labels.user_rules import UserRules, read_rules
 from tracegen.system.errors import InputError
 

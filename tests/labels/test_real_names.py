@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from builders import kineto_events, write_profile
 
-from tracegen.analysis.predict import predict
+from tracegen.api.predict import predict
 from tracegen.labels.names import class_of_name
 from tracegen.public.manifest import CORPORA, public_files
 from tracegen.readers.profile import read_profile

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from builders import REPOSITORY, write_nsys
 
-from tracegen.analysis.predict import predict
+from tracegen.api.predict import predict
 from tracegen.corpus.layout import find_recordings
 from tracegen.readers.profile import read_profile
 from tracegen.report.prediction import notes

@@ -6,7 +6,7 @@ import shutil
 import pytest
 from builders import write_profile
 
-from tracegen.analysis.predict import predict
+from tracegen.api.predict import predict
 from tracegen.report.prediction import write_prediction
 
 _FLAGS = (

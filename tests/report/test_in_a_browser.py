@@ -7,7 +7,7 @@ import pytest
 from builders import kineto_events, write_ncu, write_profile
 
 from tracegen.analysis.comparison import Comparison
-from tracegen.analysis.predict import predict
+from tracegen.api.predict import predict
 from tracegen.report import prediction
 from tracegen.report.comparison import write_compared
 from tracegen.report.page import COLOURS, head

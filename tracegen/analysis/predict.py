@@ -1,84 +1,34 @@
 """Labels each launch of a profile, and says where the GPU's time went. See docs/predict.md."""
 
-from dataclasses import dataclass
-from numbers import Integral
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, cast
+from typing import TYPE_CHECKING, cast
+
+import numpy as np
+from numpy.typing import NDArray
 
 from tracegen.analysis import by_model, by_rules
-from tracegen.analysis.inputs import read_input
-from tracegen.analysis.schedule import only_step, scheduled
+from tracegen.analysis.host import Host
+from tracegen.analysis.inputs import Profile
+from tracegen.analysis.phases import find_phases
+from tracegen.analysis.ranges import find_marks, with_leaders_ranges
+from tracegen.analysis.steps import find_steps
 from tracegen.analysis.summary import Labelling, Summary, summarise
 from tracegen.analysis.unused_rules import unused_rules
-from tracegen.labels.user_rules import UserRules, read_rules
+from tracegen.labels.user_rules import UserRules
 from tracegen.system.console import notice
 from tracegen.system.errors import InputError
-from tracegen.traces.launches import COLUMNS, Launches
-from tracegen.traces.npz import MAX_ARRAY_BYTES
+from tracegen.traces.launches import Launches, Schedule
+from tracegen.traces.recording import Recording, Transfers
 
 if TYPE_CHECKING:
-    import pandas
-
     from tracegen.networks.model import Model
 
 
-@dataclass(frozen=True)
-class Result:
-    """One profile's labelled launches, and where its GPU time went."""
-
-    launches: Launches
-    summary: Summary
-    """The content of `summary.json`."""
-
-    def __repr__(self) -> str:
-        kernels = {name: ns for name, ns in self.time_ns.items() if name not in ("idle", "copies")}
-        data, total = self.summary["data"], sum(kernels.values()) or 1
-        largest = sorted(kernels.items(), key=lambda pair: -pair[1])[:3]
-        shares = ", ".join(f"{name} {ns / total:.0%}" for name, ns in largest if ns)
-        name = Path(self.summary["file"]).name
-        return f"<Result {name}: {data['n_launches']:,} {data['source']} launches, by time {shares}>"
-
-    def to_frame(self) -> "pandas.DataFrame":
-        """A row per launch, with the columns of `launches.csv`. It needs pandas."""
-        try:
-            import pandas
-        except ImportError as error:
-            raise ImportError("to_frame needs pandas; install it, or read the rows from launches.rows()") from error
-        frame = pandas.DataFrame(self.launches.rows(), columns=COLUMNS).astype({"l2_confidence": float})
-        step = self.launches.schedule.step  # in `frame`, a missing step has turned all of them into floats
-        return frame.assign(step=pandas.Series(step, dtype="Int64").mask(step < 0))
-
-    @property
-    def time_ns(self) -> dict[str, int]:
-        """Time per class, over all devices."""
-        return self.summary["time_ns"]
-
-
-def predict(
-    path: str | Path,
-    *,
-    model: "str | Path | Model | None" = None,
-    labels: Literal["auto", "model"] = "auto",
-    rules: str | Path | UserRules | None = None,
-    max_bytes: int = 8 << 30,
-    max_array_bytes: int = MAX_ARRAY_BYTES,
-    step: int | None = None,
-) -> Result:
-    """Label a profile or a trace. `model` is by default the shipped one that fits the file's channels.
-
-    `step` limits the result to the launches and copies of that step.
-    """
-    if labels not in ("auto", "model"):
-        raise InputError(f"labels={labels} is unknown; use auto or model")
-    if step is not None and (isinstance(step, bool) or not isinstance(step, Integral)):
-        raise InputError(f"step={step!r} is not a whole number; give the N of ProfilerStep#N, or leave it out")
-    path = Path(path)
-    rules = read_rules(Path(rules)) if isinstance(rules, str | Path) else rules or UserRules()
-    profile = read_input(path, max_bytes, max_array_bytes)
-    if isinstance(model, str | Path):
-        from tracegen.networks.model import Model
-
-        model = Model.load(model)
+def analyse(
+    profile: Profile, path: Path, model: "Model | None", labels: str, rules: UserRules, step: int | None
+) -> tuple[Launches, Summary]:
+    """Label and summarise the profile from `path`. `model` is by default the shipped one that fits its channels."""
     chosen = by_model.choose_quick(profile, model, path)
     launches = Launches.unlabelled(profile.recording, by_rules.operator_names(profile.recording))
     agreement = by_rules.label(launches, rules) if labels == "auto" else None
@@ -89,7 +39,50 @@ def predict(
     by_model.label(launches, profile, chosen)
     labelling = cast(Labelling, {"name_rules": agreement} | by_model.describe(profile, chosen))
     del profile  # its channels would add to the peak of memory
-    launches = scheduled(launches)
+    # Only after labelling, since a range on another thread says nothing about a launch's class.
+    host = Host(launches.recording)
+    launches = with_leaders_ranges(launches, host)
+    steps, copy_steps, steps_from = find_steps(host)
+    schedule = Schedule(steps, find_phases(launches.recording, host), copy_steps, steps_from, find_marks(host))
+    launches = replace(launches, found=schedule)
+    del host
     if step is not None:
-        launches = only_step(launches, step := int(step), path)
-    return Result(launches, summarise(str(path), launches, labelling, step))
+        launches = _only_step(launches, step, path)
+    return launches, summarise(str(path), launches, labelling, step)
+
+
+def _only_step(launches: Launches, step: int, path: Path) -> Launches:
+    """Return the launches and copies of one step. `path` is for the `InputError` if there is no such step."""
+    r, schedule = launches.recording, launches.schedule
+    rows, copies = np.flatnonzero(schedule.step == step), schedule.copy_step == step
+    if step < 0 or not len(rows):
+        known = np.unique(schedule.step[schedule.step >= 0]).tolist()
+        if not known:
+            raise InputError(f"{path}: no steps were found; leave out step=, or call the profiler's step() in the loop")
+        listed = ", ".join(map(str, known)) if len(known) <= 10 else f"its {len(known):,}, {known[0]} to {known[-1]}"
+        raise InputError(f"{path}: has no launch in step {step}; choose one of {listed}")
+    recording = replace(r.take(rows), transfers=r.transfers.take(copies))
+    own = (schedule.step[rows], schedule.phase[rows], schedule.copy_step[copies], schedule.steps_from)
+    columns = ("l1", "l2", "confidence", "l2_confidence", "sure_of", "source")
+    return Launches(
+        recording,
+        [launches.operators[i] for i in np.unique(r.context_id[rows])],
+        **{column: getattr(launches, column)[rows] for column in columns},
+        found=Schedule(*own, find_marks(Host(recording)), _meanwhile(r, np.append(schedule.step == step, copies))),
+    )
+
+
+def _meanwhile(r: Recording, chosen: NDArray[np.bool_]) -> Transfers:
+    """The launches and copies that are not `chosen`, cut to the time from the first chosen one to the last."""
+    host = Host(r)
+    start, end, device, stream = (
+        np.append(getattr(r, key), getattr(r.transfers, key)) for key in ("start_ns", "end_ns", "device", "stream")
+    )
+    for own in np.unique(device):
+        there = device == own
+        first, last = start[there & chosen].min(initial=end.max()), end[there & chosen].max(initial=start.min())
+        start[there], end[there] = start[there].clip(first), end[there].clip(max=last)
+    rows = np.flatnonzero(~chosen & (start < end))
+    thread, called = np.append(host.thread, host.copy_thread), np.append(host.call_ns, host.copy_call_ns)
+    unknown, kind = np.full(len(rows), -1), np.full(len(rows), "work outside this step")
+    return Transfers(start[rows], end[rows], device[rows], stream[rows], unknown, kind, thread[rows], called[rows])

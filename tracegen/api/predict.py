@@ -1,14 +1,29 @@
-"""`tracegen.predict`."""
+"""`tracegen.predict`, and the files of the command `predict`. See docs/predict.md."""
 
-from collections.abc import Sequence
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypedDict, Unpack, overload
 
-from tracegen.analysis import predict as analysis
+from tracegen.analysis.comparison import Comparison
+from tracegen.analysis.inputs import read_input
+from tracegen.analysis.predict import analyse
+from tracegen.analysis.summary import Summary
 from tracegen.api.inputs import expand, not_a_folder
+from tracegen.api.settings import typed
+from tracegen.corpus.layout import trace_at
+from tracegen.labels.user_rules import UserRules, read_rules
+from tracegen.report.comparison import write_compared
+from tracegen.report.prediction import write_prediction
+from tracegen.system.console import complain, track
 from tracegen.system.errors import InputError
-from tracegen.system.files import user_path
-from tracegen.traces.launches import COLUMNS
+from tracegen.system.files import EARLIER, safe_name, user_path, write_text
+from tracegen.system.outputs import UNCOMPARED, new_result, report_files
+from tracegen.traces.launches import COLUMNS, Launches
 from tracegen.traces.npz import MAX_ARRAY_BYTES
 
 if TYPE_CHECKING:
@@ -16,8 +31,48 @@ if TYPE_CHECKING:
 
     from tracegen.networks.model import Model
 
+Labels = Literal["auto", "model"]
 
-class Results(dict[str, analysis.Result]):
+_SUFFIXES = re.compile(r"(\.(pt|trace|json|gz|csv|txt|sqlite|npz|ncu-rep|nsys-rep))+$")
+_OUTPUTS = (
+    "launches.csv", "operators.csv", "summary.json", "perfetto.json", "report.html", "comparison.csv",
+    "comparison_kernels.csv", "ranks.csv", "comparison.html",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Result:
+    """One profile's labelled launches, and where its GPU time went."""
+
+    launches: Launches
+    summary: Summary
+    """The content of `summary.json`."""
+
+    def __repr__(self) -> str:
+        kernels = {name: ns for name, ns in self.time_ns.items() if name not in ("idle", "copies")}
+        data, total = self.summary["data"], sum(kernels.values()) or 1
+        largest = sorted(kernels.items(), key=lambda pair: -pair[1])[:3]
+        shares = ", ".join(f"{name} {ns / total:.0%}" for name, ns in largest if ns)
+        name = Path(self.summary["file"]).name
+        return f"<Result {name}: {data['n_launches']:,} {data['source']} launches, by time {shares}>"
+
+    def to_frame(self) -> "pandas.DataFrame":
+        """A row per launch, with the columns of `launches.csv`. It needs pandas."""
+        try:
+            import pandas
+        except ImportError as error:
+            raise ImportError("to_frame needs pandas; install it, or read the rows from launches.rows()") from error
+        frame = pandas.DataFrame(self.launches.rows(), columns=COLUMNS).astype({"l2_confidence": float})
+        step = self.launches.schedule.step  # in `frame`, a missing step has turned all of them into floats
+        return frame.assign(step=pandas.Series(step, dtype="Int64").mask(step < 0))
+
+    @property
+    def time_ns(self) -> dict[str, int]:
+        """Time per class, over all devices."""
+        return self.summary["time_ns"]
+
+
+class Results(dict[str, Result]):
     """The results of several files, by path, in the order in which they were given."""
 
     def __repr__(self) -> str:
@@ -36,7 +91,7 @@ class Results(dict[str, analysis.Result]):
 class _Options(TypedDict, total=False):
     model: "str | Path | Model | None"
     architecture: str | type | None
-    labels: Literal["auto", "model"]
+    labels: Labels
     rules: str | Path | None
     max_bytes: int
     max_array_bytes: int
@@ -44,7 +99,7 @@ class _Options(TypedDict, total=False):
 
 
 @overload
-def predict(path: str | Path, **options: Unpack[_Options]) -> analysis.Result: ...  # type: ignore[overload-overlap]
+def predict(path: str | Path, **options: Unpack[_Options]) -> Result: ...  # type: ignore[overload-overlap]
 @overload
 def predict(path: str | Path | Sequence[str | Path], *more: str | Path, **options: Unpack[_Options]) -> Results: ...
 def predict(
@@ -52,12 +107,12 @@ def predict(
     *more: str | Path,
     model: "str | Path | Model | None" = None,
     architecture: str | type | None = None,
-    labels: Literal["auto", "model"] = "auto",
+    labels: Labels = "auto",
     rules: str | Path | None = None,
     max_bytes: int = 8 << 30,
     max_array_bytes: int = MAX_ARRAY_BYTES,
     step: int | None = None,
-) -> analysis.Result | Results:
+) -> Result | Results:
     """Label each launch of a profile, and say where the GPU's time went. Nothing is written.
 
     One file gives a `Result`. Several files, a list or a folder give `Results`, and the first bad file among them
@@ -65,24 +120,102 @@ def predict(
     `architecture` is as in `load_model`. `labels="model"` uses no rules, and `rules` is a YAML file of your own.
     `step` limits each result to the step with that number.
     """
-    paths = [user_path(own) for own in [*([path] if isinstance(path, str | Path) else path), *more]]
-    if architecture and not model:
-        raise InputError("architecture= names the class of your own model; give that model with model=PATH")
-    loaded = None
-    if model:
-        from tracegen.api.models import as_model  # only now, since it imports PyTorch
-
-        loaded = as_model(model, architecture)
-    options: dict[str, Any] = {
-        "labels": labels,
-        "max_bytes": max_bytes,
-        "max_array_bytes": max_array_bytes,
-        "step": step,
-    }
-
-    def label(file: Path) -> analysis.Result:
-        return analysis.predict(not_a_folder(file), model=loaded, rules=rules and user_path(rules), **options)
-
+    label = labeller(model, architecture, labels, rules, max_bytes, max_array_bytes, step)
+    paths = [user_path(given) for given in [*([path] if isinstance(path, str | Path) else path), *more]]
     if isinstance(path, str | Path) and not more and not paths[0].is_dir():
         return label(paths[0])
     return Results({str(file): label(file) for file in expand(paths)})
+
+
+def labeller(
+    model: "str | Path | Model | None",
+    architecture: str | type | None,
+    labels: Labels,
+    rules: str | Path | None,
+    max_bytes: int,
+    max_array_bytes: int,
+    step: int | None,
+) -> Callable[[Path], Result]:
+    """Check the options of `predict` and load its model and rules, once. Returns the function that labels a profile."""
+    typed(labels, Labels, "labels")
+    limits: list[int] = [typed(max_bytes, int, "max_bytes"), typed(max_array_bytes, int, "max_array_bytes")]
+    if step is not None and (isinstance(step, bool) or not isinstance(step, Integral)):
+        raise InputError(f"step={step!r} is not a whole number; give the N of ProfilerStep#N, or leave it out")
+    step = None if step is None else int(step)
+    loaded = None if isinstance(model, str | os.PathLike) else model
+    if model and isinstance(model, str | os.PathLike):
+        from tracegen.networks.model import Model  # only now, since it imports PyTorch
+
+        loaded = Model.load(user_path(model), architecture)
+    elif architecture:
+        raise InputError("architecture= names your model's class; give its file with ckpt=FILE (in Python, model=PATH)")
+    user_rules = read_rules(user_path(rules)) if rules else UserRules()
+
+    def label(path: Path) -> Result:
+        return Result(*analyse(read_input(not_a_folder(path), *limits), path, loaded, labels, user_rules, step))
+
+    return label
+
+
+class Written(NamedTuple):
+    """What `write_reports` has written."""
+
+    reports: dict[Path, Summary]
+    """Each profile's summary, by the path of its page."""
+    comparison: Comparison | None
+    failed: list[str]
+    """The message for each file that was refused."""
+
+
+def write_reports(files: Sequence[Path], label: Callable[[Path], Result], out: Path) -> Written:
+    """Label each file and write its report into `out`. Several files get a subfolder each, and are compared.
+
+    A bad file is named, and the others go on. An earlier report moves to `out/earlier/`, unless every file is refused.
+    """
+    for path in files:
+        if _is_output(path, out):
+            raise InputError(f"{path}: would be overwritten by the results; give another out=DIR")
+    names, several = _folder_names(files), len(files) > 1
+    summaries, failed = {}, []
+    with new_result(out, "report", report_files) as folder:
+        for path in track(files, "Labelling") if several else files:
+            try:
+                result = label(path)
+            except InputError as error:
+                complain(error)
+                failed.append(str(error))
+                continue
+            write_prediction(folder / names[path] if several else folder, result.launches, result.summary)
+            summaries[names[path]] = result.summary
+            del result  # only one file's launches are in memory at a time
+        comparison = Comparison(summaries, failed) if len(summaries) > 1 else None
+        if comparison:
+            write_compared(folder, comparison)
+        elif several and summaries:
+            write_text(folder / UNCOMPARED, *summaries)
+    reports = {(out / name if several else out) / "report.html": summary for name, summary in summaries.items()}
+    return Written(reports, comparison, failed)
+
+
+def profiles_in(paths: Sequence[Path], out: Path) -> list[Path]:
+    """`paths`, with each folder replaced by its files. Earlier results in `out` are not taken for profiles."""
+    return [path for path in expand(paths) if path in paths or not _is_output(path, out)] or list(paths)
+
+
+def _is_output(path: Path, out: Path) -> bool:
+    return path.name in _OUTPUTS and out.resolve() in path.resolve().parents
+
+
+def _folder_names(files: Sequence[Path]) -> dict[Path, str]:
+    """Each file's name without its suffixes; where that is not enough, with its folder's, or else with a number."""
+    places = {path: (trace.folder if (trace := trace_at(path)) else path.absolute()) for path in files}
+    stems = {path: _SUFFIXES.sub("", place.name) for path, place in places.items()}
+    uses = Counter(stem.lower() for stem in stems.values())
+    names, taken = {}, {*_OUTPUTS, EARLIER}
+    for number, (path, stem) in enumerate(stems.items(), 1):
+        name = safe_name(f"{places[path].parent.name[:50]}-{stem}" if uses[stem.lower()] > 1 else stem)
+        while name.lower() in taken:
+            name += f"-{number}"
+        names[path] = name
+        taken.add(name.lower())
+    return names

@@ -8,8 +8,9 @@ from typing import Annotated
 from msgspec import Meta
 
 from tracegen.api.places import run_folder
+from tracegen.api.predict import write_reports
 from tracegen.api.settings import Invocation
-from tracegen.cli.predict import label_files, options_of
+from tracegen.cli.predict import labeller_of, print_reports
 from tracegen.system.console import notice
 
 TAKES_COMMAND = True
@@ -20,7 +21,7 @@ def run(call: Invocation) -> int:
     from tracegen.capture.ncu import CacheControl
     from tracegen.capture.record import record
 
-    options = options_of(call)
+    label = labeller_of(call)
     launches: int = call.get("launches", Annotated[int, Meta(gt=0)])
     skip: int = call.get("skip", Annotated[int, Meta(ge=0)])
     stop: bool = call.get("stop", bool)
@@ -29,4 +30,4 @@ def run(call: Invocation) -> int:
         report, status = record(call.command, out, launches, skip, stop, cache_control)
     if status:
         notice(f"The program ended with status {status}. Labelling the kernels that it launched until then.")
-    return label_files([report], out, options) or int(status != 0)
+    return print_reports(write_reports([report], label, out), out) or int(status != 0)
