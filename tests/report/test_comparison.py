@@ -1,9 +1,10 @@
 import csv
+import json
 import re
 
 import pytest
 from builders import write_ncu
-from programs import training
+from programs import Program, training
 
 
 def rows(path):
@@ -123,3 +124,62 @@ def test_uneven_steps_and_time_outside_them_are_warned_of(tracegen, tmp_path):
 def test_the_real_slow_rank(tracegen, shared):
     printed = tracegen("predict", *shared.glob("public/kineto/recommender_rank*")).out
     assert re.search(r"1\. Rank 1 \(recommender_rank1\) is the slow one.*: memory_movement", printed)
+
+
+def compared(tracegen, tmp_path, *words):
+    printed = tracegen("predict", *words, "out=o").out
+    return json.loads((tmp_path / "o/comparison.json").read_text()), printed
+
+
+def test_the_json_has_each_files_figures_in_the_order_given_and_the_slow_rank(tracegen, tmp_path):
+    files = ranks(tmp_path, {"backward": 170, "collective": 50}, {"collective": 200})
+    content, printed = compared(tracegen, tmp_path, *reversed(files))
+    assert content["files"] == [
+        {"name": "r1", "step_ns": 463_000, "exposed_communication_ns": 400_000},
+        {"name": "r0", "step_ns": 463_000, "exposed_communication_ns": 100_000},
+    ]
+    assert (content["slow_rank"], content["warnings"]) == (0, [])
+    assert content["findings"] and all(sentence in printed for sentence in content["findings"])
+
+
+def test_a_rank_that_only_waits_longer_is_not_the_slow_one(tracegen, tmp_path):
+    files = ranks(tmp_path, {"collective": 50}, {"collective": 50})
+    longer = training(collective=50, distributedInfo={"rank": 1, "world_size": 8})
+    for t in (1000, 2000):
+        longer.kernel("ncclDevKernel_AllGather", t + 310, t + 132, 300, None, stream=10)
+    longer.write(files[1])
+    for path in files:  # a kernel that fills the step, so that no idle time is left to differ
+        profile = json.loads(path.read_text())
+        for event in profile["traceEvents"]:
+            event["dur"] = 400 if event["name"] == "bwd" else event["dur"]
+        path.write_text(json.dumps(profile))
+    content, _ = compared(tracegen, tmp_path, *files)
+    assert ("is the outlier" in content["findings"][0], content["slow_rank"]) == (True, None)
+
+
+def test_the_json_has_null_for_what_is_unknown(tracegen, tmp_path):
+    def figures(*words):
+        content, _ = compared(tracegen, tmp_path, *words)
+        assert content["slow_rank"] is None
+        return [(file["step_ns"], file["exposed_communication_ns"]) for file in content["files"]]
+
+    training().write(tmp_path / "steps")
+    single = Program()
+    single.kernel("fwd", 10)
+    single.write(tmp_path / "single")
+    write_ncu(tmp_path / "ncu", [(name, 100, {}) for name in ["sgemm", "relu", "ncclKernel_AllReduce"] * 8])
+    assert figures("steps", "single", "ncu") == [(463_000, 0), (None, 0), (None, None)]
+    assert json.loads((tmp_path / "o/ncu/summary.json").read_text())["steps"]
+    assert figures("steps", "single", "labels=model") == [(463_000, None), (None, None)]
+
+
+def test_a_rerun_keeps_the_earlier_comparison_with_or_without_its_json(tracegen, tmp_path):
+    files = ranks(tmp_path, {}, {})
+    for number, has_json in ((1, True), (3, False)):
+        tracegen("predict", *files, "out=o")
+        if not has_json:
+            (tmp_path / "o/comparison.json").unlink()
+        tracegen("predict", files[0], "out=o")
+        assert not [*tmp_path.glob("o/comparison*"), *tmp_path.glob("o/r?/*")]
+        assert (tmp_path / f"o/earlier/{number}/r1/report.html").exists()
+        assert (tmp_path / f"o/earlier/{number}/comparison.json").exists() == has_json

@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from statistics import median
-from typing import NamedTuple
+from statistics import median, median_low
+from typing import NamedTuple, TypedDict
 
 from tracegen.analysis.findings import amount, counted, duration, percent, plain
 from tracegen.analysis.per_step import Amount
@@ -34,6 +34,23 @@ _SUBJECTS = {
 }
 
 
+class FileFigures(TypedDict):
+    """A file's median step, and the exposed communication of all of it. None is unknown."""
+
+    name: str
+    step_ns: int | None
+    exposed_communication_ns: int | None
+
+
+class ComparisonSummary(TypedDict):
+    """All of `comparison.json`."""
+
+    files: list[FileFigures]
+    slow_rank: int | None
+    findings: list[str]
+    warnings: list[str]
+
+
 class File:
     """One of the compared profiles, with the figures of its mean step, or with `whole` those of all of it."""
 
@@ -51,6 +68,19 @@ class File:
             self.times = {row: None if row in self.unknown else ns for row, ns in summed.items()}
         self.kernel_ns = sum(ns or 0 for row, ns in self.times.items() if row not in ("copies", "idle"))
         self._whole = whole
+
+    def figures(self) -> FileFigures:
+        """Its entry in `comparison.json`."""
+        s, step, exposed = self.summary, None, None
+        # Both figures need start times, and every kernel.
+        if s["idle"] and "graphs_not_expanded" not in s["data"]["flags"]:
+            if s["steps"]:
+                step = median_low(step["duration_ns"] for step in s["steps"])
+            if s["communication"]:
+                exposed = s["communication"]["exposed_ns"]
+            elif s["name_rules"] and all(kernel["name"] for kernel in s["kernels"]):  # the model knows no collectives
+                exposed = 0
+        return {"name": self.name, "step_ns": step, "exposed_communication_ns": exposed}
 
     def amounts(self) -> Iterator[tuple[str, str, str, Amount]]:
         """For each kernel and kind of copy: its name, `kernel` or `copy`, its class, and its count and time."""
@@ -98,6 +128,16 @@ class Comparison:
         self.findings = [*filter(None, [verdict]), *self._findings()][:5]
         left_out = (f"Left out of the comparison: {plain(message, 500)}" for message in failed)
         self.warnings = [*_differences(files), *_cautions(files), *no_ranks, *left_out]
+
+    def summary(self) -> ComparisonSummary:
+        """The content of `comparison.json`. Its names have no mark for simulated data, so a warning gives that."""
+        simulated = [f"Simulated: {file.name}." for file in self.files if is_simulated(file.summary)]
+        return {
+            "files": [file.figures() for file in self.files],
+            "slow_rank": self.slow_rank,
+            "findings": self.findings,
+            "warnings": [*self.warnings, *simulated],
+        }
 
     def _findings(self) -> Iterator[str]:
         """A sentence on all kernels, then up to four on the largest changes."""

@@ -36,7 +36,7 @@ Labels = Literal["auto", "model"]
 _SUFFIXES = re.compile(r"(\.(pt|trace|json|gz|csv|txt|sqlite|npz|ncu-rep|nsys-rep))+$")
 _OUTPUTS = (
     "launches.csv", "operators.csv", "summary.json", "perfetto.json", "report.html", "comparison.csv",
-    "comparison_kernels.csv", "ranks.csv", "comparison.html",
+    "comparison_kernels.csv", "ranks.csv", "comparison.html", "comparison.json",
 )  # fmt: skip
 
 

@@ -8,7 +8,7 @@ from tracegen.analysis.comparison import Change, Comparison, File
 from tracegen.analysis.findings import amount, counted, duration, plain
 from tracegen.labels.demangling import short_name
 from tracegen.report.page import COLOURS, write_page
-from tracegen.system.files import write_csv
+from tracegen.system.files import write_csv, write_json
 from tracegen.traces.launches import ROWS
 
 _KERNELS_ON_THE_PAGE = 50
@@ -41,6 +41,7 @@ def write_compared(out: Path, compared: Comparison) -> None:
         columns, ranks = _rank_times(compared.ranks)
         by_rank = ([file.rank, file.name, *times] for file, times in ranks)
         write_csv(out / "ranks.csv", ["rank", "file", *(f"{column} ns" for column in columns)], by_rank)
+    write_json(out / "comparison.json", compared.summary())
     tables = [rank_table(compared), *change_tables(compared, _KERNELS_ON_THE_PAGE, 90), _whole_table(compared.files)]
     write_page(out / "comparison.html", "comparison.html", compared=compared, tables=tables, colours=COLOURS)
 

@@ -100,7 +100,7 @@ _REPORTS = {
     ("confusion_l1.csv", r"true class \("): (
         *_CONFUSIONS[1:], "metrics.json", "per_class.csv", "predictions.csv", "curves.png", "report.html",
     ),
-    (_COMPARISON, "class(,[^,]+ ns)+$"): ("comparison_kernels.csv", "ranks.csv", "comparison.html"),
+    (_COMPARISON, "class(,[^,]+ ns)+$"): ("comparison_kernels.csv", "ranks.csv", "comparison.html", "comparison.json"),
     (UNCOMPARED, ""): (),
 }  # fmt: skip
 
