@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypedDict, Unpack, overload
 
 from tracegen.analysis.comparison import Comparison
-from tracegen.analysis.inputs import read_input
+from tracegen.analysis.inputs import profile_of, read_input
 from tracegen.analysis.predict import analyse
 from tracegen.analysis.summary import Summary
 from tracegen.api.inputs import expand, not_a_folder
 from tracegen.api.settings import typed
 from tracegen.corpus.layout import trace_at
-from tracegen.labels.user_rules import UserRules, read_rules
+from tracegen.labels.user_rules import read_rules, rules_from
 from tracegen.report.comparison import write_compared
 from tracegen.report.prediction import write_prediction
 from tracegen.system.console import complain, track
@@ -25,6 +25,7 @@ from tracegen.system.files import EARLIER, safe_name, user_path, write_text
 from tracegen.system.outputs import UNCOMPARED, new_result, report_files
 from tracegen.traces.launches import COLUMNS, Launches
 from tracegen.traces.npz import MAX_ARRAY_BYTES
+from tracegen.traces.recording import Recording
 
 if TYPE_CHECKING:
     import pandas
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
     from tracegen.networks.model import Model
 
 Labels = Literal["auto", "model"]
+Rules = str | Path | dict[str, dict[str, str]]
+Input = str | Path | Recording
 
 _SUFFIXES = re.compile(r"(\.(pt|trace|json|gz|csv|txt|sqlite|npz|ncu-rep|nsys-rep))+$")
 _OUTPUTS = (
@@ -73,7 +76,10 @@ class Result:
 
 
 class Results(dict[str, Result]):
-    """The results of several files, by path, in the order in which they were given."""
+    """The results of several files, by path, in the order in which they were given.
+
+    A Recording that was given in second place has the key `<recording 2>`.
+    """
 
     def __repr__(self) -> str:
         launches = sum(len(result.launches.recording) for result in self.values())
@@ -92,69 +98,93 @@ class _Options(TypedDict, total=False):
     model: "str | Path | Model | None"
     architecture: str | type | None
     labels: Labels
-    rules: str | Path | None
+    rules: Rules | None
     max_bytes: int
     max_array_bytes: int
     step: int | None
 
 
 @overload
-def predict(path: str | Path, **options: Unpack[_Options]) -> Result: ...  # type: ignore[overload-overlap]
+def predict(path: Input, **options: Unpack[_Options]) -> Result: ...  # type: ignore[overload-overlap]
 @overload
-def predict(path: str | Path | Sequence[str | Path], *more: str | Path, **options: Unpack[_Options]) -> Results: ...
+def predict(path: Input | Sequence[Input], *more: Input, **options: Unpack[_Options]) -> Results: ...
 def predict(
-    path: str | Path | Sequence[str | Path],
-    *more: str | Path,
+    path: Input | Sequence[Input],
+    *more: Input,
     model: "str | Path | Model | None" = None,
     architecture: str | type | None = None,
     labels: Labels = "auto",
-    rules: str | Path | None = None,
+    rules: Rules | None = None,
     max_bytes: int = 8 << 30,
     max_array_bytes: int = MAX_ARRAY_BYTES,
     step: int | None = None,
 ) -> Result | Results:
     """Label each launch of a profile, and say where the GPU's time went. Nothing is written.
 
-    One file gives a `Result`. Several files, a list or a folder give `Results`, and the first bad file among them
-    raises `InputError`. `model` is a `Model`, a checkpoint or a run's folder; by default it is the shipped model.
-    `architecture` is as in `load_model`. `labels="model"` uses no rules, and `rules` is a YAML file of your own.
+    One file or `Recording` gives a `Result`. Several, a list or a folder give `Results`, and the first bad file among
+    them raises `InputError`. `model` is a `Model`, a checkpoint or a run's folder; by default it is the shipped model.
+    `architecture` is as in `load_model`. `labels="model"` uses no rules. `rules` is a YAML file of your own, or the
+    same as a dict: `{"kernels": {"my_attn*": "attention"}}`.
     `step` limits each result to the step with that number.
     """
-    label = labeller(model, architecture, labels, rules, max_bytes, max_array_bytes, step)
-    paths = [user_path(given) for given in [*([path] if isinstance(path, str | Path) else path), *more]]
-    if isinstance(path, str | Path) and not more and not paths[0].is_dir():
-        return label(paths[0])
-    return Results({str(file): label(file) for file in expand(paths)})
+    labeller = Labeller(model, architecture, labels, rules, max_bytes, max_array_bytes, step)
+    if isinstance(path, Recording) and not more:
+        return labeller.recording(path, "<recording>")
+    if isinstance(path, str | Path) and not more and not user_path(path).is_dir():
+        return labeller.file(user_path(path))
+    inputs, results = [*([path] if isinstance(path, Input) else path), *more], Results()
+    if not inputs:
+        raise InputError("no file given; name one or more profiles, or a folder of them")
+    for number, given in enumerate(inputs, 1):
+        if isinstance(given, Recording):
+            results[f"<recording {number}>"] = labeller.recording(given, f"<recording {number}>")
+        else:
+            results.update((str(file), labeller.file(file)) for file in expand([user_path(given)]))
+    return results
 
 
-def labeller(
-    model: "str | Path | Model | None",
-    architecture: str | type | None,
-    labels: Labels,
-    rules: str | Path | None,
-    max_bytes: int,
-    max_array_bytes: int,
-    step: int | None,
-) -> Callable[[Path], Result]:
-    """Check the options of `predict` and load its model and rules, once. Returns the function that labels a profile."""
-    typed(labels, Labels, "labels")
-    limits: list[int] = [typed(max_bytes, int, "max_bytes"), typed(max_array_bytes, int, "max_array_bytes")]
-    if step is not None and (isinstance(step, bool) or not isinstance(step, Integral)):
-        raise InputError(f"step={step!r} is not a whole number; give the N of ProfilerStep#N, or leave it out")
-    step = None if step is None else int(step)
-    loaded = None if isinstance(model, str | os.PathLike) else model
+class Labeller:
+    """Labels profiles with the options of `predict`, which it checks and loads once for all of them."""
+
+    def __init__(
+        self,
+        model: "str | Path | Model | None",
+        architecture: str | type | None,
+        labels: Labels,
+        rules: Rules | None,
+        max_bytes: int,
+        max_array_bytes: int,
+        step: int | None,
+    ) -> None:
+        typed(labels, Labels, "labels")
+        self._limits: list[int] = [typed(max_bytes, int, "max_bytes"), typed(max_array_bytes, int, "max_array_bytes")]
+        if step is not None and (isinstance(step, bool) or not isinstance(step, Integral)):
+            raise InputError(f"step={step!r} is not a whole number; give the N of ProfilerStep#N, or leave it out")
+        if rules and isinstance(rules, str | os.PathLike):
+            user_rules = read_rules(user_path(rules))
+        else:
+            user_rules = rules_from(rules or {}, "rules=")
+        self._options = (_loaded(model, architecture), labels, user_rules, None if step is None else int(step))
+
+    def file(self, path: Path) -> Result:
+        """Label a profiler's file or a stored trace."""
+        return Result(*analyse(read_input(not_a_folder(path), *self._limits), path, *self._options))
+
+    def recording(self, recording: Recording, name: str) -> Result:
+        """Label a Recording, which messages and the summary call `name`."""
+        if not len(recording):
+            raise InputError(f"{name}: has no launches; give a Recording with at least one")
+        return Result(*analyse(profile_of(recording), Path(name), *self._options))
+
+
+def _loaded(model: "str | Path | Model | None", architecture: str | type | None) -> "Model | None":
     if model and isinstance(model, str | os.PathLike):
         from tracegen.networks.model import Model  # only now, since it imports PyTorch
 
-        loaded = Model.load(user_path(model), architecture)
-    elif architecture:
+        return Model.load(user_path(model), architecture)
+    if architecture:
         raise InputError("architecture= names your model's class; give its file with ckpt=FILE (in Python, model=PATH)")
-    user_rules = read_rules(user_path(rules)) if rules else UserRules()
-
-    def label(path: Path) -> Result:
-        return Result(*analyse(read_input(not_a_folder(path), *limits), path, loaded, labels, user_rules, step))
-
-    return label
+    return model or None
 
 
 class Written(NamedTuple):

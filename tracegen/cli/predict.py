@@ -5,7 +5,6 @@ says where a step's time goes, how efficient its operators are, and why the GPU 
 are also compared, and among the ranks of one job the slow one is named.
 """
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,7 @@ from tracegen.analysis.comparison import Comparison
 from tracegen.analysis.findings import counted, duration, findings, plain
 from tracegen.analysis.summary import Summary, is_simulated
 from tracegen.api.places import run_folder
-from tracegen.api.predict import Result, Written, labeller, profiles_in, write_reports
+from tracegen.api.predict import Labeller, Written, profiles_in, write_reports
 from tracegen.api.settings import Invocation
 from tracegen.cli.tables import print_table
 from tracegen.report.comparison import change_tables, rank_table
@@ -27,16 +26,16 @@ _RANK_TIMES, _KERNELS, _LONGEST_NAME = 7, 8, 50
 
 def run(call: Invocation) -> int:
     """Label the files. The exit status is 2 if any of them was refused."""
-    label = labeller_of(call)
+    labeller = labeller_of(call)
     with run_folder(call.path("out")) as out:
-        return print_reports(write_reports(profiles_in(call.files, out), label, out), out)
+        return print_reports(write_reports(profiles_in(call.files, out), labeller.file, out), out)
 
 
-def labeller_of(call: Invocation) -> Callable[[Path], Result]:
-    """The function that labels a file with the command's settings."""
+def labeller_of(call: Invocation) -> Labeller:
+    """What labels a file with the command's settings."""
     unchecked = ("labels", "max_bytes", "max_array_bytes", "step")
     options: dict[str, Any] = {key: call.settings.get(key) for key in unchecked}
-    return labeller(call.path("ckpt"), call.get("architecture", str | None), rules=call.path("rules"), **options)
+    return Labeller(call.path("ckpt"), call.get("architecture", str | None), rules=call.path("rules"), **options)
 
 
 def print_reports(written: Written, out: Path) -> int:

@@ -21,7 +21,7 @@ def run(call: Invocation) -> int:
     from tracegen.capture.ncu import CacheControl
     from tracegen.capture.record import record
 
-    label = labeller_of(call)
+    labeller = labeller_of(call)
     launches: int = call.get("launches", Annotated[int, Meta(gt=0)])
     skip: int = call.get("skip", Annotated[int, Meta(ge=0)])
     stop: bool = call.get("stop", bool)
@@ -30,4 +30,4 @@ def run(call: Invocation) -> int:
         report, status = record(call.command, out, launches, skip, stop, cache_control)
     if status:
         notice(f"The program ended with status {status}. Labelling the kernels that it launched until then.")
-    return print_reports(write_reports([report], label, out), out) or int(status != 0)
+    return print_reports(write_reports([report], labeller.file, out), out) or int(status != 0)
