@@ -7,7 +7,6 @@ import pytest
 from builders import write_profile
 
 from tracegen.api.predict import predict
-from tracegen.report.prediction import write_prediction
 
 _FLAGS = (
     "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update "
@@ -39,8 +38,7 @@ class Page:
 
     def open_file(self, profile, **options):
         result = predict(profile, **options)
-        write_prediction(self.folder / "out", result.launches, result.summary)
-        self.visit(self.folder / "out/report.html")
+        self.visit(result.write(self.folder / "out"))
         return result
 
     def visit(self, path):

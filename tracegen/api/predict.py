@@ -9,7 +9,8 @@ from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypedDict, Unpack, overload
 
-from tracegen.analysis.comparison import Comparison
+from tracegen.analysis import frames
+from tracegen.analysis.comparison import Comparison, ComparisonSummary
 from tracegen.analysis.inputs import profile_of, read_input
 from tracegen.analysis.predict import analyse
 from tracegen.analysis.summary import Summary
@@ -45,7 +46,7 @@ _OUTPUTS = (
 
 @dataclass(frozen=True)
 class Result:
-    """One profile's labelled launches, and where its GPU time went."""
+    """One profile's labelled launches, and where its GPU time went. The data frames need pandas."""
 
     launches: Launches
     summary: Summary
@@ -60,19 +61,47 @@ class Result:
         return f"<Result {name}: {data['n_launches']:,} {data['source']} launches, by time {shares}>"
 
     def to_frame(self) -> "pandas.DataFrame":
-        """A row per launch, with the columns of `launches.csv`. It needs pandas."""
-        try:
-            import pandas
-        except ImportError as error:
-            raise ImportError("to_frame needs pandas; install it, or read the rows from launches.rows()") from error
-        frame = pandas.DataFrame(self.launches.rows(), columns=COLUMNS).astype({"l2_confidence": float})
-        step = self.launches.schedule.step  # in `frame`, a missing step has turned all of them into floats
-        return frame.assign(step=pandas.Series(step, dtype="Int64").mask(step < 0))
+        """A row per launch, with the columns of `launches.csv`."""
+        return frames.launches(self.launches)
 
     @property
     def time_ns(self) -> dict[str, int]:
         """Time per class, over all devices."""
         return self.summary["time_ns"]
+
+    @property
+    def steps(self) -> "pandas.DataFrame":
+        """A row per step: `step`, `start_ns`, `duration_ns`, `launches`, `time_ns` and `summed_ns`.
+
+        `forward_ns`, `backward_ns` and `optimizer_ns` are parts of `summed_ns`. A column per class, from `matmul_ns` to
+        `unsure_ns`, divides `time_ns`.
+        """
+        return frames.steps(self.summary)
+
+    @property
+    def operators(self) -> "pandas.DataFrame":
+        """A row per operator, shapes and types, longest first, with the columns of `operators.csv`."""
+        return frames.operators(self.summary)
+
+    @property
+    def kernels(self) -> "pandas.DataFrame":
+        """A row per kernel name, longest first: `name`, `l1`, `source`, `launches`, `time_ns` and `summed_ns`."""
+        return frames.kernels(self.summary)
+
+    @property
+    def gaps(self) -> "pandas.DataFrame":
+        """The 20 longest times in which a GPU was idle, longest first.
+
+        The columns are `device`, `start_ns`, `duration_ns`, `step`, `waiting_for_host_ns`, `host`, `before`, `after`.
+        """
+        return frames.gaps(self.summary)
+
+    def write(self, out: str | Path) -> Path:
+        """Write the files of `tracegen predict` into the folder `out`, and return the path of `report.html`.
+
+        An earlier report there moves to `out/earlier/`.
+        """
+        return Results({self.summary["file"]: self}).write(out)
 
 
 class Results(dict[str, Result]):
@@ -87,11 +116,29 @@ class Results(dict[str, Result]):
 
     def to_frame(self) -> "pandas.DataFrame":
         """A row per launch, as in `launches.csv`, with a further column `file` before `step`. It needs pandas."""
-        frames = [result.to_frame().assign(file=path) for path, result in self.items()]
+        parts = [result.to_frame().assign(file=path) for path, result in self.items()]
         import pandas
 
         at = COLUMNS.index("step")
-        return pandas.concat(frames, ignore_index=True)[[*COLUMNS[:at], "file", *COLUMNS[at:]]]
+        return pandas.concat(parts, ignore_index=True)[[*COLUMNS[:at], "file", *COLUMNS[at:]]]
+
+    def compare(self) -> ComparisonSummary:
+        """Return what `comparison.json` holds: `files`, `slow_rank`, `findings` and `warnings`."""
+        if len(self) < 2:
+            raise InputError(f"a comparison needs two or more profiles, not {len(self)}; give predict a list of them")
+        names = _folder_names(list(map(Path, self)))
+        return Comparison({names[Path(path)]: result.summary for path, result in self.items()}).summary()
+
+    def write(self, out: str | Path) -> Path:
+        """Write the files of `tracegen predict` into the folder `out`, and return the path of `comparison.html`.
+
+        For only one profile it is that of `report.html`. An earlier report there moves to `out/earlier/`.
+        """
+        if not self:
+            raise InputError("there are no results to write; give predict one or more profiles")
+        results, out = {Path(path): result for path, result in self.items()}, user_path(out)
+        written = write_reports(list(results), results.__getitem__, out, "Writing")
+        return out / ("comparison.html" if written.comparison else "report.html")
 
 
 class _Options(TypedDict, total=False):
@@ -197,10 +244,13 @@ class Written(NamedTuple):
     """The message for each file that was refused."""
 
 
-def write_reports(files: Sequence[Path], label: Callable[[Path], Result], out: Path) -> Written:
+def write_reports(
+    files: Sequence[Path], label: Callable[[Path], Result], out: Path, title: str = "Labelling"
+) -> Written:
     """Label each file and write its report into `out`. Several files get a subfolder each, and are compared.
 
     A bad file is named, and the others go on. An earlier report moves to `out/earlier/`, unless every file is refused.
+    `title` is that of the progress bar.
     """
     for path in files:
         if _is_output(path, out):
@@ -208,7 +258,7 @@ def write_reports(files: Sequence[Path], label: Callable[[Path], Result], out: P
     names, several = _folder_names(files), len(files) > 1
     summaries, failed = {}, []
     with new_result(out, "report", report_files) as folder:
-        for path in track(files, "Labelling") if several else files:
+        for path in track(files, title) if several else files:
             try:
                 result = label(path)
             except InputError as error:
