@@ -99,7 +99,7 @@ class Host:
             keys = self._keys(spans, self.spans.thread_id[spans], level=0)
             yield np.searchsorted(keys, high) - np.searchsorted(keys, low)
 
-    def _keys(self, spans: Ints, group: Ints, level: int | None = None) -> Ints:
+    def _keys(self, spans: Ints, group: NDArray[np.integer], level: int | None = None) -> Ints:
         """The sorted keys of these spans, or only of those that lie inside exactly `level` others of their group."""
         # NumPy sorts narrow integers by radix, which is much faster.
         order = np.argsort(group.astype(np.min_scalar_type(group.max(initial=0))), kind="stable")

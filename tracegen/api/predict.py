@@ -1,6 +1,5 @@
 """`tracegen.predict`, and the files of the command `predict`. See docs/predict.md."""
 
-import os
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -207,7 +206,7 @@ class Labeller:
         self._limits: list[int] = [typed(max_bytes, int, "max_bytes"), typed(max_array_bytes, int, "max_array_bytes")]
         if step is not None and (isinstance(step, bool) or not isinstance(step, Integral)):
             raise InputError(f"step={step!r} is not a whole number; give the N of ProfilerStep#N, or leave it out")
-        if rules and isinstance(rules, str | os.PathLike):
+        if rules and isinstance(rules, str | Path):
             user_rules = read_rules(user_path(rules))
         else:
             user_rules = rules_from(rules or {}, "rules=")
@@ -225,13 +224,13 @@ class Labeller:
 
 
 def _loaded(model: "str | Path | Model | None", architecture: str | type | None) -> "Model | None":
-    if model and isinstance(model, str | os.PathLike):
-        from tracegen.networks.model import Model  # only now, since it imports PyTorch
-
-        return Model.load(user_path(model), architecture)
-    if architecture:
+    if architecture and not (model and isinstance(model, str | Path)):
         raise InputError("architecture= names your model's class; give its file with ckpt=FILE (in Python, model=PATH)")
-    return model or None
+    if not model:
+        return None
+    from tracegen.networks.model import Model  # only now, since it imports PyTorch
+
+    return model if isinstance(model, Model) else Model.load(user_path(model), architecture)
 
 
 class Written(NamedTuple):
