@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from forked import fork_workers
 
 from tracegen.corpus.layout import find_traces
 from tracegen.labels.taxonomy import label_named
@@ -18,7 +19,8 @@ def of(function, *inputs, declared=None):
     return estimate(Workload("test", "", "test", lambda device: Program(lambda: function(*inputs)), declared))
 
 
-def test_a_problem_that_does_not_fit_is_skipped(tracegen, tmp_path):
+def test_a_problem_that_does_not_fit_is_skipped(tracegen, tmp_path, monkeypatch):
+    fork_workers(monkeypatch)
     source = Path(__file__).parents[1] / "faults/too_large.py"
     printed = tracegen("capture", "kernel=kernelbench", f"source={source}", "backend=estimate", "root=c")
     assert "does not fit the simulated GPU" in printed.out + printed.err
