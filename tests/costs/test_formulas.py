@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.utils.flop_counter import FlopCounterMode
 
-from tracegen.costs import attention, convolutions, indexing, pointwise, products, reductions
+from tracegen.costs import attention, convolutions, pointwise, products, reductions
 from tracegen.costs.operators import cost_of, worker
 from tracegen.costs.tensors import Cost
 from tracegen.labels.call import Call
@@ -238,7 +238,7 @@ def test_impossible_shapes_have_no_cost(dims):
 NAMES = [
     name if "::" in name else f"aten::{name}"
     for table in (
-        *(module.FORMULAS for module in (attention, convolutions, indexing, pointwise, products, reductions)),
+        *(module.FORMULAS for module in (attention, convolutions, pointwise, products, reductions)),
         *(products.WRAPPERS, pointwise.LISTS, convolutions.GRADIENTS),
     )
     for name in table

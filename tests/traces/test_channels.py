@@ -15,7 +15,7 @@ from tracegen.traces.channels import channel_names, channel_values, joined, sets
 from tracegen.traces.formulas import ACTIVE_CYCLES, ELAPSED_CYCLES, METRICS, THROUGHPUT
 from tracegen.traces.samples import Samples
 from tracegen.traces.steps import make_steps
-from tracegen.traces.trace import make_trace
+from tracegen.traces.trace_file import make_trace
 
 
 def measured(metrics):
@@ -85,9 +85,8 @@ def test_channels_13_to_16_follow_the_samples_of_a_real_export(shared, tmp_path)
     tensor = make_trace(window)[0]
     edges = tensor["time_edges_ns"] + window.start_ns.min()
     times = np.linspace(edges[0], edges[-1], 512 * 200, endpoint=False)
-    query = (
-        "SELECT timestamp, value FROM GPU_METRICS JOIN TARGET_INFO_GPU_METRICS USING (metricId) WHERE metricName = ?"
-    )
+    metric = "SELECT metricId FROM TARGET_INFO_GPU_METRICS WHERE metricName = ?"
+    query = f"SELECT timestamp, value FROM GPU_METRICS WHERE metricId = ({metric})"
     with closing(sqlite3.connect(tmp_path / "p")) as database:
         for row, name in enumerate(("SM Active", "DRAM Read Throughput", "DRAM Write Throughput", "Tensor Active"), 13):
             when, value = np.array(sorted(database.execute(query, [name]))).T

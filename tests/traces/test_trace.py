@@ -14,7 +14,7 @@ from tracegen.traces.formulas import METRICS
 from tracegen.traces.recording import Transfers
 from tracegen.traces.recording_file import read_recording, write_recording
 from tracegen.traces.steps import make_steps
-from tracegen.traces.trace import make_trace
+from tracegen.traces.trace_file import make_trace
 
 spans = st.lists(st.tuples(st.integers(0, 3000), st.integers(1, 900)), min_size=1, max_size=20)
 

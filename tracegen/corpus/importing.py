@@ -15,7 +15,7 @@ from tracegen.system.console import notice
 from tracegen.system.errors import InputError
 from tracegen.traces.labelling import DECLARED, NAME
 from tracegen.traces.recording import Credit, LabelPolicy, Recording
-from tracegen.traces.recording_file import read_recording, stored_version
+from tracegen.traces.recording_file import read_header, read_recording
 from tracegen.traces.trace_file import read_trace
 from tracegen.traces.versions import RECORDING, UnknownVersion
 
@@ -82,7 +82,7 @@ def import_profile(root: str | Path, recording: Recording, name: str, settings: 
     settings = ImportSettings.of(recording)
     new = updated = 0
     for (place, window), own in zip(windows, stored, strict=True):
-        kept = own if own and stored_version(place.recording) == RECORDING.version else None
+        kept = own if own and read_header(place.recording).format_version == RECORDING.version else None
         window = settings.applied_to(_merged(kept, window) if kept else window)
         if not place.tensor.exists():
             new += store(place, window)

@@ -12,7 +12,7 @@ from tracegen.system.console import notice, track
 from tracegen.system.errors import InputError
 from tracegen.system.files import earlier_folder, remove_abandoned
 from tracegen.traces.recording_file import read_recording
-from tracegen.traces.trace import make_trace
+from tracegen.traces.trace_file import make_trace
 from tracegen.traces.versions import UnknownVersion
 
 _ANY_SIZE = sys.maxsize

@@ -13,8 +13,8 @@ from tracegen.system.files import atomic_write, move_all, remove_abandoned, safe
 from tracegen.system.outputs import removed_if_empty
 from tracegen.traces.npz import write_arrays
 from tracegen.traces.recording import TIMELINE_ONLY, Provenance, Recording
-from tracegen.traces.recording_file import read_provenance, write_recording
-from tracegen.traces.trace import Trace, make_trace
+from tracegen.traces.recording_file import read_header, write_recording
+from tracegen.traces.trace_file import Trace, make_trace
 from tracegen.traces.versions import UnknownVersion
 
 
@@ -35,7 +35,7 @@ def source_of_corpus(root: str | Path) -> str | None:
     """`measured` or `simulated`, going by the first sound trace or Recording in `root`. None if it has neither."""
     for find, source_at in (
         (find_traces, lambda at: read_entry(at).source),
-        (find_recordings, lambda at: read_provenance(at.recording).source),
+        (find_recordings, lambda at: read_header(at.recording).provenance.source),
     ):
         for location in find(root):
             try:
@@ -50,7 +50,7 @@ def source_of_corpus(root: str | Path) -> str | None:
 def stored_provenance(location: Location) -> Provenance | None:
     """The provenance of the Recording at `location`; None if that is absent or damaged."""
     try:
-        return read_provenance(location.recording)
+        return read_header(location.recording).provenance
     except InputError:
         return None
 

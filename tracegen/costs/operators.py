@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from functools import lru_cache
 
-from tracegen.costs import attention, convolutions, indexing, pointwise, products, reductions
+from tracegen.costs import attention, convolutions, pointwise, products, reductions
 from tracegen.costs.tensors import Cost, Formula, Unknown, known
 from tracegen.labels.call import Call
 
 _FORMULAS: dict[str, Formula] = {
     name: formula
-    for module in (products, convolutions, attention, pointwise, reductions, indexing)
+    for module in (products, convolutions, attention, pointwise, reductions)
     for name, formula in module.FORMULAS.items()
 }
 _WORKERS = {*_FORMULAS, *pointwise.LISTS, *convolutions.GRADIENTS}

@@ -22,7 +22,9 @@ _REQUIRED = ("header", "launches", "shape", "metrics", "transfers")
 _OPTIONAL = (*_PER_LAUNCH, *_PER_TRANSFER, "spans", "sample_times", "samples")
 
 
-class _Header(msgspec.Struct):
+class Header(msgspec.Struct):
+    """All of a stored Recording that is not an array."""
+
     format_version: int
     names: tuple[str, ...]
     contexts: tuple[Context, ...]
@@ -39,7 +41,7 @@ class _Header(msgspec.Struct):
 
 def write_recording(path: Path, recording: Recording) -> None:
     """Store a Recording as an `.npz` in the current format version, atomically."""
-    header = _Header(
+    header = Header(
         RECORDING.version,
         recording.names,
         recording.contexts,
@@ -72,20 +74,15 @@ def write_recording(path: Path, recording: Recording) -> None:
     write_arrays(path, arrays)
 
 
-def stored_version(path: Path) -> int:
-    """The format version that a Recording was written with."""
-    return _header(path, read_arrays(path, ["header"])).format_version
+def read_header(path: Path) -> Header:
+    """Return a stored Recording's header, without loading its arrays."""
+    return _header(path, read_arrays(path, ["header"]))
 
 
-def read_provenance(path: Path) -> Provenance:
-    """Return where a stored Recording came from, without loading its arrays."""
-    return _header(path, read_arrays(path, ["header"])).provenance
-
-
-def _header(path: Path, arrays: Arrays) -> _Header:
+def _header(path: Path, arrays: Arrays) -> Header:
     try:
         fields = msgspec.json.decode(arrays["header"].tobytes(), type=dict)
-        return msgspec.convert(RECORDING.upgraded(path, fields), _Header)
+        return msgspec.convert(RECORDING.upgraded(path, fields), Header)
     except (msgspec.MsgspecError, UnicodeError) as error:
         raise InputError(f"{path}: is damaged ({error}); capture or import it again") from None
 
@@ -132,7 +129,7 @@ def read_recording(path: str | Path, max_bytes: int = MAX_ARRAY_BYTES) -> Record
     )
 
 
-def _consistent(arrays: Arrays, header: _Header) -> bool:
+def _consistent(arrays: Arrays, header: Header) -> bool:
     launches, spans, sample_times = arrays["launches"], arrays["spans"], arrays["sample_times"]
     count, sampled = launches.size // len(_COLUMNS), sample_times.size // len(_SAMPLE_COLUMNS)
     integers: dict[str, tuple[int, ...]] = {
