@@ -24,7 +24,10 @@ def main(root: Path) -> None:
     settings = TrainSettings(model=compose("train")["model"], trainer={"max_epochs": 1, "accelerator": "cpu"})
     entries = read_index(root)
     corpus = load_examples(entries[:: max(len(entries) // 256, 1)], settings)
-    models = {"tracegen": fit_in_memory(corpus, None, settings).predict, "MiniRocket": minirocket(corpus, corpus, 0)}
+    models = {
+        "tracegen": fit_in_memory(corpus, None, settings).predict,
+        "MiniRocket": minirocket(corpus, corpus, settings),
+    }
     rng = np.random.default_rng(0)
     dense = [replace(t, values=rng.random(t.values.shape, "f4"), weight=np.ones_like(t.weight)) for t in corpus.traces]
     for name, traces in {f"the {entries[0].source} corpus": corpus.traces, "every bin different": dense}.items():

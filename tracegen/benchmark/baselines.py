@@ -1,7 +1,6 @@
 """The baselines. Each tries its candidates on the validation part, then refits the best on both parts.
 
-Each is a `Trainer` with a fourth, optional argument: our model's `TrainSettings`. They say how the training steps are
-weighted, and how often channels are dropped.
+They take the seed from our model's settings, and also how training steps are weighted and how often channels are lost.
 """
 
 import warnings
@@ -19,7 +18,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from tracegen.benchmark import summaries
-from tracegen.benchmark.measures import Guess, Predictor, class_counts
+from tracegen.benchmark.measures import Guess, class_counts
 from tracegen.benchmark.summaries import Table
 from tracegen.evaluation.confusion import macro_f1
 from tracegen.labels.taxonomy import L2
@@ -28,11 +27,14 @@ from tracegen.system.resources import usable_cores
 from tracegen.traces.labelling import CODE_L1, CODE_L2
 from tracegen.traces.recording import Ints
 from tracegen.traces.steps import Steps
-from tracegen.training.augment import drop_channels
-from tracegen.training.crops import Crops
+from tracegen.training.crops import Crops, drop_channels
 from tracegen.training.examples import Examples
 from tracegen.training.settings import TrainSettings
 
+Predictor = Callable[[Sequence[Steps]], list[Guess]]
+"""Takes traces whose labels have been removed, and returns a guess for each."""
+Trainer = Callable[[Examples, Examples, TrainSettings], Predictor]
+"""Every model in a benchmark is one. It takes the training traces, then the validation traces."""
 Classify = Callable[[Table], Ints]
 Labelled = tuple[Table, Ints]
 """Rows, and their [L1, L2] classes."""
@@ -63,17 +65,17 @@ def _tuned(
 
 
 def _trace_rows(
-    train: Examples, val: Examples, table: Callable[[Sequence[Steps]], Table], share: float, seed: int
+    train: Examples, val: Examples, table: Callable[[Sequence[Steps]], Table], settings: TrainSettings
 ) -> tuple[Labelled, Labelled, Labelled]:
-    """The rows to train on, to validate on, and to refit on. That `share` of traces also train with channels lost."""
-    rng = np.random.default_rng(seed)
+    """The rows to train on, to validate on, and to refit on. Some traces train a second time, with channels lost."""
+    rng = np.random.default_rng(settings.seed)
 
     def copy(trace: Steps) -> Steps:
         lost = drop_channels(torch.zeros(1, len(trace.values)), np.zeros(1, np.int64), 1, rng).isnan().numpy()
         return replace(trace, values=np.where(lost.T, np.float32("nan"), trace.values))
 
     traces = [*train.traces, *val.traces]
-    copied = np.flatnonzero(rng.random(len(traces)) < share)
+    copied = np.flatnonzero(rng.random(len(traces)) < settings.fit.drop_channels)
     origin = np.concatenate([np.arange(len(traces)), copied])
     rows, labels = table([*traces, *(copy(traces[i]) for i in copied)]), np.array([traces[i].label for i in origin])
     first, second = origin < len(train.traces), slice(len(train.traces), len(traces))
@@ -99,20 +101,18 @@ def _validation_steps(part: Examples, rng: np.random.Generator) -> Labelled:
     return np.concatenate(rows), np.concatenate(labels)
 
 
-def _tabular(
-    candidates: Callable[[int], Sequence[Any]], of_trace: Describe, per_step: bool
-) -> Callable[..., Predictor]:
+def _tabular(candidates: Callable[[int], Sequence[Any]], of_trace: Describe, per_step: bool) -> Trainer:
     """A classifier per level for traces, and with `per_step` one for steps. Without it, steps take their trace's."""
 
-    def fit(train: Examples, val: Examples, seed: int, settings: TrainSettings | None = None) -> Predictor:
+    def fit(train: Examples, val: Examples, settings: TrainSettings) -> Predictor:
         def table(traces: Sequence[Steps]) -> Table:
             return np.array([of_trace(trace, train.channel_set) for trace in traces])
 
         def per_level(*parts: Labelled) -> list[Classify]:
-            return [_tuned(candidates(seed), parts[0], parts[1], parts[2], level)[1] for level in (0, 1)]
+            return [_tuned(candidates(settings.seed), parts[0], parts[1], parts[2], level)[1] for level in (0, 1)]
 
-        rng, settings, steps = np.random.default_rng(seed), settings or TrainSettings(), []
-        wholes = per_level(*_trace_rows(train, val, table, settings.fit.drop_channels, seed))
+        rng, steps = np.random.default_rng(settings.seed), []
+        wholes = per_level(*_trace_rows(train, val, table, settings))
         if per_step:
             first, both = (_training_steps(part, settings, rng) for part in (train, train + val))
             steps = per_level(first, _validation_steps(val, rng), both)
@@ -131,7 +131,7 @@ def _tabular(
     return fit
 
 
-def _majority(train: Examples, val: Examples, seed: int, settings: TrainSettings | None = None) -> Predictor:
+def _majority(train: Examples, val: Examples, settings: TrainSettings) -> Predictor:
     def commonest(items: Sequence[Any]) -> list[int]:
         levels = (np.hstack([getattr(item, level) for item in items]) for level in ("l1", "l2"))
         return [int(np.bincount(own[own >= 0]).argmax()) if (own >= 0).any() else -1 for own in levels]
@@ -158,7 +158,7 @@ def _logistic(seed: int) -> list[Any]:
     ]
 
 
-def minirocket(train: Examples, val: Examples, seed: int, settings: TrainSettings | None = None) -> Predictor:
+def minirocket(train: Examples, val: Examples, settings: TrainSettings) -> Predictor:
     """aeon's transform with its 10,000 kernels, and a ridge classifier. The form of its input is tuned too."""
     from aeon.transformations.collection.convolution_based import MiniRocket
 
@@ -178,8 +178,8 @@ def minirocket(train: Examples, val: Examples, seed: int, settings: TrainSetting
             return np.hstack([features, [np.isnan(trace.values).all(1) for trace in traces]])
 
         with warnings.catch_warnings(action="ignore"):
-            rocket = MiniRocket(n_jobs=usable_cores(), random_state=seed).fit(stacked(train.traces))
-        parts = _trace_rows(train, val, transformed, (settings or TrainSettings()).fit.drop_channels, seed)
+            rocket = MiniRocket(n_jobs=usable_cores(), random_state=settings.seed).fit(stacked(train.traces))
+        parts = _trace_rows(train, val, transformed, settings)
         scores, levels = zip(*(_tuned(ridges, *parts, level) for level in (0, 1)), strict=True)
 
         def predict(traces: Sequence[Steps]) -> list[Guess]:
@@ -191,7 +191,7 @@ def minirocket(train: Examples, val: Examples, seed: int, settings: TrainSetting
     return max(map(attempt, (summaries.stored_series, summaries.busy_series)), key=lambda pair: pair[0])[1]
 
 
-BASELINES: dict[str, Callable[..., Predictor]] = {
+BASELINES: dict[str, Trainer] = {
     "majority": _majority,
     "rhythm": _tabular(_trees, lambda trace, channel_set: summaries.rhythm(trace), per_step=False),
     "logistic": _tabular(_logistic, summaries.trace_features, per_step=True),

@@ -23,9 +23,6 @@ class Scores(NamedTuple):
     n_traces: int
     n_groups: int
 
-    def __repr__(self) -> str:
-        return f"<Scores: {', '.join(self.by_model)} on {self.n_traces:,} traces in {self.n_groups:,} groups>"
-
 
 def _draws(count: int) -> Floats:
     """How often each item is drawn. All models get the same draws, so their differences are paired."""

@@ -14,6 +14,10 @@ from tracegen.traces.recording import Floats, Ints
 from tracegen.traces.steps import Steps
 from tracegen.training.examples import Examples
 
+FOUND_SHARE = 0.01
+"""A class is found in a trace if it is the answer for this share of the busy time."""
+SEGMENT_OVERLAP = 0.5
+
 
 class Guess(NamedTuple):
     """A model's predicted class indices, for a whole trace and for each of its steps. -1 means no prediction."""
@@ -23,25 +27,10 @@ class Guess(NamedTuple):
     step_l1: Ints
     step_l2: Ints
 
-    def __repr__(self) -> str:
-        return f"<Guess: l1={self.l1}, l2={self.l2}, {len(self.step_l1):,} steps>"
-
     @classmethod
     def throughout(cls, l1: int, l2: int, steps: int) -> "Guess":
         """Make a guess that gives the trace's classes to each of its `steps` steps too."""
         return cls(l1, l2, np.full(steps, l1), np.full(steps, l2))
-
-
-Predictor = Callable[[Sequence[Steps]], list[Guess]]
-"""Takes traces whose labels have been removed, and returns a guess for each."""
-
-Trainer = Callable[[Examples, Examples, int], Predictor]
-"""Takes the training traces, the validation traces and a seed, and returns a trained predictor."""
-
-
-FOUND_SHARE = 0.01
-"""A class is found in a trace if it is the answer for this share of the busy time."""
-SEGMENT_OVERLAP = 0.5
 
 
 class Tally(NamedTuple):
@@ -52,17 +41,11 @@ class Tally(NamedTuple):
     score: Callable[[Floats], Floats]
     """Takes summed counts [..., 3, classes], and returns NaN where nothing was counted."""
 
-    def __repr__(self) -> str:
-        return f"<Tally: counts of {len(self.counts):,} traces>"
-
-
-def _ratio(above: Floats, below: Floats) -> Floats:
-    return above / np.where(below > 0, below, np.nan)
-
 
 def accuracy(counts: Floats) -> Floats:
     """Return the share of the true items that were predicted correctly, from counts [..., 3, classes]."""
-    return _ratio(counts[..., 0, :].sum(-1), counts[..., 2, :].sum(-1))
+    items = counts[..., 2, :].sum(-1)
+    return counts[..., 0, :].sum(-1) / np.where(items > 0, items, np.nan)
 
 
 def class_counts(truth: Ints, answer: Ints, classes: int) -> Floats:

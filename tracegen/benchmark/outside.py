@@ -20,13 +20,12 @@ _WHOLE = -1
 _FORM = "give a CSV file with the columns path, and l1 or l2, like the predictions.csv that `evaluate` writes"
 
 
-def read_predictions(path: str | Path, test: Examples) -> list[Guess]:
+def read_predictions(path: Path, test: Examples) -> list[Guess]:
     """Read a CSV file of predictions, and return a guess for each test trace, in order.
 
     A row predicts a whole trace, or one step if its `step` cell is filled. Steps without a row take their trace's
     class, and a trace without a row of its own takes the class that its steps have for the most time.
     """
-    path = Path(path)
     lengths = {entry.path: len(trace) for entry, trace in zip(test.entries, test.traces, strict=True)}
     answers: dict[str, dict[int, Label]] = defaultdict(dict)
     for line, row in _rows(path):

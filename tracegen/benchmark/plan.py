@@ -24,19 +24,13 @@ def number_of_folds(entries: Sequence[Entry], folds: int | None) -> int | None:
 
 
 def choose_splits(
-    root: str | Path,
-    entries: Sequence[Entry],
-    folds: int | None,
-    usable: Sequence[Entry] | None = None,
-    steps: StepKind = "bins",
+    root: Path, entries: Sequence[Entry], folds: int | None, usable: Sequence[Entry], steps: StepKind
 ) -> tuple[list[Split], str]:
     """Return the splits to benchmark on, and a phrase that describes them in the output.
 
     `folds` is the number of cross-validation folds, 1 for the corpus's own split, or None to choose by the number of
-    groups. If `usable` is given, the splits hold only those traces. A new split is made for a model of `steps`.
+    groups. The splits hold only the `usable` traces. A new split is made for a model of `steps`.
     """
-    root = Path(root)
-    usable = usable or entries
     if number := number_of_folds(usable, folds):
         return cross_validation(usable, number), f"grouped cross-validation in {number} folds"
     whole = current_split(root, entries, SplitRule(steps=steps))
@@ -76,13 +70,12 @@ def without_each_source(entries: Sequence[Entry]) -> dict[str, Split]:
     return splits
 
 
-def slices(root: str | Path, entries: Sequence[Entry]) -> dict[str, set[str]]:
+def slices(root: Path, entries: Sequence[Entry]) -> dict[str, set[str]]:
     """Return the subsets of traces that are also scored separately, each as a set of paths.
 
     They are `composed`, the traces with several classes, `tag NAME` for each tag in the corpus's `splits` folder, and
     `vendor NAME` for each GPU vendor if there are several.
     """
-    root = Path(root)
     composed = {entry.path for entry in entries if len(entry.l2_labels) > 1 or len(entry.l1_labels) > 1}
     found = {"composed": composed} | {f"tag {name}": set(paths) for name, paths in read_tags(root).items()}
     if len(vendors := sorted({entry.vendor for entry in entries})) > 1:

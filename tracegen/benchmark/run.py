@@ -5,16 +5,15 @@ import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tracegen.benchmark import plan
-from tracegen.benchmark.baselines import BASELINES
+from tracegen.benchmark.baselines import BASELINES, Predictor, Trainer
 from tracegen.benchmark.intervals import Runs, Scores, mean_of, resampled, summarise
-from tracegen.benchmark.measures import Guess, Predictor, Trainer, tallies
+from tracegen.benchmark.measures import Guess, tallies
 from tracegen.benchmark.outside import read_predictions
 from tracegen.corpus.failures import left_out_files
 from tracegen.corpus.index import Entry, common_source, richest_common_set
@@ -54,20 +53,9 @@ class BenchmarkSettings:
         if self.seeds < 1:
             raise InputError(f"seeds={self.seeds} is not positive; give 1 or more")
 
-    def folds_for(self, predictions: str | Path | None) -> int | None:
+    def folds_for(self, predictions: Path | None) -> int | None:
         """Return `folds`, or 1 if it is unset and there are outside `predictions`, which are of the corpus's split."""
         return self.folds or (1 if predictions else None)
-
-
-class BenchmarkResult(dict[str, Any]):
-    """The content of `benchmark.json`, as a dict that prints as one line. The scores are under `slices`."""
-
-    def __repr__(self) -> str:
-        data, models = self["data"], ", ".join(self["slices"]["all"]["models"])
-        return (
-            f"<BenchmarkResult: {models} on {data['n_traces']:,} {data['source']} traces, {data['method']}; "
-            f"keys: {', '.join(self)}>"
-        )
 
 
 @dataclass
@@ -81,11 +69,8 @@ class _Outcome:
 
 
 def benchmark(
-    entries: Sequence[Entry],
-    settings: BenchmarkSettings,
-    training: TrainSettings,
-    predictions: str | Path | None = None,
-) -> BenchmarkResult:
+    entries: Sequence[Entry], settings: BenchmarkSettings, training: TrainSettings, predictions: Path | None
+) -> dict[str, Any]:
     """Train and score the models of `settings` on a corpus's traces, and return the content of `benchmark.json`.
 
     `training` configures our model, and chooses the channels and steps that all models read. `predictions` is a CSV
@@ -100,11 +85,11 @@ def benchmark(
     splits, method = plan.choose_splits(root, entries, settings.folds_for(predictions), corpus.entries, training.steps)
     test = corpus.only([entry for split in splits for entry in split.parts["test"]])
     outside = {OUTSIDE: [_Outcome(read_predictions(predictions, test), [])]} if predictions else {}
-    trainers = _trainers(settings.models, training, refit=len(splits) > 1)
+    trainers = _trainers(settings.models, refit=len(splits) > 1)
     if not trainers and not outside:
         raise InputError("there is no model to score; name some with models=[...], or give predictions=FILE")
 
-    outcomes = _contest(trainers, corpus, splits, range(training.seed, training.seed + settings.seeds))
+    outcomes = _contest(trainers, corpus, splits, training, settings.seeds)
     runs = _tallied(test, outcomes | outside, "guesses")
     paths, groups = [entry.path for entry in test.entries], test.groups
     everything = np.ones(len(paths), bool)
@@ -123,9 +108,9 @@ def benchmark(
     for name, split in plan.without_each_source(corpus.entries).items() if settings.leave_out and trainers else ():
         notice(f"Training again without the {name} workloads, to test on them.")
         unseen = corpus.only(split.parts["test"])
-        again = _tallied(unseen, _contest(trainers, corpus, [split], [training.seed]), "guesses")
+        again = _tallied(unseen, _contest(trainers, corpus, [split], training, 1), "guesses")
         scores[f"without {name}"] = resampled(again, unseen.groups, np.ones(len(unseen.entries), bool))
-    result = {
+    return {
         "format_version": FORMAT_VERSION,
         "data": {
             "source": source,
@@ -153,19 +138,16 @@ def benchmark(
         },
         "test_parts": [[entry.path for entry in split.parts["test"]] for split in splits],
     }
-    return BenchmarkResult(result)
 
 
-def _trainers(models: Sequence[str], settings: TrainSettings, refit: bool) -> dict[str, Trainer]:
-    def ours(train: Examples, val: Examples, seed: int) -> Predictor:
-        seeded = replace(settings, seed=seed)
-        model = fit_in_memory(train + val, None, seeded) if refit else fit_in_memory(train, val, seeded)
+def _trainers(models: Sequence[str], refit: bool) -> dict[str, Trainer]:
+    def ours(train: Examples, val: Examples, settings: TrainSettings) -> Predictor:
+        model = fit_in_memory(train + val, None, settings) if refit else fit_in_memory(train, val, settings)
         return lambda traces: [
             Guess(int(p.trace.l1), int(p.trace.l2), p.steps.l1, p.steps.l2) for p in model.predict(traces)
         ]
 
-    baselines: dict[str, Trainer] = {name: partial(trainer, settings=settings) for name, trainer in BASELINES.items()}
-    trainers = {name: trainer for name, trainer in (baselines | {OURS: ours}).items() if name in models}
+    trainers = {name: trainer for name, trainer in (BASELINES | {OURS: ours}).items() if name in models}
     if "minirocket" in trainers and not importlib.util.find_spec("aeon"):
         notice("MiniRocket is left out, since aeon is not installed; `pip install aeon` adds it.")
         del trainers["minirocket"]
@@ -173,7 +155,7 @@ def _trainers(models: Sequence[str], settings: TrainSettings, refit: bool) -> di
 
 
 def _contest(
-    trainers: Mapping[str, Trainer], corpus: Examples, splits: Sequence[Split], seeds: Sequence[int]
+    trainers: Mapping[str, Trainer], corpus: Examples, splits: Sequence[Split], training: TrainSettings, seeds: int
 ) -> dict[str, list[_Outcome]]:
     outcomes: dict[str, dict[int, _Outcome]] = defaultdict(dict)
     rng = np.random.default_rng(0)
@@ -182,11 +164,11 @@ def _contest(
         blind = [trace.labelled_only(False) for trace in test.traces]
         halved = [_halved(trace, rng) for trace in blind]
         for name, trainer in trainers.items():
-            for seed in seeds if name == OURS else seeds[:1]:
+            for seed in range(training.seed, training.seed + (seeds if name == OURS else 1)):
                 notice(f"Split {number}/{len(splits)}: training {name} with seed {seed}.")
                 outcome = outcomes[name].setdefault(seed, _Outcome([], []))
-                started = time.perf_counter()
-                predict = trainer(train, val, seed)
+                seeded, started = replace(training, seed=seed), time.perf_counter()
+                predict = trainer(train, val, seeded)
                 outcome.training_s += time.perf_counter() - started
                 outcome.with_half += predict(halved)  # first, so that the timed call is warm
                 started = time.perf_counter()

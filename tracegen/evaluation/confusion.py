@@ -41,14 +41,6 @@ class Confusion:
         cells = truth[known].astype(np.int64) * classes + predicted[known]
         return cls(np.bincount(cells, minlength=classes**2).reshape(classes, classes))
 
-    @classmethod
-    def by_origin(
-        cls, truth: NDArray[np.integer], predicted: NDArray[np.integer], classes: int, by_name: NDArray[np.bool_]
-    ) -> dict[str, "Confusion"]:
-        """Return two matrices: `name` for the items marked in `by_name`, and `operator_or_declared` for the rest."""
-        origins = {"operator_or_declared": ~by_name, "name": by_name}
-        return {origin: cls.of(truth[own], predicted[own], classes) for origin, own in origins.items()}
-
     @property
     def support(self) -> Ints:
         """For each class, the number of items that truly belong to it."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -78,7 +79,7 @@ class Evaluation:
         return rows
 
 
-def evaluate(model: Model, entries: Sequence[Entry], part: str = "all") -> Evaluation:
+def evaluate(model: Model, entries: Sequence[Entry], part: str) -> Evaluation:
     """Score a model on these traces, which `part` names. Those without its channels are left out, with a notice."""
     meta, asked = model.meta, len(entries)
     entries = with_channels(entries, meta.channel_set, meta.steps)
@@ -101,24 +102,19 @@ def evaluate(model: Model, entries: Sequence[Entry], part: str = "all") -> Evalu
             key = f"{'trace' if unit == 'trace' else 'step'}.{level}"
             confidence = assess(*outcomes(key, traces, predictions, groups), meta.calibration[key].threshold)
             confusion = confusions[unit, level] = Confusion.of(truth, predicted, len(names))
-            majority = int(np.argmax(counts[level]))
-            metrics[unit][level] = (
-                confusion.summary()
-                | confidence
-                | {
-                    "majority": {"class": names[majority], **confusion.always(majority).summary()},
-                    "by_origin": {
-                        origin: own.summary() | {"majority": own.always(majority).summary()}
-                        for origin, own in Confusion.by_origin(truth, predicted, len(names), by_name).items()
-                    },
-                    "untested": [
-                        n for n, a, b in zip(names, counts[level], confusion.support, strict=True) if a and not b
-                    ],
-                    "untrained": [
-                        n for n, a, b in zip(names, counts[level], confusion.support, strict=True) if b and not a
-                    ],
-                }
-            )
+            trained, tested = np.array(counts[level]) > 0, confusion.support > 0
+            majority, by_origin = int(np.argmax(counts[level])), {}
+            for origin, chosen in (("operator_or_declared", ~by_name), ("name", by_name)):
+                own = Confusion.of(truth[chosen], predicted[chosen], len(names))
+                by_origin[origin] = own.summary() | {"majority": own.always(majority).summary()}
+            metrics[unit][level] = {
+                **confusion.summary(),
+                **confidence,
+                "majority": {"class": names[majority], **confusion.always(majority).summary()},
+                "by_origin": by_origin,
+                "untested": list(compress(names, trained & ~tested)),
+                "untrained": list(compress(names, tested & ~trained)),
+            }
     return Evaluation(entries, traces, predictions, confusions, metrics)
 
 

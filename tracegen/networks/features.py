@@ -1,8 +1,6 @@
 """What the network derives from each channel set. A feature is NaN where a channel that it needs is."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from tracegen.networks.arrays import Array, converted, library_of, like
@@ -11,12 +9,49 @@ from tracegen.traces.channels import LAUNCH_BITS, REGISTRY, SHAPE_SET, Channels,
 if TYPE_CHECKING:
     from torch import Tensor
 
+DURATION, GRID_X, BLOCK_X, REGISTERS, SHARED_MEMORY = 0, 1, 4, 7, 8
+KERNEL = slice(4, 9)
+"""The launch channels that stay the same whatever a kernel is given: block, registers and shared memory."""
 NEIGHBOURS = 2
 """Each launch is compared with this many before it and after it."""
 
 _MOST_BITS = 6
 _SHORT_BITS = (10, 13)
 """Durations from 1 to 8 microseconds, where the launch itself takes most of the time."""
+_FLOOR = 1e-3
+_MOST_DEVIATIONS = 6
+_START_NS, _LEAST_NS = 1000, 300
+_FULL_GPU_BITS = 17
+"""Below about this many threads, a kernel's time no longer shrinks with them."""
+
+
+def launch_sizes(values: Array) -> Array:
+    """Duration, grid, block, registers and shared memory in their own units, from rows of launch channels."""
+    return library_of(values).exp2((values[:, : len(LAUNCH_BITS)] * like(values, LAUNCH_BITS)).clip(0, 60)) - 1
+
+
+def launch_channels(sizes: Array) -> Array:
+    """The inverse of `launch_sizes`."""
+    return library_of(sizes).log2(1 + sizes) / like(sizes, LAUNCH_BITS)
+
+
+def _fractions(channels: Channels, values: Array) -> Array:
+    """Ratios of two counters depend little on the problem's size or the GPU."""
+    xp = library_of(values)
+    logs = xp.log(values.clip(min=0) + _FLOOR)
+    above, below = ([channels.names.index(pair[side]) for pair in channels.ratios] for side in (0, 1))
+    return xp.concatenate([values, logs, logs[:, above] - logs[:, below]], 1)
+
+
+def _launch_shapes(channels: Channels, values: Array) -> Array:
+    xp, sizes = library_of(values), launch_sizes(values)
+    logs = xp.log2(sizes.clip(min=1))
+    blocks, threads = logs[:, 1:4].sum(1), logs[:, 4:7].sum(1)
+    pace = xp.log2((sizes[:, DURATION] - _START_NS).clip(min=_LEAST_NS)) - (blocks + threads).clip(min=_FULL_GPU_BITS)
+    derived = [blocks, threads, blocks + threads, pace, sizes[:, REGISTERS].clip(max=48)]
+    usual_block = [(1 - 8 * abs(threads - bits)).clip(min=0) for bits in (7, 8, 9)]
+    in_use = logs[:, [2, 3, 5, SHARED_MEMORY]].clip(max=1)
+    return xp.concatenate([logs, in_use, xp.stack(derived + usual_block, 1)], 1)
 
 
 def launch_patterns(sizes: Array, trace: Array) -> Array:
@@ -66,59 +101,14 @@ def _is_zero(bits: Array) -> Array:
     return xp.where(xp.isnan(bits), xp.nan, converted(abs(bits) < 1e-3, bits.dtype))
 
 
-DURATION, GRID_X, BLOCK_X, REGISTERS, SHARED_MEMORY = 0, 1, 4, 7, 8
-KERNEL = slice(4, 9)
-"""The launch channels that stay the same whatever a kernel is given: block, registers and shared memory."""
-CHANNELS_READ = {name: channels.read or len(channels.names) for name, channels in REGISTRY.items()}
-
-_FLOOR = 1e-3
-_MOST_DEVIATIONS = 6
-_START_NS, _LEAST_NS = 1000, 300
-_FULL_GPU_BITS = 17
-"""Below about this many threads, a kernel's time no longer shrinks with them."""
-
-
-def launch_sizes(values: Array) -> Array:
-    """Duration, grid, block, registers and shared memory in their own units, from rows of launch channels."""
-    return library_of(values).exp2((values[:, : len(LAUNCH_BITS)] * like(values, LAUNCH_BITS)).clip(0, 60)) - 1
-
-
-def launch_channels(sizes: Array) -> Array:
-    """The inverse of `launch_sizes`."""
-    return library_of(sizes).log2(1 + sizes) / like(sizes, LAUNCH_BITS)
-
-
-def _fractions(channels: Channels, values: Array) -> Array:
-    """Ratios of two counters depend little on the problem's size or the GPU."""
-    xp = library_of(values)
-    logs = xp.log(values.clip(min=0) + _FLOOR)
-    above, below = ([channels.names.index(pair[side]) for pair in channels.ratios] for side in (0, 1))
-    return xp.concatenate([values, logs, logs[:, above] - logs[:, below]], 1)
-
-
-def _launch_shapes(channels: Channels, values: Array) -> Array:
-    xp, sizes = library_of(values), launch_sizes(values)
-    logs = xp.log2(sizes.clip(min=1))
-    blocks, threads = logs[:, 1:4].sum(1), logs[:, 4:7].sum(1)
-    pace = xp.log2((sizes[:, DURATION] - _START_NS).clip(min=_LEAST_NS)) - (blocks + threads).clip(min=_FULL_GPU_BITS)
-    derived = [blocks, threads, blocks + threads, pace, sizes[:, REGISTERS].clip(max=48)]
-    usual_block = [(1 - 8 * abs(threads - bits)).clip(min=0) for bits in (7, 8, 9)]
-    in_use = logs[:, [2, 3, 5, SHARED_MEMORY]].clip(max=1)
-    return xp.concatenate([logs, in_use, xp.stack(derived + usual_block, 1)], 1)
-
-
-_BY_SCALE = {Scale.FRACTIONS: _fractions, Scale.LAUNCH_SHAPES: _launch_shapes}
-
-FEATURES: dict[str, Callable[[Any], Any]] = {
-    name: partial(_BY_SCALE[channels.scale], channels) for name, channels in REGISTRY.items()
-}
-"""For each set: [rows, features] from [rows, channels]."""
+_BY_SCALE: dict[Scale, Any] = {Scale.FRACTIONS: _fractions, Scale.LAUNCH_SHAPES: _launch_shapes}
+"""Each gives a set's [rows, features] from its [rows, channels]."""
 
 
 def features_of(values: Array, channel_set: str, trace: Array | None = None) -> Array:
     """[rows, features] of all the sets, side by side. With each row's `trace` id, the `launch_patterns` follow."""
     sets = sets_in(channel_set)
-    features = [FEATURES[name](values[:, columns]) for name, columns in sets.items()]
+    features = [_BY_SCALE[REGISTRY[name].scale](REGISTRY[name], values[:, columns]) for name, columns in sets.items()]
     if trace is not None and SHAPE_SET in sets:
         features.append(launch_patterns(launch_sizes(values[:, sets[SHAPE_SET]]), trace))
     return library_of(values).concatenate(features, 1)
@@ -126,7 +116,7 @@ def features_of(values: Array, channel_set: str, trace: Array | None = None) -> 
 
 def columns_read(channel_set: str) -> list[int]:
     """The indices of the channels that a network reads. The others are stored only for people."""
-    return [own.start + i for name, own in sets_in(channel_set).items() for i in range(CHANNELS_READ[name])]
+    return [i for name, own in sets_in(channel_set).items() for i in range(own.start, own.stop)[: REGISTRY[name].read]]
 
 
 def network_inputs(values: Array, channel_set: str, trace: Array | None, mean: Array, std: Array) -> Array:

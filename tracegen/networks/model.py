@@ -14,7 +14,7 @@ from torch.utils.data import Dataset
 from tracegen.corpus.dataset import steps_of
 from tracegen.networks.architectures.registry import ARCHITECTURES
 from tracegen.networks.batches import Batch, collate, row_probabilities, time_per_row
-from tracegen.networks.checkpoint import checkpoint_at, read_checkpoint
+from tracegen.networks.checkpoint import BEST, read_checkpoint
 from tracegen.networks.meta import ModelMeta
 from tracegen.networks.network import Network
 from tracegen.networks.predictions import Prediction, in_batches, predictions_of
@@ -48,7 +48,7 @@ class Model:
         Nothing that the file names is imported. If it was trained with your own architecture, give that again, as the
         class or as `module.Class`.
         """
-        path = checkpoint_at(Path(path))
+        path = Path(path, BEST) if Path(path).is_dir() else Path(path)
         meta, weights = read_checkpoint(path)
         try:
             if architecture:

@@ -29,7 +29,7 @@ def headline_slice(result: Result) -> str:
     return "mean of folds" if by_group else "all"
 
 
-def write_benchmark(out: str | Path, result: Result) -> None:
+def write_benchmark(out: Path, result: Result) -> None:
     """Write the result of `benchmark` into the folder `out`, as `benchmark.json`, `.csv` and `.png`.
 
     An earlier benchmark there moves to `out/earlier/`.

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch, Rectangle
@@ -15,13 +16,26 @@ from numpy.typing import NDArray
 from tracegen.labels.taxonomy import L1, L2, PARENT
 from tracegen.report.page import COLOURS
 
+Curves = Mapping[str, Mapping[int, float]]
+"""By column of `metrics.csv`: the values by epoch, counted from 1."""
+
+_DPI, _MARGIN_INCHES = 110, 0.1
 _MOST_IN_LARGE_TYPE = 24
+_PANELS = {
+    "Loss": {"train_loss": "training crops", "val_loss": "validation"},
+    "Validation macro-F1, per bin or launch": {"val_l1_macro_f1": "L1", "val_l2_macro_f1": "L2"},
+}
 
 
 def png(figure: Figure) -> bytes:
-    """The figure as the content of a PNG file."""
-    stream = io.BytesIO()
-    figure.savefig(stream, format="png", dpi=110, bbox_inches="tight")
+    """The figure as the content of a PNG file, cropped to what it shows."""
+    # `bbox_inches="tight"` gives the same picture, but draws the figure once more to measure it.
+    figure.set_dpi(_DPI)
+    renderer, stream = FigureCanvasAgg(figure).get_renderer(), io.BytesIO()
+    if layout := figure.get_layout_engine():
+        layout.execute(figure)
+        figure.set_layout_engine(None)
+    figure.savefig(stream, format="png", dpi=_DPI, bbox_inches=figure.get_tightbbox(renderer).padded(_MARGIN_INCHES))
     return stream.getvalue()
 
 
@@ -62,7 +76,7 @@ def confusion_figure(counts: NDArray[Any], title: str) -> Figure:
     axes.set_xlabel("Predicted class" + "; a box holds one L1 class" * fine)
     axes.set_ylabel("True class (its count); grey rows have a count of 0")
     note = f"\nClasses left out, with neither truth nor predictions: {left_out}" if left_out else ""
-    axes.set_title(f"{title}\n% of each row{note}", parse_math=False)
+    axes.set_title(f"{title}\n% of each row{note}", y=1, parse_math=False)
     figure.colorbar(image, ax=axes, fraction=0.02, pad=0.02, format=lambda share, _: f"{share:.0%}")
     return figure
 
@@ -90,7 +104,7 @@ def trace_figure(
     top = max(1.0, float(np.nan_to_num(values).max()))
     image = heat.imshow(values, aspect="auto", cmap="viridis", vmin=0, vmax=top, interpolation="nearest")
     heat.set_yticks(range(len(channels)), channels, fontsize=8)
-    heat.set_title(title, fontsize=10, parse_math=False)
+    heat.set_title(title, y=1, fontsize=10, parse_math=False)
     classes = np.array(list(strips.values()))
     palette = ListedColormap(["white", *(COLOURS[name] for name in L1)])
     below.imshow(classes, aspect="auto", cmap=palette, vmin=-1.5, vmax=len(L1) - 0.5, interpolation="nearest")
@@ -109,15 +123,6 @@ def trace_figure(
 def _with_children(l1: int, l2: Sequence[int] | NDArray[Any]) -> str:
     children = [L2[i].removeprefix(f"{L1[l1]}_") for i in sorted(set(l2)) if i >= 0 and PARENT[i] == l1]
     return f"{L1[l1]}: {', '.join(children)}" if children else L1[l1]
-
-
-Curves = Mapping[str, Mapping[int, float]]
-"""By column of `metrics.csv`: the values by epoch, counted from 1."""
-
-_PANELS = {
-    "Loss": {"train_loss": "training crops", "val_loss": "validation"},
-    "Validation macro-F1, per bin or launch": {"val_l1_macro_f1": "L1", "val_l2_macro_f1": "L2"},
-}
 
 
 def curves_figure(curves: Curves, epoch: int, title: str) -> Figure:

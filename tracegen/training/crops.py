@@ -4,15 +4,91 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from tracegen.networks.batches import Batch, condense, distinct
-from tracegen.traces.channels import REGISTRY, sets_in
+from tracegen.networks.features import (
+    BLOCK_X,
+    DURATION,
+    GRID_X,
+    KERNEL,
+    REGISTERS,
+    SHARED_MEMORY,
+    launch_channels,
+    launch_sizes,
+)
+from tracegen.traces.channels import REGISTRY, Scale, sets_in
 from tracegen.traces.labelling import CODE_L1, N_CODES
-from tracegen.traces.recording import Ints
-from tracegen.training.augment import drop_channels, varied
+from tracegen.traces.recording import Floats, Ints
 from tracegen.training.examples import Examples
 from tracegen.training.settings import FitSettings, TrainSettings
+
+_COUNTER_NOISE = 0.03
+_MOST_DROPPED = 0.8
+_SIZE, _SPEED, _TIMING, _REGISTERS, _SHARED_MEMORY = 1.5, 0.5, 0.1, 0.2, 0.8
+"""Standard deviations, in powers of two."""
+_FIXED_NS, _FIXED_GRID, _FIXED_SHARED_MEMORY = 2000, 4.5, 1000
+"""Up to these, a value belongs to the kernel and not to the problem."""
+_MOST_SHARED_MEMORY = 232_448
+_TILE_SHARED_MEMORY, _TILE_REGISTERS, _TILE_BLOCKS = 8000, 64, (128, 256, 384)
+"""A kernel above the first two works on tiles, and each library and GPU tiles in its own way."""
+
+
+def drop_channels(values: Tensor, crop: Ints, share: float, rng: np.random.Generator) -> Tensor:
+    """Set some channels to NaN in that share of the crops. `crop` numbers each row's crop, in rising order."""
+    crops = (crop[-1] + 1, 1)
+    rate = _MOST_DROPPED * rng.random(crops) * (rng.random(crops) < share)
+    return values.masked_fill(torch.from_numpy((rng.random((len(rate), values.shape[1])) < rate)[crop]), torch.nan)
+
+
+def _remeasured(values: Tensor, crop: Ints, rng: np.random.Generator) -> Tensor:
+    noise = rng.lognormal(0, _COUNTER_NOISE, (crop[-1] + 1, values.shape[1]))
+    return values * torch.from_numpy(noise[crop]).float()
+
+
+def _relaunched(values: Tensor, crop: Ints, rng: np.random.Generator) -> Tensor:
+    """As if on another problem size, another GPU, and another build of each kernel."""
+
+    def factor(deviation: float, index: Ints) -> Floats:
+        return np.exp2(rng.normal(0, deviation, index.max() + 1))[index]
+
+    kernel = distinct(np.column_stack([crop, values[:, KERNEL].numpy()]))
+    sizes = launch_sizes(values)
+    ns, grid, registers, shared = (sizes.numpy()[:, i] for i in (DURATION, GRID_X, REGISTERS, SHARED_MEMORY))
+    growth = np.where(grid > _FIXED_GRID, np.fmax(factor(_SIZE, crop), 1 / np.fmax(grid, 1)), 1)
+    grid *= growth
+    ns += np.maximum(ns - _FIXED_NS, 0) * (growth - 1)
+    ns *= factor(_SPEED, crop) * factor(_TIMING, np.arange(len(crop)))
+    rebuilt = (rng.random(crop[-1] + 1) < 0.5)[crop]
+    registers[rebuilt] = (registers * factor(_REGISTERS, kernel)).round().clip(16, 255)[rebuilt]
+    shared *= np.where(shared > _FIXED_SHARED_MEMORY, factor(_SHARED_MEMORY, kernel), 1)
+    np.minimum(shared, _MOST_SHARED_MEMORY, out=shared)
+    _retile(sizes.numpy(), kernel, rng)
+    return torch.cat([launch_channels(sizes), values[:, sizes.shape[1] :]], 1)
+
+
+def _retile(sizes: NDArray[np.float32], kernel: Ints, rng: np.random.Generator) -> None:
+    """Give some tiled kernels another block, other registers, a flat grid, or their grid's axes in another order."""
+    retiled, flat, turned = (rng.random((3, kernel.max() + 1)) < [[0.5], [0.4], [0.5]])[:, kernel]
+    tiled = sizes[:, SHARED_MEMORY] > _TILE_SHARED_MEMORY
+    retiled &= tiled & (sizes[:, REGISTERS] > _TILE_REGISTERS) & (sizes[:, BLOCK_X + 1] < 1.5)
+    sizes[retiled, BLOCK_X] = rng.choice(_TILE_BLOCKS, kernel.max() + 1)[kernel[retiled]]
+    growth = np.exp2(rng.normal(0, 0.5, kernel.max() + 1))[kernel[retiled]]
+    sizes[retiled, REGISTERS] = (sizes[retiled, REGISTERS] * growth).round().clip(_TILE_REGISTERS, 255)
+    grid = sizes[:, GRID_X:BLOCK_X]
+    grid[retiled & flat] = grid[retiled & flat].prod(1, keepdims=True) ** [1, 0, 0]
+    grid[tiled & turned] = rng.permuted(grid[tiled & turned], axis=1)
+
+
+_BY_SCALE = {Scale.FRACTIONS: _remeasured, Scale.LAUNCH_SHAPES: _relaunched}
+
+
+def _augmented(values: Tensor, channel_set: str, crop: Ints, rng: np.random.Generator) -> Tensor:
+    """The rows as another run would give them. Each set of channels varies in its own way."""
+    sets = sets_in(channel_set).items()
+    return torch.cat([_BY_SCALE[REGISTRY[name].scale](values[:, columns], crop, rng) for name, columns in sets], 1)
+
 
 _CROPS_PER_TRACE = 8
 
@@ -30,9 +106,8 @@ class Crops:
         values, codes, shares = [], [], []
         for trace in examples.traces:
             own, row = condense(trace)
-            time = np.bincount(row * N_CODES + trace.codes, trace.weight + 1e-9, len(own) * N_CODES).reshape(
-                -1, N_CODES
-            )
+            cell = row * N_CODES + trace.codes
+            time = np.bincount(cell, trace.weight + 1e-9, len(own) * N_CODES).reshape(-1, N_CODES)
             values.append(own)
             codes.append(time.argmax(1))
             shares.append(time.sum(1) / time.sum())
@@ -103,7 +178,7 @@ class Crops:
 
     def _varied(self, rows: Ints, crop: Ints, rng: np.random.Generator) -> Tensor:
         values, chosen = torch.from_numpy(self.values[rows]), (rng.random(crop[-1] + 1) < self.fit.vary)[crop, None]
-        values = torch.where(torch.from_numpy(chosen), varied(values, self.channel_set, crop, rng), values)
+        values = torch.where(torch.from_numpy(chosen), _augmented(values, self.channel_set, crop, rng), values)
         return drop_channels(values, crop, self.fit.drop_channels, rng)
 
     def _swapped(self, rows: Ints, rng: np.random.Generator) -> Ints:

@@ -12,7 +12,7 @@ from tracegen.corpus.index import Entry
 from tracegen.evaluation.confusion import Confusion
 from tracegen.labels.taxonomy import LEVELS
 from tracegen.networks.calibration import Calibration, assess, calibrate, outcomes, step_curve
-from tracegen.networks.checkpoint import BEST, set_aside_checkpoints, write_model
+from tracegen.networks.checkpoint import BEST, write_model
 from tracegen.networks.predictions import Prediction
 from tracegen.system.console import notice
 from tracegen.system.errors import InputError
@@ -21,45 +21,38 @@ from tracegen.traces.recording import Ints
 from tracegen.training.examples import Examples, load_examples
 from tracegen.training.fitting import fit_in_memory
 from tracegen.training.settings import TrainSettings
-from tracegen.training.tracking import Tracking
+from tracegen.training.tracking import Tracking, set_aside_run
 
 
-def train_on_all(
-    entries: Sequence[Entry], folds: int, out: str | Path, settings: TrainSettings, tracking: Tracking | None = None
-) -> Path:
+def train_on_all(entries: Sequence[Entry], folds: int, out: Path, settings: TrainSettings, tracking: Tracking) -> Path:
     """Train on every trace into the folder `out`, and return the checkpoint's path.
 
     The confidence and the validation scores come from models that each left one fold out. Only the final training is
     logged. The checkpoint names its corpus without a path, so that it can be shared.
     """
-    out, tracking = Path(out), tracking or Tracking()
     if tracking.callbacks:
         raise InputError("a run with folds= trains several models and takes no callbacks; leave out one of the two")
     settings.require_one_process("folds=")
     with sole_writer(out, "train"):
-        return _train(entries, folds, out, settings, tracking)
+        corpus = load_examples(entries, settings)
+        splits = cross_validation(corpus.entries, folds)
+        held_out = corpus.only([entry for split in splits for entry in split.parts["test"]])
+        predictions: list[Prediction] = []
+        for number, split in enumerate(splits, 1):
+            notice(f"Training without fold {number} of {folds}.")
+            model = fit_in_memory(corpus.only(split.parts["train"] + split.parts["val"]), None, settings)
+            predictions += model.predict(corpus.only(split.parts["test"]).traces)
+        notice("Training on everything.")
+        set_aside_run(out)
+        tracking.save_config(out)
+        model = fit_in_memory(corpus, None, settings, tracking.loggers_for(out))
 
-
-def _train(entries: Sequence[Entry], folds: int, out: Path, settings: TrainSettings, tracking: Tracking) -> Path:
-    corpus = load_examples(entries, settings)
-    splits = cross_validation(corpus.entries, folds)
-    held_out = corpus.only([entry for split in splits for entry in split.parts["test"]])
-    predictions: list[Prediction] = []
-    for number, split in enumerate(splits, 1):
-        notice(f"Training without fold {number} of {folds}.")
-        model = fit_in_memory(corpus.only(split.parts["train"] + split.parts["val"]), None, settings)
-        predictions += model.predict(corpus.only(split.parts["test"]).traces)
-    notice("Training on everything.")
-    set_aside_checkpoints(out)
-    tracking.save_config(out, settings)
-    model = fit_in_memory(corpus, None, settings, Tracking(tracking.loggers_for(out)))
-
-    calibration = calibrate(held_out.traces, predictions, held_out.groups, settings.fit.sure_accuracy)
-    fold_of = np.repeat(np.arange(folds), [len(split.parts["test"]) for split in splits])
-    scores = held_out_scores(held_out, predictions, fold_of, calibration, settings.fit.sure_accuracy)
-    name = entries[0].location.root.resolve().name
-    meta = msgspec.structs.replace(model.meta, calibration=calibration, validation=scores, corpus=name)
-    write_model(out / BEST, meta, model.network)
+        calibration = calibrate(held_out.traces, predictions, held_out.groups, settings.fit.sure_accuracy)
+        fold_of = np.repeat(np.arange(folds), [len(split.parts["test"]) for split in splits])
+        scores = held_out_scores(held_out, predictions, fold_of, calibration, settings.fit.sure_accuracy)
+        name = entries[0].location.root.resolve().name
+        meta = msgspec.structs.replace(model.meta, calibration=calibration, validation=scores, corpus=name)
+        write_model(out / BEST, meta, model.network)
     return out / BEST
 
 

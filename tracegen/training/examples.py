@@ -18,9 +18,6 @@ class Examples:
     traces: Sequence[Steps]
     channel_set: str
 
-    def __repr__(self) -> str:
-        return f"<Examples: {len(self.traces):,} traces with `{self.channel_set}` channels>"
-
     def __add__(self, other: "Examples") -> "Examples":
         return Examples([*self.entries, *other.entries], [*self.traces, *other.traces], self.channel_set)
 

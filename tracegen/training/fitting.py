@@ -1,6 +1,7 @@
 """Training a model on a split."""
 
 import tempfile
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -9,14 +10,15 @@ import lightning as L
 import msgspec
 import numpy as np
 import torch
+from lightning.pytorch.loggers import Logger
 
 from tracegen.corpus.failures import left_out_files
 from tracegen.corpus.index import common_source
 from tracegen.corpus.selection import choose_channels, parts_without
 from tracegen.corpus.splits import Split
-from tracegen.labels.taxonomy import LEVELS
+from tracegen.labels.taxonomy import LEVELS, Label
 from tracegen.networks.architectures.registry import described
-from tracegen.networks.checkpoint import BEST, LAST, read_checkpoint, set_aside_checkpoints
+from tracegen.networks.checkpoint import BEST, LAST, read_checkpoint
 from tracegen.networks.features import Scaling
 from tracegen.networks.meta import ModelMeta
 from tracegen.networks.model import Model
@@ -25,36 +27,36 @@ from tracegen.system.console import notice
 from tracegen.system.errors import InputError
 from tracegen.system.outputs import sole_writer
 from tracegen.traces.channels import channel_names
+from tracegen.traces.steps import Steps
 from tracegen.traces.versions import CHECKPOINT
 from tracegen.training.crops import Crops
 from tracegen.training.examples import Examples, load_examples
 from tracegen.training.module import Learner, Traces
 from tracegen.training.saving import KeepBestAndLast, cannot_resume
 from tracegen.training.settings import TrainSettings
-from tracegen.training.tracking import LogEpochs, Tracking
+from tracegen.training.tracking import LogEpochs, Tracking, set_aside_run
 from tracegen.training.trainer import make_trainer, quiet_lightning
 
 _SCALING_CROPS = 4096
 
 
-def train(
-    split: Split,
-    out: str | Path,
-    settings: TrainSettings,
-    *,
-    resume: bool = False,
-    quiet: bool = False,
-    tracking: Tracking | None = None,
-) -> Path:
+def train(split: Split, out: Path, settings: TrainSettings, *, resume: bool, tracking: Tracking) -> Path:
     """Train on `split` into the folder `out`, and return the path of the best epoch's checkpoint.
 
     The test part is not loaded. With `resume`, the run in `out` goes on from its `last.ckpt`.
     """
-    out = Path(out)
     settings = replace(settings, channels=_channels(split, settings, out / LAST if resume else None))
     corpus = load_examples(split.parts["train"] + split.parts["val"], settings)
-    parts = corpus.only(split.parts["train"]), corpus.only(split.parts["val"])
-    return fit(*parts, out, settings, resume=resume, quiet=quiet, tracking=tracking)
+    return _fit(corpus.only(split.parts["train"]), corpus.only(split.parts["val"]), out, settings, tracking, resume)
+
+
+def fit_in_memory(
+    train: Examples, val: Examples | None, settings: TrainSettings, loggers: Sequence[Logger] = ()
+) -> Model:
+    """Train on loaded traces, and keep no checkpoint. Without `val`, the model is the last epoch's, uncalibrated."""
+    with tempfile.TemporaryDirectory() as out:
+        checkpoint = _fit(train, val, Path(out), settings, Tracking(loggers), quiet=True)
+        return replace(Model.load(checkpoint, settings.model.encoder), path=None)
 
 
 def _channels(split: Split, settings: TrainSettings, last: Path | None) -> str:
@@ -73,18 +75,15 @@ def _channels(split: Split, settings: TrainSettings, last: Path | None) -> str:
     return channel_set
 
 
-def fit(
+def _fit(
     train: Examples,
     val: Examples | None,
-    out: str | Path,
+    out: Path,
     settings: TrainSettings,
-    *,
+    tracking: Tracking,
     resume: bool = False,
     quiet: bool = False,
-    tracking: Tracking | None = None,
 ) -> Path:
-    """As `train`, on traces that are already loaded. Without `val`, the model is the last epoch's, uncalibrated."""
-    out, tracking = Path(out), tracking or Tracking()
     for name, part in (("train", train), ("val", val)):
         if part and not any((trace.l1 >= 0).any() for trace in part.traces):
             raise InputError(f"the {name} part has no labelled step; add labelled traces and split again")
@@ -102,14 +101,14 @@ def fit(
     with quiet_lightning(), ExitStack() as held:
         L.seed_everything(settings.seed, verbose=False)
         learner = Learner(Network(meta.architecture, meta.scaling, meta.channel_set), settings.fit)
-        keeper = KeepBestAndLast(out, meta, val, resumed=resumed, quiet=quiet)
+        keeper = KeepBestAndLast(out, meta, val, settings.fit, resumed=resumed, quiet=quiet)
         callbacks = [LogEpochs(out, meta.epoch), *tracking.callbacks]
         trainer = make_trainer(settings.trainer, tracking.loggers_for(out), callbacks, keeper)
         if trainer.is_global_zero:
             held.enter_context(sole_writer(out, "train"))
             if not resumed:
-                set_aside_checkpoints(out)
-            tracking.save_config(out, settings)
+                set_aside_run(out)
+            tracking.save_config(out)
         data = Traces(crops, val.traces if val else (), meta.by_kernel, settings.seed)
         trainer.fit(learner, data, ckpt_path=out / LAST if resumed else None, weights_only=True)
         if torch.distributed.is_available() and torch.distributed.is_initialized():
@@ -120,24 +119,7 @@ def fit(
     return out / BEST
 
 
-def fit_in_memory(
-    train: Examples, val: Examples | None, settings: TrainSettings, tracking: Tracking | None = None
-) -> Model:
-    """As `fit`, but it returns the model and keeps no checkpoint. By default it logs nothing."""
-    with tempfile.TemporaryDirectory() as out:
-        checkpoint = fit(train, val, out, settings, quiet=True, tracking=tracking or Tracking(loggers=()))
-        return replace(Model.load(checkpoint, settings.model.encoder), path=None)
-
-
 def _describe(train: Examples, crops: Crops, settings: TrainSettings) -> ModelMeta:
-    def counts(items: list) -> dict[str, tuple[int, ...]]:
-        return {
-            level: tuple(
-                np.bincount(np.hstack([getattr(x, level) for x in items]) + 1, minlength=len(names) + 1)[1:].tolist()
-            )
-            for level, names in LEVELS.items()
-        }
-
     values, crop = crops.sample(_SCALING_CROPS, np.random.default_rng(0))
     return ModelMeta(
         format_version=CHECKPOINT.version,
@@ -151,12 +133,20 @@ def _describe(train: Examples, crops: Crops, settings: TrainSettings) -> ModelMe
         corpus=str(train.entries[0].location.root.resolve()),
         training_groups=tuple(sorted(set(train.groups))),
         training_traces=tuple(sorted(entry.path for entry in train.entries)),
-        step_counts=counts(list(train.traces)),
-        trace_counts=counts([trace.label for trace in train.traces]),
+        step_counts=_class_counts(train.traces),
+        trace_counts=_class_counts([trace.label for trace in train.traces]),
         seed=settings.seed,
         name_labels=sum(int(trace.by_name.sum()) for trace in train.traces),
         left_out=tuple(left_out_files(train.entries[0].location.root)),
     )
+
+
+def _class_counts(items: Sequence[Steps | Label]) -> dict[str, tuple[int, ...]]:
+    counts = {}
+    for level, names in LEVELS.items():
+        classes = np.hstack([getattr(item, level) for item in items])
+        counts[level] = tuple(np.bincount(classes[classes >= 0], minlength=len(names)).tolist())
+    return counts
 
 
 def _continued(last: Path, meta: ModelMeta) -> ModelMeta:

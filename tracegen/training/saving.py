@@ -21,6 +21,7 @@ from tracegen.system.errors import InputError
 from tracegen.system.outputs import report_files, set_aside_result
 from tracegen.training.examples import Examples
 from tracegen.training.module import Learner
+from tracegen.training.settings import FitSettings
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
@@ -45,8 +46,10 @@ class KeepBestAndLast(L.Callback):
     Without a validation part, every epoch counts as the best.
     """
 
-    def __init__(self, out: Path, meta: ModelMeta, val: Examples | None, *, resumed: bool, quiet: bool) -> None:
-        self.out, self.meta, self.val, self.quiet = out, meta, val, quiet
+    def __init__(
+        self, out: Path, meta: ModelMeta, val: Examples | None, fit: FitSettings, *, resumed: bool, quiet: bool
+    ) -> None:
+        self.out, self.meta, self.val, self.fit, self.quiet = out, meta, val, fit, quiet
         self.best = -math.inf
         if resumed and (out / BEST).exists():
             self.best = read_checkpoint(out / BEST)[0].validation.get("score", self.best)
@@ -63,8 +66,7 @@ class KeepBestAndLast(L.Callback):
 
     def on_train_start(self, trainer: L.Trainer, learner: L.LightningModule) -> None:
         """A run that stopped early stays stopped when it is resumed."""
-        assert isinstance(learner, Learner)
-        if self.waited >= learner.fit.patience:
+        if self.waited >= self.fit.patience:
             trainer.should_stop = True
             notice(f"{self.out} has not improved for {self.waited} epochs; raise fit.patience to train further.")
         elif any(stopper.wait_count >= max(stopper.patience, 1) for stopper in trainer.early_stopping_callbacks):
@@ -90,7 +92,7 @@ class KeepBestAndLast(L.Callback):
         if improved and trainer.is_global_zero:
             write_model(self.out / BEST, self._calibrated(learner), learner.network)
         trainer.save_checkpoint(self.out / LAST, weights_only=False)
-        trainer.should_stop |= self.waited >= learner.fit.patience
+        trainer.should_stop |= self.waited >= self.fit.patience
         if trainer.is_global_zero and self.val and not self.quiet:
             notice(
                 f"Epoch {self.meta.epoch}/{trainer.max_epochs}: validation macro-F1 per step is "
@@ -100,20 +102,18 @@ class KeepBestAndLast(L.Callback):
 
     def on_save_checkpoint(self, trainer: L.Trainer, learner: L.LightningModule, checkpoint: dict[str, Any]) -> None:
         """Add the meta, so that every checkpoint of the run loads as a model."""
-        assert isinstance(learner, Learner)
         checkpoint["meta"] = encode_meta(self.meta)
-        checkpoint["target"] = learner.fit.target
+        checkpoint["target"] = self.fit.target
 
     def on_load_checkpoint(self, trainer: L.Trainer, learner: L.LightningModule, checkpoint: dict[str, Any]) -> None:
         """Refuse a resume with another `fit.target`, whose scores could not be compared with the earlier ones."""
-        assert isinstance(learner, Learner)
-        if (target := checkpoint.get("target", learner.fit.target)) != learner.fit.target:
-            raise cannot_resume(self.out / LAST, "fit.target", target, learner.fit.target)
+        if (target := checkpoint.get("target", self.fit.target)) != self.fit.target:
+            raise cannot_resume(self.out / LAST, "fit.target", target, self.fit.target)
 
     def _calibrated(self, learner: Learner) -> ModelMeta:
         if not self.val:
             return self.meta
         predictions = Model(self.meta, learner.network.eval()).predict(self.val.traces)
         learner.network.train()
-        calibration = calibrate(self.val.traces, predictions, self.val.groups, learner.fit.sure_accuracy)
+        calibration = calibrate(self.val.traces, predictions, self.val.groups, self.fit.sure_accuracy)
         return msgspec.structs.replace(self.meta, calibration=calibration)

@@ -2,52 +2,74 @@
 
 import csv
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 import lightning as L
-import msgspec
-import yaml
 from lightning.pytorch.loggers import CSVLogger, Logger
 
-from tracegen.networks.architectures.registry import config_of
-from tracegen.networks.checkpoint import CONFIG, CONFIG_MARK, CURVES, config_path, is_foreign
+from tracegen.networks.checkpoint import BEST, CURVES, LAST
 from tracegen.system.console import notice
 from tracegen.system.files import write_text
-from tracegen.system.outputs import set_aside_result
+from tracegen.system.outputs import report_files, set_aside_result
 from tracegen.training.module import Learner
-from tracegen.training.settings import TrainSettings
+
+_CONFIG, _SPARE_CONFIG = "config.yaml", "tracegen_config.yaml"
+_CONFIG_MARK = "# The settings of a tracegen run.\n"
+"""The first line of every config that a run saves."""
+_LOG_COLUMNS = {b"epoch", b"step", b"learning_rate", b"train_loss"}
+_LOGS = ("tensorboard", "epochs")
 
 
 @dataclass(frozen=True)
 class Tracking:
     """The Lightning loggers and callbacks of a run, and the config to save with it."""
 
-    loggers: Sequence[Logger] | None = None
-    """None writes `metrics.csv` into the run's folder."""
+    loggers: Sequence[Logger] = ()
     callbacks: Sequence[L.Callback] = ()
-    config: str | None = None
-    """The text of `config.yaml`. None writes the run's `TrainSettings`."""
+    config: str = ""
+    """The text of `config.yaml`."""
 
     def loggers_for(self, out: Path) -> list[Logger]:
         """The loggers of a run in the folder `out`, without one that would delete a `metrics.csv` of the user's."""
-        loggers = [CSVLogger(out, name="", version="")] if self.loggers is None else self.loggers
-        kept = [logger for logger in loggers if not (_writes_into(out, logger) and is_foreign(out / CURVES))]
-        if len(kept) < len(loggers):
+        kept = [logger for logger in self.loggers if not (_writes_into(out, logger) and _is_foreign(out / CURVES))]
+        if len(kept) < len(self.loggers):
             notice(f"{out / CURVES} is not a log of tracegen's and stays as it is, so this run writes none.")
         return kept
 
-    def save_config(self, out: Path, settings: TrainSettings) -> None:
+    def save_config(self, out: Path) -> None:
         """Write the config into the folder `out`. A resumed run's earlier config is kept, if it differs."""
-        fields = vars(settings) | {"model": config_of(settings.model), "fit": asdict(settings.fit)}
-        text = CONFIG_MARK + (self.config or yaml.safe_dump(msgspec.to_builtins(fields, enc_hook=repr)))
-        path = config_path(out)
-        if path.name != CONFIG:
-            notice(f"{out / CONFIG} is not tracegen's and stays as it is. This run's config is {path.name}.")
+        path, text = _config_path(out), _CONFIG_MARK + self.config
+        if path.name != _CONFIG:
+            notice(f"{out / _CONFIG} is not tracegen's and stays as it is. This run's config is {path.name}.")
         if path.exists() and path.read_text("utf-8", "replace") != text:
             notice("The settings differ from those of the earlier epochs.")
             set_aside_result(out, "config", lambda _: [path])
         write_text(path, text)
+
+
+def _is_foreign(path: Path) -> bool:
+    """Whether there is a config or a CSV log at `path` that tracegen did not write."""
+    if not path.is_file():
+        return path.exists()
+    with path.open("rb") as stream:
+        first = stream.readline(1 << 16).strip()
+    return not (first == _CONFIG_MARK.strip().encode() or set(first.split(b",")) >= _LOG_COLUMNS)
+
+
+def _config_path(out: Path) -> Path:
+    """Where the run in `out` keeps its config: `config.yaml`, unless a file of the user's has that name."""
+    return out / (_SPARE_CONFIG if _is_foreign(out / _CONFIG) else _CONFIG)
+
+
+def set_aside_run(out: Path) -> None:
+    """Move an earlier run in `out` to `out/earlier/N`. Its logs and scores go too, or they would pass for new."""
+    set_aside_result(out, "run", _run_files)
+
+
+def _run_files(out: Path) -> list[Path]:
+    records = [path for path in (_config_path(out), out / CURVES) if path.exists() and not _is_foreign(path)]
+    return [*report_files(out), *(out / name for name in (LAST, BEST, *(_LOGS if records else ()))), *records]
 
 
 def _writes_into(out: Path, logger: Logger) -> bool:
