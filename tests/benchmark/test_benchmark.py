@@ -15,7 +15,8 @@ from tracegen.corpus.index import read_index
 from tracegen.evaluation.confusion import Confusion
 from tracegen.labels.taxonomy import L2
 
-QUICK = ("root=c", "out=b", "seeds=2", "trainer.max_epochs=1", "fit.min_crops=12000", "model.width=16")
+QUICK = ("root=c", "out=b", "seeds=2", "trainer.max_epochs=1", "model.width=16")
+LEARNING = ("fit.min_crops=1920", "fit.batch_size=64", "fit.learning_rate=0.02", "model.context=0")
 PAIRS = st.lists(st.tuples(st.integers(0, 3), st.integers(0, 3)), min_size=1, max_size=30).map(np.array)
 
 
@@ -25,6 +26,19 @@ def result(folder):
 
 def value(scores, model, measure="trace.l2.macro_f1", part="all"):
     return scores["slices"][part]["models"][model][measure]["value"]
+
+
+@pytest.fixture
+def small_forests(monkeypatch):
+    """Forests get five trees. The list collects the rows that each one is fitted on."""
+    fit, seen = ExtraTreesClassifier.fit, []
+
+    def watched(self, rows, labels):
+        seen.append(rows)
+        return fit(self.set_params(n_estimators=5, n_jobs=1), rows, labels)
+
+    monkeypatch.setattr(ExtraTreesClassifier, "fit", watched)
+    return seen
 
 
 @given(PAIRS)
@@ -61,7 +75,7 @@ def test_every_slice_and_file_is_written(tracegen, tmp_path):
         write_kernelsight_trace(tmp_path / "c", "cutlass_fmha", f"q{i}", np.tile(labels / 20, (24, 1)), labels)
     (tmp_path / "c/splits").mkdir()
     (tmp_path / "c/splits/iid.json").write_text(json.dumps({"traces": [{"path": path} for path in paths[:4]]}))
-    printed = tracegen("benchmark", *QUICK, "folds=3", "models=[majority,logistic,tracegen]")
+    printed = tracegen("benchmark", *QUICK, *LEARNING, "folds=3", "models=[majority,logistic,tracegen]")
     scores = result(tmp_path)
     sizes = {name: part["n_traces"] for name, part in scores["slices"].items() if not name.startswith("fold")}
     assert sizes == {
@@ -78,7 +92,8 @@ def test_every_slice_and_file_is_written(tracegen, tmp_path):
     assert {"set.l2.f1", "traces_per_s"} < {row["measure"] for row in rows}
 
 
-def test_the_rhythm_baseline_exposes_a_corpus_that_idle_time_gives_away(tracegen, tmp_path):
+@pytest.mark.usefixtures("blank_figures")
+def test_the_rhythm_baseline_exposes_a_corpus_that_idle_time_gives_away(tracegen, tmp_path, small_forests):
     for i, (label, period) in enumerate([(1, 2), (19, 8)] * 4):
         busy = np.arange(64) % period == 0
         write_kernelsight_trace(tmp_path / "c", "m", f"v{i}", np.ones((24, 1)) * busy, np.where(busy, label, -1))
@@ -87,6 +102,7 @@ def test_the_rhythm_baseline_exposes_a_corpus_that_idle_time_gives_away(tracegen
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("blank_figures")
 def test_the_strong_baselines_learn_planted_signatures(tracegen, tmp_path):
     planted_corpus(tmp_path / "c", groups=10)
     tracegen("benchmark", *QUICK, "folds=1", "models=[trees,minirocket]")
@@ -94,19 +110,15 @@ def test_the_strong_baselines_learn_planted_signatures(tracegen, tmp_path):
 
 
 @pytest.mark.parametrize("share", [0, 0.5])
-def test_the_trees_learn_from_rows_with_missing_channels_as_often_as_our_model(tracegen, tmp_path, monkeypatch, share):
+@pytest.mark.usefixtures("blank_figures")
+def test_the_trees_learn_with_missing_channels_as_often_as_our_model(tracegen, tmp_path, small_forests, share):
     planted_corpus(tmp_path / "c", groups=20, bins=8)
-    fit, incomplete = ExtraTreesClassifier.fit, []
-
-    def watched(self, rows, labels):
-        incomplete.append(np.isnan(rows[:, :24]).any(1).mean())
-        return fit(self.set_params(n_estimators=2), rows, labels)
-
-    monkeypatch.setattr(ExtraTreesClassifier, "fit", watched)
     tracegen("benchmark", *QUICK, "folds=1", "models=[trees]", "leave_out=false", f"fit.drop_channels={share}")
+    incomplete = [np.isnan(rows[:, :24]).any(1).mean() for rows in small_forests]
     assert share / 3 <= min(incomplete) <= max(incomplete) <= 1.2 * share
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_someone_elses_predictions_are_scored_on_the_corpus_split(tracegen, tmp_path):
     planted_corpus(tmp_path / "c", bins=4)
     tracegen("split", "root=c")

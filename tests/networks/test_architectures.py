@@ -66,7 +66,7 @@ def corpus(tmp_path_factory, steps):
 
 @pytest.fixture(scope="module", params=MODELS)
 def settings(request, steps):
-    fit = FitSettings(batch_size=16, min_crops=1600, learning_rate=0.02, splice=0)
+    fit = FitSettings(batch_size=16, min_crops=960, learning_rate=0.02, splice=0)
     trainer = {"max_epochs": 1, "accelerator": "cpu"}
     return TrainSettings(steps=steps, model=MODELS[request.param], fit=fit, trainer=trainer)
 

@@ -16,7 +16,8 @@ from tracegen.training.fitting import fit_in_memory
 from tracegen.training.settings import FitSettings, TrainSettings
 
 MODEL = {"width": 16, "dilations": [1, 3], "members": 2}
-SETTINGS = TrainSettings(model=MODEL, trainer={"max_epochs": 1, "accelerator": "cpu"})
+FIT = FitSettings(batch_size=64, min_crops=5120, learning_rate=0.02)
+SETTINGS = TrainSettings(model=MODEL, fit=FIT, trainer={"max_epochs": 1, "accelerator": "cpu"})
 
 
 @pytest.fixture(scope="module")

@@ -1,4 +1,6 @@
+import contextlib
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -12,7 +14,10 @@ from tracegen.system.files import write_json
 from tracegen.traces.channels import channel_names
 from tracegen.traces.formulas import METRICS, THROUGHPUT
 
-QUICK = ("out=run", "fit.min_crops=1280", "fit.batch_size=64", "model.width=16", "trainer.max_epochs=3")
+pytestmark = pytest.mark.usefixtures("blank_figures")
+
+QUICK = ("out=run", "fit.min_crops=64", "fit.batch_size=64", "model.width=16", "trainer.max_epochs=1")
+LEARNING = (*QUICK, "fit.min_crops=1600", "fit.learning_rate=0.02")
 
 
 def add(root, path, **stated):
@@ -27,14 +32,26 @@ def counters_corpus(root, files=12):
         add(root, write_ncu(Path(f"{i}.csv"), [launch]), **({"names": True} if i % 4 < 2 else {"label": label}))
 
 
+@pytest.fixture(scope="module")
+def _twelve_files(tmp_path_factory):
+    with contextlib.chdir(folder := tmp_path_factory.mktemp("counters")):
+        counters_corpus(Path("c"))
+    return folder
+
+
+@pytest.fixture
+def twelve_files(_twelve_files, tmp_path):
+    """A `counters_corpus` in `c`, beside the files that it was imported from."""
+    shutil.copytree(_twelve_files, tmp_path, dirs_exist_ok=True)
+
+
 def long_pytorch_profile(path, start=0):
     return write_profile(Path(path), kineto_events([("k", start + 10 * i, 5, "aten::mm") for i in range(600)]))
 
 
-def test_one_pytorch_profile_leaves_a_corpus_of_counters_what_it_is(tracegen, tmp_path):
-    counters_corpus(Path("c"))
+def test_one_pytorch_profile_leaves_a_corpus_of_counters_what_it_is(tracegen, tmp_path, twelve_files):
     add(Path("c"), long_pytorch_profile("p.json"))
-    log = tracegen("train", "root=c", "folds=3", *QUICK).err
+    log = tracegen("train", "root=c", "folds=3", *LEARNING).err
     assert "channels=auto chose `counters+throughput`: of the 13 labelled groups, 12 have `counters`" in log
     assert "Leaving out 2 of the 14 traces" in log
     meta = read_checkpoint(tmp_path / "run/model.ckpt")[0]
@@ -60,8 +77,7 @@ def test_a_few_files_of_counters_among_profiles_give_launch_shapes(tracegen):
     assert "chose `launch`: hardware counters are in 2 of the 5 labelled groups" in log
 
 
-def test_the_benchmark_scores_name_labels_apart(tracegen, tmp_path):
-    counters_corpus(Path("c"))
+def test_the_benchmark_scores_name_labels_apart(tracegen, tmp_path, twelve_files):
     add(Path("c"), long_pytorch_profile("p.json"))
     tracegen("benchmark", "root=c", "models=[majority,logistic]", "folds=3", "channels=throughput", "out=b")
     result = json.loads((tmp_path / "b/benchmark.json").read_text())
@@ -72,11 +88,10 @@ def test_the_benchmark_scores_name_labels_apart(tracegen, tmp_path):
 
 
 @pytest.mark.parametrize("channels", ["launch+throughput", "[launch,throughput]"])
-def test_a_model_of_launches_reads_several_sets_and_never_loads_the_test_part(tracegen, monkeypatch, channels):
-    counters_corpus(Path("c"))
+def test_launches_with_several_sets_train_without_loading_the_test_part(tracegen, monkeypatch, channels, twelve_files):
     load, loaded = Entry.load, set()
     monkeypatch.setattr(Entry, "load", lambda self, *how: loaded.add(self.path) or load(self, *how))
-    tracegen("train", "root=c", "steps=launches", f"channels={channels}", *QUICK, "trainer.max_epochs=8")
+    tracegen("train", "root=c", "steps=launches", f"channels={channels}", *LEARNING, "fit.min_crops=3200")
     meta = read_checkpoint(Path("run/model.ckpt"))[0]
     assert (meta.channel_set, meta.validation["l1_macro_f1"]) == ("throughput+launch", 1)
     assert loaded == {*listed(Path("c"), "train"), *listed(Path("c"), "val")}
@@ -109,12 +124,11 @@ def test_auto_leaves_no_part_empty_and_a_resumed_run_keeps_its_channels(tracegen
     assert "folds=3" in tracegen("train", "root=c", "channels=throughput", status=2).err
     add(Path("c"), write_ncu(Path("more.csv"), [("k", 7, {THROUGHPUT["sm"]: 90})]), label="matmul", group="m")
     add(Path("c"), Path("p.json"), group="m")
-    tracegen("train", "root=c", *QUICK, "resume=true", "trainer.max_epochs=4")
+    tracegen("train", "root=c", *QUICK, "resume=true", "trainer.max_epochs=2")
     assert read_checkpoint(tmp_path / "run/last.ckpt")[0].channel_set == "launch"
 
 
-def test_training_traces_are_still_known_after_their_group_changes(tracegen, tmp_path):
-    counters_corpus(Path("c"))
+def test_training_traces_are_still_known_after_their_group_changes(tracegen, tmp_path, twelve_files):
     assert "of the training labels come from names" in tracegen("train", "root=c", *QUICK).out
     trained = len(listed(Path("c"), "train"))
     tracegen("import", *(f"{i}.csv" for i in range(12)), "root=c", "group=one job")

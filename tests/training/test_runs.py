@@ -11,7 +11,9 @@ from builders import REPOSITORY, planted_corpus, run_python
 
 from tracegen.networks.checkpoint import read_checkpoint
 
-QUICK = ("root=c", "out=run", "fit.min_crops=320", "fit.batch_size=64", "model.width=16")
+pytestmark = pytest.mark.usefixtures("blank_figures")
+
+QUICK = ("root=c", "out=run", "fit.min_crops=128", "fit.batch_size=64", "model.width=16")
 OWN_NET = """
 from pathlib import Path
 from torch import nn
@@ -32,7 +34,7 @@ class Other(Net): ...
 
 @pytest.fixture(autouse=True)
 def _corpus(tmp_path, monkeypatch):
-    planted_corpus(tmp_path / "c")
+    planted_corpus(tmp_path / "c", groups=3, bins=8)
     monkeypatch.setattr(sys, "path", [*sys.path])
     yield
     sys.modules.pop("own_net", None)

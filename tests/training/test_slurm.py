@@ -4,12 +4,12 @@ import pytest
 from builders import planted_corpus
 from lightning.pytorch.utilities import rank_zero_only
 
-QUICK = ("train", "root=c", "out=run", "fit.min_crops=320", "model.width=16", "trainer.max_epochs=1")
+QUICK = ("train", "root=c", "out=run", "fit.min_crops=1", "model.width=16", "trainer.max_epochs=1")
 
 
 @pytest.fixture(autouse=True)
 def _job(tmp_path, monkeypatch):
-    planted_corpus(tmp_path / "c")
+    planted_corpus(tmp_path / "c", classes=(1, 19), groups=3, bins=8)
     monkeypatch.setenv("SLURM_NTASKS", "4")
     for name in ("SLURM_NTASKS_PER_NODE", "SLURM_JOB_NAME", "SLURM_NNODES"):
         monkeypatch.delenv(name, raising=False)

@@ -15,7 +15,8 @@ from tracegen.networks.architectures.registry import ARCHITECTURES
 from tracegen.networks.calibration import UNCALIBRATED
 from tracegen.networks.checkpoint import read_checkpoint
 
-QUICK = ("root=c", "out=run", "fit.min_crops=640", "fit.batch_size=64", "model.width=16")
+QUICK = ("root=c", "out=run", "fit.min_crops=256", "fit.batch_size=64", "model.width=16")
+LEARNING = (*QUICK, "fit.min_crops=2560", "fit.learning_rate=0.02", "trainer.max_epochs=1")
 
 
 def metrics(folder):
@@ -30,16 +31,18 @@ def epoch(path):
 @pytest.mark.parametrize(("shuffle", "low", "high"), [(False, 0.95, 1.01), (True, 0, 0.05)])
 def test_planted_signatures_are_learnt_and_shuffled_labels_are_not(tmp_path, model, shuffle, low, high):
     planted_corpus(tmp_path / "c", range(len(L2)), groups=6, bins=32, shuffle=shuffle)
-    result = evaluate(train(tmp_path / "c", tmp_path / "run", model=model, trainer={"max_epochs": 2}))
+    fit = {"min_crops": 9600, "learning_rate": 0.01}
+    result = evaluate(train(tmp_path / "c", tmp_path / "run", model=model, fit=fit, trainer={"max_epochs": 1}))
     print(result)
     assert all(low <= result.metrics[unit]["l2"]["macro_f1"] < high for unit in ("trace", "bin"))
     assert len(result.per_trace()) == 73
     assert all(row["l2"].startswith(row["l1"]) for row in result.per_trace())
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_steps_with_only_an_l1_label_teach(tracegen, tmp_path):
     planted_corpus(tmp_path / "c", l1_only=(1, 35))
-    tracegen("train", *QUICK, "experiment=l1_classifier", "trainer.max_epochs=15")
+    tracegen("train", *LEARNING, "experiment=l1_classifier")
     tracegen("evaluate", "ckpt=run", "part=all")
     scores = metrics(tmp_path / "run")
     assert scores["trace"]["l1"]["accuracy"] == 1
@@ -64,6 +67,7 @@ def test_kernelsights_own_split_is_used_as_it_is(tracegen, tmp_path):
     assert "http" not in (tmp_path / "report/report.html").read_text().split("base64")[0]
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_a_seed_repeats_and_a_second_run_sets_the_first_aside(tracegen, tmp_path):
     planted_corpus(tmp_path / "c")
     for seed in (1, 1, 2):
@@ -137,6 +141,7 @@ def test_bad_checkpoints_are_refused(tracegen, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("blank_figures")
 def test_two_processes_count_every_validation_trace_once(tracegen, tmp_path):
     planted_corpus(tmp_path / "c", classes=(1, 19, 35))
     ddp = ("trainer=ddp", "trainer.accelerator=cpu", "trainer.devices=2", "trainer.max_epochs=2")
@@ -150,13 +155,16 @@ def test_two_processes_count_every_validation_trace_once(tracegen, tmp_path):
     assert together["l2_macro_f1"] == pytest.approx(alone["bin"]["l2"]["macro_f1"])
 
 
-@pytest.mark.parametrize(
-    "trainer",
-    ["trainer=cpu", pytest.param("trainer=ddp trainer.accelerator=cpu trainer.devices=2", marks=pytest.mark.slow)],
-)
-def test_a_sweep_trains_each_job_into_its_own_folder(tmp_path, trainer):
+def test_a_sweep_trains_each_job_into_its_own_folder(tracegen, tmp_path):
     planted_corpus(tmp_path / "c")
-    words = (*QUICK, *trainer.split(), "trainer.max_epochs=1", "seed=3,4")
+    tracegen("train", "--multirun", *QUICK, "trainer.max_epochs=1", "seed=3,4")
+    assert [read_checkpoint(tmp_path / f"run/{job}/model.ckpt")[0].seed for job in (0, 1)] == [3, 4]
+
+
+@pytest.mark.slow
+def test_a_sweep_of_several_processes_trains_each_job_into_its_own_folder(tmp_path):
+    planted_corpus(tmp_path / "c")
+    words = (*QUICK, "trainer=ddp", "trainer.accelerator=cpu", "trainer.devices=2", "trainer.max_epochs=1", "seed=3,4")
     result = run_python("-m", "tracegen", "train", "--multirun", *words, cwd=tmp_path, timeout=300)
     assert result.returncode == 0, result.stderr
     assert [read_checkpoint(tmp_path / f"run/{job}/model.ckpt")[0].seed for job in (0, 1)] == [3, 4]
@@ -164,7 +172,7 @@ def test_a_sweep_trains_each_job_into_its_own_folder(tmp_path, trainer):
 
 def test_folds_train_on_everything_and_store_no_path(tracegen, tmp_path):
     paths = planted_corpus(tmp_path / "c")
-    tracegen("train", *QUICK, "trainer.max_epochs=6", "folds=3")
+    tracegen("train", *LEARNING, "folds=3")
     meta = read_checkpoint(tmp_path / "run/model.ckpt")[0]
     assert (set(meta.training_traces), meta.corpus) == (set(paths), "c")
     assert meta.validation["l2_macro_f1"] > 0.9
@@ -173,12 +181,13 @@ def test_folds_train_on_everything_and_store_no_path(tracegen, tmp_path):
     assert "trainer=cpu" in tracegen("train", *QUICK, "folds=3", "trainer=ddp", status=2).err
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_twin_classes_leave_the_model_sure_of_l1_alone(tracegen, tmp_path):
     add, sub, gemm = map(L2.index, ("elementwise_add", "elementwise_sub", "matmul_gemm"))
     for i, label in enumerate([add, sub, gemm] * 30):
         data = np.full((24, 8), 0.8 if label == gemm else 0.2)
         write_kernelsight_trace(tmp_path / "c", "kernelbench", f"L1_P{i}", data, np.full(8, label))
-    tracegen("train", *QUICK, "trainer.max_epochs=8")
+    tracegen("train", *LEARNING)
     tracegen("evaluate", "ckpt=run")
     rows = csv.DictReader((tmp_path / "run/predictions.csv").open())
     assert {(row["l1"], row["sure_of"]) for row in rows} == {("elementwise", "l1"), ("matmul", "l2")}
