@@ -1,10 +1,11 @@
-import gzip
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from builders import write_ncu, write_nsys
+from isal import igzip
 
 from tracegen.analysis import by_rules
 from tracegen.analysis.efficiency import PARTIAL, efficiency, utilisation
@@ -182,8 +183,8 @@ def test_a_kernel_without_duration_has_a_cost_and_no_rate(profile):
 
 
 @pytest.mark.parametrize(("name", "flops"), [("h100_bert_small", 8_029_194_240), ("h100_owlv2", 29_135_187_832_320)])
-def test_the_flops_of_real_products(shared, tmp_path, name, flops):
-    recording = read_profile(shared / f"profiles/kineto/{name}.json.gz")
+def test_the_flops_of_real_products(real, tmp_path, name, flops):
+    recording = real(f"profiles/kineto/{name}.json.gz")
     result = analysed(recording)
     assert sum(row["flops"] for row in result["operators"] if row["operator"] in PRODUCTS) == flops
     assert sum(row["time_ns"] for row in result["operators"]) == recording.duration_ns.sum()
@@ -191,12 +192,12 @@ def test_the_flops_of_real_products(shared, tmp_path, name, flops):
     assert analysed(read_recording(tmp_path / "recording.npz")) == result
 
 
-def test_no_matrix_product_in_the_public_profiles_exceeds_the_peak(shared):
+def test_no_matrix_product_in_the_public_profiles_exceeds_the_peak(shared, real):
     shares = []
     for path in sorted(shared.glob("p*/kineto/*.json.gz")):
-        if b'"input dims"' not in gzip.decompress(path.read_bytes()).lower():
+        if not re.search(rb'"Input [Dd]ims"', igzip.decompress(path.read_bytes())):
             continue
-        result = analysed(read_profile(path))
+        result = analysed(real(path))
         peaks = result["efficiency"]["peaks"]
         for row in result["operators"]:
             assert row["above_peak"] == ((row["share_of_peak"] or 0) > 1)

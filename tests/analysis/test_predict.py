@@ -199,7 +199,7 @@ def test_the_shipped_models_are_small_measured_and_have_cards():
     }
 
 
-def test_every_shared_profile_gives_its_counts_or_its_refusal(shared):
+def test_every_shared_profile_gives_its_counts_or_its_refusal(shared, real):
     refusals = {
         "no_gpu_events": "ProfilerActivity.CUDA",
         "counter_ranges_only": "counter ranges",
@@ -214,7 +214,7 @@ def test_every_shared_profile_gives_its_counts_or_its_refusal(shared):
             with pytest.raises(InputError, match=refusals[name]):
                 predict(path)
             continue
-        result = predict(path)
+        result = predict(real(path))
         durations, s = result.launches.recording.duration_ns, result.summary
         assert (len(durations), str(durations[0] if path.parent.name == "ncu" else durations.sum())) == expected[name]
         assert all(sum(device["time_ns"].values()) == device["span_ns"] for device in s["devices"])

@@ -60,8 +60,8 @@ def test_real_steps_and_phases(tracegen, shared, tmp_path, name, steps, shortest
         ("profiles/nsys/h100_two_gpus.sqlite", None, 0),
     ],
 )
-def test_real_steps_are_found_and_layers_are_not_taken_for_them(shared, path, method, count):
-    summary = predict(shared / path).summary
+def test_real_steps_are_found_and_layers_are_not_taken_for_them(real, path, method, count):
+    summary = predict(real(path)).summary
     assert (summary["steps_from"], len(summary["steps"])) == (method, count)
 
 
