@@ -10,29 +10,30 @@ import multiprocessing
 import resource
 import tempfile
 import time
+from collections.abc import Callable, Sized
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import numpy as np
+
 from tracegen.readers.profile import read_profile
 
+_REPEATS = 7
 
-def compare(path: Path, repeats: int) -> None:
+
+def seconds(read: Callable[[], Sized]) -> tuple[float, float, int]:
+    """The wall time and CPU time that `read` takes, and the length of its result."""
+    wall, cpu = time.perf_counter(), time.process_time()
+    result = read()
+    return time.perf_counter() - wall, time.process_time() - cpu, len(result)
+
+
+def compare(path: Path) -> None:
     """The two take turns, so that a busy machine slows both."""
-    readers = {
-        "gzip + json.loads": lambda: json.loads(gzip.decompress(path.read_bytes())),
-        "read_profile": lambda: read_profile(path),
-    }
-    times: dict[str, list[tuple[float, float]]] = {name: [] for name in readers}
-    for _ in range(repeats):
-        for name, read in readers.items():
-            wall, cpu = time.perf_counter(), time.process_time()
-            result = read()
-            times[name].append((time.perf_counter() - wall, time.process_time() - cpu))
-            del result
-    best = {name: [min(column) for column in zip(*rows, strict=True)] for name, rows in times.items()}
-    for name, (wall, cpu) in best.items():
-        print(f"{name:18} {wall:6.3f} s wall {cpu:6.3f} s CPU (best of {repeats})")
-    theirs, ours = best.values()
+    readers = (lambda: json.loads(gzip.decompress(path.read_bytes())), lambda: read_profile(path))
+    theirs, ours = np.min([[seconds(read) for read in readers] for _ in range(_REPEATS)], axis=0)
+    for name, (wall, cpu, _) in (("gzip + json.loads", theirs), ("read_profile", ours)):
+        print(f"{name:18} {wall:6.3f} s wall {cpu:6.3f} s CPU (best of {_REPEATS})")
     print(f"{'ratio':18} {theirs[0] / ours[0]:6.2f} x wall {theirs[1] / ours[1]:6.2f} x CPU")
 
 
@@ -56,9 +57,7 @@ def enlarge(path: Path, target: Path, size: int) -> None:
 
 
 def measure(path: Path) -> str:
-    wall, cpu = time.perf_counter(), time.process_time()
-    launches = len(read_profile(path))
-    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+    wall, cpu, launches = seconds(lambda: read_profile(path))
     peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
     gb = path.stat().st_size / 1e9
     return (
@@ -70,16 +69,12 @@ def measure(path: Path) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("profile", type=Path, help="a gzipped PyTorch profile")
-    parser.add_argument("--repeats", type=int, default=7)
     parser.add_argument("--sizes-mb", type=int, nargs="*", default=[250, 1000])
     options = parser.parse_args()
     # Each job has a fresh process, and this one stays small, since a child inherits its parent's peak memory.
     spawn = multiprocessing.get_context("spawn")
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool,
-    ):
-        pool.submit(compare, options.profile, options.repeats).result()
+    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:
+        pool.submit(compare, options.profile).result()
         large = Path(folder) / "large.json"
         for size_mb in options.sizes_mb:
             pool.submit(enlarge, options.profile, large, size_mb * 10**6).result()

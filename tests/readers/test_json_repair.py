@@ -7,10 +7,7 @@ from builders import REPOSITORY
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tracegen.readers import kineto
-from tracegen.readers.json_repair import mend
-from tracegen.readers.profile import read_profile
-from tracegen.readers.source import open_source
+from tracegen.readers.kineto.json_repair import mend
 from tracegen.system.errors import InputError
 
 GOOD = (REPOSITORY / "tests/faults/good.json").read_text()
@@ -28,20 +25,18 @@ def ranges(recording):
 
 @pytest.mark.parametrize("chunk_bytes", [1000, 70_001])
 @pytest.mark.parametrize("space", [" ", "\n    ", ""])
-def test_quotes_in_names_and_frames_wherever_the_chunks_end(tmp_path, chunk_bytes, space):
+def test_quotes_in_names_and_frames_wherever_the_chunks_end(read, chunk_bytes, space):
     names = NAMES * 80
     events = [
         f'{{"ph": "X", "cat": "user_annotation", "name": "{name}",{space}"pid": 1, "tid": 1, "ts": {i + 1}, "dur": 1, '
         f'"args": {{"Call stack": "{name};", "Ev Idx": 1}}}}, {KERNEL}'
         for i, name in enumerate(names)
     ]
-    (tmp_path / "p").write_text(f'{{"traceEvents": [{",".join(events)}]}}')
-    with open_source(tmp_path / "p", 1 << 30) as source:
-        r = kineto.read(source, chunk_bytes)
+    r = read(f'{{"traceEvents": [{",".join(events)}]}}', chunk_bytes=chunk_bytes)
     assert (ranges(r), len(r)) == (names, len(names))
 
 
-def test_what_the_installed_pytorch_writes(tmp_path):
+def test_what_the_installed_pytorch_writes(tmp_path, read):
     from torch.profiler import ProfilerActivity, profile, record_function
 
     names = [name for name in NAMES if "\n" not in name]  # it drops line breaks
@@ -52,8 +47,8 @@ def test_what_the_installed_pytorch_writes(tmp_path):
             with record_function(name):
                 pass
     profiler.export_chrome_trace(str(tmp_path / "p"))
-    (tmp_path / "p").write_text((tmp_path / "p").read_text().replace('"traceEvents": [', f'"traceEvents": [{KERNEL},'))
-    assert ranges(read_profile(tmp_path / "p")) == names
+    text = (tmp_path / "p").read_text().replace('"traceEvents": [', f'"traceEvents": [{KERNEL},')
+    assert ranges(read(text)) == names
 
 
 @pytest.mark.parametrize(
@@ -70,11 +65,9 @@ def test_what_the_installed_pytorch_writes(tmp_path):
         ('"traceEvents": [', '"traceEvents": [null, 3, {"ph": 1, "args": []},'),
     ],
 )
-def test_empty_values_stray_commas_and_odd_entries_change_nothing(tmp_path, old, new):
+def test_empty_values_stray_commas_and_odd_entries_change_nothing(read, old, new):
     assert old in GOOD
-    (tmp_path / "good").write_text(GOOD)
-    (tmp_path / "odd").write_text(GOOD.replace(old, new))
-    assert read_profile(tmp_path / "odd").provenance.identity == read_profile(tmp_path / "good").provenance.identity
+    assert read(GOOD.replace(old, new)).provenance.identity == read(GOOD).provenance.identity
 
 
 TEXT = st.text(st.sampled_from('"\\\n {}[]:,an'), max_size=6) | st.sampled_from(["name", "pid", "Call stack"])
@@ -92,44 +85,38 @@ def test_valid_json_keeps_its_meaning(document, indent):
 
 @pytest.mark.parametrize("line", [2, 4, 1500, 2003, 2005])
 @pytest.mark.parametrize("damage", ['"dur" 1', '"dur": @', '"x": "k" "dur": 1', '"x": [1, "dur": 1', '"x": {"y": 1'])
-def test_a_refusal_gives_the_line(tmp_path, line, damage):
+def test_a_refusal_gives_the_line(read, line, damage):
     sloppy = KERNEL.replace('"k"', '"C:\\k "a""')
     lines = ["{", '"a": {"dur": 1},', '"traceEvents": [', *[sloppy + ","] * 2000, "],", '"b": {"dur": 1}}']
     lines[line - 1] = lines[line - 1].replace('"dur": 1', damage)
-    (tmp_path / "p").write_text("\n".join(lines))
     # A brace that is never closed shows only in the line after it, or at the end.
     where = f"({line:,}|{line + 1:,}|2,005)" if "{" in damage else f"{line:,}"
     with pytest.raises(InputError, match=f" at line {where}, byte "):
-        read_profile(tmp_path / "p")
+        read("\n".join(lines))
 
 
-def test_no_repair_hides_a_lost_quote_comma_or_bracket(tmp_path):
+def test_no_repair_hides_a_lost_quote_comma_or_bracket(read):
     start, end = GOOD.index('{"ph"'), GOOD.index("aten::relu")
     for lost in (i for i in range(start, end) if GOOD[i] in '"{}[],:' and GOOD[i - 1 : i + 2].count(":") < 2):
-        (tmp_path / "p").write_text(GOOD[:lost] + GOOD[lost + 1 :])
         with pytest.raises(InputError, match=" at line "):
-            read_profile(tmp_path / "p")
+            read(GOOD[:lost] + GOOD[lost + 1 :])
 
 
-def test_a_refusal_gives_the_byte_and_the_text_around_it(tmp_path):
+def test_a_refusal_gives_the_byte_and_the_text_around_it(read):
     text = "[" + ", ".join([KERNEL.replace('"k"', '"a"b"')] * 5000) + ', {"ts": @}]'
-    (tmp_path / "p").write_text(text)
     with pytest.raises(InputError, match=f"""damaged at line 1, byte {text.index("@") + 1:,}, near '.*"ts": @"""):
-        read_profile(tmp_path / "p")
+        read(text)
 
 
-def test_the_search_for_a_broken_strings_end_stops_after_256_quotes(tmp_path):
-    (tmp_path / "p").write_text("[" + KERNEL.replace('"k"', '"' + 'a"' * 257) + "]")
-    assert read_profile(tmp_path / "p").names == ('a"' * 256 + "a",)
-    (tmp_path / "p").write_text("[" + KERNEL.replace('"k"', '"' + 'a"' * 258) + "]")
+def test_the_search_for_a_broken_strings_end_stops_after_256_quotes(read):
+    assert read("[" + KERNEL.replace('"k"', '"' + 'a"' * 257) + "]").names == ('a"' * 256 + "a",)
     with pytest.raises(InputError, match="damaged at line 1"):
-        read_profile(tmp_path / "p")
+        read("[" + KERNEL.replace('"k"', '"' + 'a"' * 258) + "]")
 
 
 @pytest.mark.parametrize(
     "held", [{"fn": "f", "args": "x"}, {"id": "1", "cat": "dog"}, {f"k{i}": "v" for i in range(65)}]
 )
-def test_a_name_that_cannot_be_told_from_its_event_is_refused_and_not_cut(tmp_path, held):
-    (tmp_path / "p").write_text("[" + KERNEL.replace('"k"', f'"call {json.dumps(held)}"') + "]")
+def test_a_name_that_cannot_be_told_from_its_event_is_refused_and_not_cut(read, held):
     with pytest.raises(InputError, match="damaged at line 1"):
-        read_profile(tmp_path / "p")
+        read("[" + KERNEL.replace('"k"', f'"call {json.dumps(held)}"') + "]")

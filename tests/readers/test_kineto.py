@@ -11,9 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tracegen.labels.call import Call
-from tracegen.readers import kineto, trace_events
+from tracegen.readers.kineto import chunks
 from tracegen.readers.profile import read_profile
-from tracegen.readers.source import open_source
 from tracegen.system.errors import InputError
 from tracegen.traces.arrays import NO_TIME
 from tracegen.traces.recording import Context
@@ -34,43 +33,14 @@ EVENTS = [
     event("cpu_op", "aten::mul", 10, 10, **INPUTS),
     event("cpu_op", "aten::relu", 10, 10, tid=8),
     event("cuda_runtime", "cudaGraphLaunch", 10, 4, correlation=1),
-    event(
-        "kernel",
-        "NAME",
-        30,
-        2.5,
-        device=0,
-        stream=7,
-        correlation=1,
-        **SHAPE,
-        **{"est. achieved occupancy %": 0},
-    ),
+    event("kernel", "NAME", 30, 2.5, device=0, stream=7, correlation=1, **SHAPE, **{"est. achieved occupancy %": 0}),
     event("kernel", AWKWARD, 31, 4, device=1, stream=8, correlation=1),
     event("kernel", "orphan", 25, 1, device=0, stream=7, correlation=2),
     event("gpu_memcpy", "Memcpy HtoD (Pinned -> Device)", 22, 1, device=0, stream=7, bytes=64, bandwidth=0.125),
 ]
-DOCUMENT = {
-    "meta": {"traceEvents": []},
-    "traceEvents": EVENTS,
-    "deviceProperties": [{"id": 0, "name": "GPU"}],
-}
+DOCUMENT = {"meta": {"traceEvents": []}, "traceEvents": EVENTS, "deviceProperties": [{"id": 0, "name": "GPU"}]}
 CLEAN = json.dumps(DOCUMENT, indent=1, ensure_ascii=False).encode()
 SLOPPY = CLEAN.replace(b"PATH", b"C:\\new\\users\\").replace(b"NAME", b"a\\q\t\xff").replace(b"0.125", b"inf")
-
-
-@pytest.fixture(scope="module")
-def read(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("profiles")
-
-    def read(content, name="p.json", chunk_bytes=None, **options):
-        path = folder / name
-        path.write_bytes(content if isinstance(content, bytes) else json.dumps(content).encode())
-        if chunk_bytes is None:
-            return read_profile(path, **options)
-        with open_source(path, 1 << 30) as source:
-            return kineto.read(source, chunk_bytes)
-
-    return read
 
 
 def plain(recording):
@@ -116,12 +86,7 @@ def test_what_a_recording_holds(read):
     assert [r.contexts[i] for i in r.context_id] == [Context(), inside, inside]
     assert (r.transfers.kind.tolist(), r.transfers.size.tolist()) == (["Memcpy HtoD"], [64])
     p = r.provenance
-    assert (p.source, p.backend, p.device, p.details) == (
-        "measured",
-        "kineto",
-        {"name": "GPU"},
-        {"file": "p.json"},
-    )
+    assert (p.source, p.backend, p.device, p.details) == ("measured", "kineto", {"name": "GPU"}, {"file": "p.json"})
     assert re.fullmatch("profile:[0-9a-f]{16}", p.group)
     assert read(CLEAN.replace(b"2.5", b"2.501")).provenance.group != p.group
 
@@ -148,11 +113,12 @@ def test_the_innermost_128_ranges_are_kept(read):
     assert read(ranges + launch).contexts == (Context(ranges=tuple(map(str, range(2, 130)))),)
 
 
-def test_json_is_read_without_importing_the_other_readers(tmp_path):
+def test_json_is_read_without_importing_the_other_readers_torch_or_sklearn(tmp_path):
     (tmp_path / "p").write_bytes(CLEAN)
     script = "import sys, tracegen; tracegen.read_profile(sys.argv[1]); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script, tmp_path / "p"], text=True).split()
     assert "tracegen.readers.kineto" in modules and not {"tracegen.readers.ncu", "tracegen.readers.nsys"} & {*modules}
+    assert not {"torch", "sklearn"} & {*modules}
 
 
 def test_a_correlation_id_of_two_processes_gives_no_operator(read):
@@ -214,7 +180,7 @@ def test_limits(read, monkeypatch):
         assert len(read(content, max_bytes=len(CLEAN))) == 3
         with pytest.raises(InputError, match="limit"):
             read(content, max_bytes=len(CLEAN) - 1)
-    monkeypatch.setattr(trace_events, "MAX_PIECE_BYTES", 1000)
+    monkeypatch.setattr(chunks, "MAX_PIECE_BYTES", 1000)
     with pytest.raises(InputError, match="longer than"):
         read(CLEAN.replace(b"NAME", b"x" * 5000), chunk_bytes=100)
 

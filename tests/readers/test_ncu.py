@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tracegen.labels.call import Call
-from tracegen.readers.profile import read_profile
 from tracegen.system.errors import InputError
 from tracegen.traces.channels import channel_values
 from tracegen.traces.formulas import DURATION, METRICS, THROUGHPUT
@@ -43,17 +42,6 @@ def raw(columns, *rows, delimiter=","):
     launches = ([i, 9, f"k{i}", *row] for i, row in enumerate(rows))
     header = ["ID", "Process ID", "Kernel Name", *columns]
     return table(header, ["", "", "", *columns.values()], *launches, delimiter=delimiter)
-
-
-@pytest.fixture(scope="module")
-def read(tmp_path_factory):
-    path = tmp_path_factory.mktemp("ncu") / "profile"
-
-    def read(text):
-        path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        return read_profile(path)
-
-    return read
 
 
 @pytest.mark.parametrize("delimiter", ",;\t")

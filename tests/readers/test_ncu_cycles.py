@@ -45,15 +45,6 @@ def pasted(metrics):
     return console(metrics, indent="")
 
 
-@pytest.fixture
-def read(tmp_path):
-    def read(text):
-        (tmp_path / "profile").write_text(text)
-        return read_profile(tmp_path / "profile")
-
-    return read
-
-
 def test_the_roofline_recipe():
     recording = read_profile(REPOSITORY / "tests/faults/ncu_cycles.csv")
     assert recording.duration_ns.tolist() == [10_000, 3_000]

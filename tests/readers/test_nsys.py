@@ -8,8 +8,8 @@ import pytest
 from builders import spans_of, write_nsys
 
 from tracegen.labels.operators import label_calls
-from tracegen.readers.nsys import export, host, report
-from tracegen.readers.nsys.database import Database
+from tracegen.readers.nsys import reader, tables
+from tracegen.readers.nsys.tables import Database
 from tracegen.readers.profile import read_profile
 from tracegen.system.errors import InputError
 from tracegen.traces.arrays import NO_TIME
@@ -116,7 +116,7 @@ def test_graphs_that_hide_their_kernels_are_flagged(tmp_path):
 
 
 def test_a_report_without_nsys_is_refused_with_the_export_command(tmp_path, monkeypatch):
-    monkeypatch.setattr(report, "find_program", lambda name: None)
+    monkeypatch.setattr(reader, "find_program", lambda name: None)
     (tmp_path / "r.nsys-rep").write_bytes(b"NVIDIA Tegra Profiler Report 1.")
     with pytest.raises(InputError, match="nsys export --type sqlite"):
         read_profile(tmp_path / "r.nsys-rep")
@@ -135,13 +135,13 @@ def test_the_real_nsys_exports_a_report_and_has_every_column_that_is_read(tmp_pa
         read_profile(tmp_path / "r.nsys-rep")
     schema = Database(tmp_path / "r.sqlite")
     for table, columns in {
-        export._KERNEL: [*export._PLACE, *export._SHAPE, "demangledName", "shortName", "correlationId", "globalPid"],
-        export._MEMCPY: [*export._PLACE, "bytes", "copyKind"],
-        export._MEMSET: [*export._PLACE, "bytes"],
-        host._RUNTIME: ["start", "end", "globalTid", "correlationId", "nameId"],
+        reader._KERNEL: [*reader._EVENT, *reader._SHAPE, "demangledName", "shortName"],
+        reader._MEMCPY: [*reader._EVENT, "bytes", "copyKind"],
+        reader._MEMSET: [*reader._EVENT, "bytes"],
+        tables._RUNTIME: ["start", "end", "globalTid", "correlationId", "nameId"],
         "GPU_METRICS": ["timestamp", "typeId", "metricId", "value"],
         "TARGET_INFO_GPU_METRICS": ["typeId", "metricId", "metricName"],
-        export._GRAPHS: ["start"],
+        reader._GRAPHS: ["start"],
         "NVTX_EVENTS": ["start", "end", "eventType", "globalTid", "text", "textId"],
         "TARGET_INFO_CUDA_DEVICE": ["pid", "cudaId", "gpuId"],
         "TARGET_INFO_GPU": ["id", "name"],

@@ -1,8 +1,8 @@
 """Several processes in one file."""
 
 import gzip
-import json
 
+import msgspec
 import numpy as np
 import pytest
 from builders import write_nsys, write_profile
@@ -84,10 +84,10 @@ def test_ranks_that_nothing_tells_apart_are_flagged_and_get_no_operator(tmp_path
 
 
 @pytest.mark.parametrize("names", [("recommender_rank0", "recommender_rank1"), ("h100_vit", "h100_sglang_decode")])
-def test_real_profiles_appended_to_each_other_read_as_they_do_alone(shared, tmp_path, names):
+def test_real_profiles_appended_to_each_other_read_as_they_do_alone(shared, read, names):
     paths = [shared / f"public/kineto/{name}.json.gz" for name in names]
-    events = (json.loads(gzip.decompress(path.read_bytes()))["traceEvents"] for path in paths)
-    merged = read_profile(write_profile(tmp_path / "p", *events))
+    events = (msgspec.json.decode(gzip.decompress(path.read_bytes()))["traceEvents"] for path in paths)
+    merged = read(msgspec.json.encode([event for own in events for event in own]))
     for alone in map(read_profile, paths):
         own = merged.take(merged.process == alone.process[0])
         assert len(set(own.device.tolist())) == 1 and np.array_equal(own.duration_ns, alone.duration_ns)
@@ -136,9 +136,8 @@ NCU = {
 
 
 @pytest.mark.parametrize("form", NCU)
-def test_ncu_processes_with_the_same_ids_and_device_stay_apart(tmp_path, form):
-    (tmp_path / "p").write_text(NCU[form])
-    r = read_profile(tmp_path / "p")
+def test_ncu_processes_with_the_same_ids_and_device_stay_apart(read, form):
+    r = read(NCU[form])
     assert [r.end_ns[r.device == device].tolist() for device in (0, 1)] == [[1, 3], [11, 23]]
     assert r.provenance.flags == ("end_to_end", "devices_renumbered")
 
@@ -147,14 +146,11 @@ def test_ncu_processes_with_the_same_ids_and_device_stay_apart(tmp_path, form):
     "text",
     [details((7, "a")) + details((8, "a")), console(7, 1, 2) + "==PROF== Connected to process 8\n" + console(8, 1, 2)],
 )
-def test_ncu_runs_that_were_appended_still_follow_each_other(tmp_path, text):
-    (tmp_path / "p").write_text(text)
-    r = read_profile(tmp_path / "p")
+def test_ncu_runs_that_were_appended_still_follow_each_other(read, text):
+    r = read(text)
     assert (r.end_ns.tolist(), r.provenance.flags) == ([1, 3, 4, 6], ("end_to_end",))
 
 
-def test_ranks_with_one_process_id_are_flagged(tmp_path):
-    merged = write_profile(tmp_path / "merged", rank(0, host=1), rank(1, host=1))
-    assert read_profile(merged).provenance.flags == ("ids_repeat",)
-    steps = write_profile(tmp_path / "steps", rank(0, host=1), rank(1, host=1, first_id=50))
-    assert read_profile(steps).provenance.flags == ()
+def test_ranks_with_one_process_id_are_flagged(read):
+    assert read(rank(0, host=1) + rank(1, host=1)).provenance.flags == ("ids_repeat",)
+    assert read(rank(0, host=1) + rank(1, host=1, first_id=50)).provenance.flags == ()

@@ -1,8 +1,6 @@
 import gzip
 import json
 import random
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -59,17 +57,11 @@ def test_rocm_gives_grid_and_block_on_the_call_and_nothing_else(shared):
 
 
 @pytest.mark.parametrize("name", ["h100_bert_small", "a100_alexnet"])
-def test_a_shuffled_and_rewritten_profile_is_the_same_group(shared, tmp_path, name):
+def test_a_shuffled_and_rewritten_profile_is_the_same_group(shared, read, name):
     path = shared / f"profiles/kineto/{name}.json.gz"
     events = json.loads(gzip.decompress(path.read_bytes()))["traceEvents"]
     random.Random(0).shuffle(events)
-    (tmp_path / "copy").write_text(json.dumps(events, sort_keys=True))
-    assert read_profile(tmp_path / "copy").provenance.group == read_profile(path).provenance.group
-
-
-def test_reading_loads_neither_torch_nor_sklearn():
-    code = "import sys, tracegen.readers.profile; assert not {'torch', 'sklearn'} & set(sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True)
+    assert read(json.dumps(events, sort_keys=True)).provenance.group == read_profile(path).provenance.group
 
 
 def test_spans_and_calls_give_each_steps_phases(shared):

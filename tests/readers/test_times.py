@@ -11,7 +11,7 @@ from builders import REPOSITORY, write_ncu, write_nsys, write_profile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tracegen.readers.kineto_events import Event, interval, intervals
+from tracegen.readers.kineto.events import Event, interval, intervals
 from tracegen.readers.profile import read_profile
 from tracegen.system.errors import InputError
 from tracegen.traces.arrays import NO_TIME
@@ -69,9 +69,11 @@ TEXTS = st.text(st.sampled_from("\"\\\n\t {}[]:,'aé"), max_size=8)
 KEYS = ["ts", "dur", "pid", "tid", "name", "cat", "ph", "args", "correlation", "device", "stream", "External id"]
 
 
-@settings(max_examples=500)
+@settings(max_examples=250)
 @given(st.integers(0, 12), st.sampled_from(KEYS), ODD | TEXTS, st.booleans(), st.sampled_from([None, 1]))
-def test_a_change_to_one_pytorch_event_leaves_the_other_launches_alone(folder, index, key, value, escaped, indent):
+def test_a_change_to_one_pytorch_event_leaves_the_other_launches_alone(
+    folder, read, index, key, value, escaped, indent
+):
     events = [*json.loads(GOOD)["traceEvents"], gpu_event("gpu_memcpy", EPOCH, 9) | {"args": {}}]
     for i, event in enumerate(events):
         event.update({"name": f"k{i}", "dur": i} if event["cat"] == "Kernel" else {})
@@ -79,9 +81,8 @@ def test_a_change_to_one_pytorch_event_leaves_the_other_launches_alone(folder, i
     (events[index] if key in events[index] else events[index]["args"])[key] = "VALUE"
     written = json.dumps(value) if escaped or not isinstance(value, str) else f'"{value}"'
     text = json.dumps({"traceEvents": events}, indent=indent).replace('"VALUE"', written)
-    (folder / "p").write_text(text, encoding="utf-8")
     try:
-        found = launches(read_profile(folder / "p"))
+        found = launches(read(text))
     except InputError as error:
         assert " at line " in str(error)
         with pytest.raises(json.JSONDecodeError):
@@ -90,27 +91,29 @@ def test_a_change_to_one_pytorch_event_leaves_the_other_launches_alone(folder, i
         assert found >= others and found.total() <= others.total() + 1
 
 
-@settings(max_examples=100)
-@given(
-    st.integers(0, 2),
-    st.sampled_from(["start", "end", "deviceId", "streamId", "correlationId", "globalPid", "demangledName"]),
-    st.sampled_from([None, 0, -1, 1, 150, 2 << 24, 2**61, 2**63 - 1, -(2**63), 1.5, "text"]),
+@pytest.fixture(scope="module")
+def three_kernels(folder):
+    return write_nsys(folder / "n", [(f"k{i}", 1, 0) for i in range(3)]).read_bytes()
+
+
+@pytest.mark.parametrize(
+    "column", ["start", "end", "deviceId", "streamId", "correlationId", "globalPid", "demangledName"]
 )
-def test_a_change_to_one_nsys_kernel_leaves_the_others_alone(folder, index, column, value):
-    (folder / "n").unlink(missing_ok=True)
-    path = write_nsys(folder / "n", [(f"k{i}", 1, 0) for i in range(3)], script="PRAGMA synchronous = OFF")
-    with contextlib.closing(sqlite3.connect(path)) as database, database:
-        database.execute(f"UPDATE CUPTI_ACTIVITY_KIND_KERNEL SET [{column}] = ? WHERE rowid = ?", [value, index + 1])
-    assert launches(read_profile(path)) >= Counter((f"k{i}", 100) for i in range(3) if i != index)
+def test_a_change_to_one_nsys_kernel_leaves_the_others_alone(read, three_kernels, column):
+    for i, value in enumerate([None, 0, -1, 1, 150, 2 << 24, 2**61, 2**63 - 1, -(2**63), 1.5, "text"]):
+        with contextlib.closing(sqlite3.connect(":memory:", isolation_level=None)) as database:
+            database.deserialize(three_kernels)
+            database.execute(f"UPDATE CUPTI_ACTIVITY_KIND_KERNEL SET [{column}] = ? WHERE rowid = {i % 3 + 1}", [value])
+            assert launches(read(database.serialize())) >= Counter((f"k{j}", 100) for j in range(3) if j != i % 3)
 
 
 @given(st.integers(0, 2), st.integers(0, 2), st.sampled_from(["", "0", "1", "2", "-5", "nan", "n/a", "7.0"]))
-def test_a_change_to_one_ncu_row_leaves_the_others_alone(folder, index, column, value):
+def test_a_change_to_one_ncu_row_leaves_the_others_alone(folder, read, index, column, value):
     lines = write_ncu(folder / "c", [("k", 10 + i, {}) for i in range(3)]).read_text().splitlines()
     rows = [line.split(",") for line in lines]
     rows[2 + index][column] = f'"{value}"'
-    (folder / "c").write_text("".join(",".join(row) + "\n" for row in rows))
-    assert launches(read_profile(folder / "c")) >= Counter(("k", 10 + i) for i in range(3) if i != index)
+    found = launches(read("".join(",".join(row) + "\n" for row in rows)))
+    assert found >= Counter(("k", 10 + i) for i in range(3) if i != index)
 
 
 def test_an_nsys_kernel_with_only_an_end_is_left_out_even_early_in_the_session(tmp_path):

@@ -1,10 +1,10 @@
 """Opens a profile as a stream of UTF-8, whatever its compression and encoding."""
 
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from io import BufferedIOBase
+from io import BufferedIOBase, BytesIO
 from pathlib import Path
+from typing import Any
 
 from isal import igzip, isal_zlib
 
@@ -19,68 +19,52 @@ class NoKernels(InputError):
     """The profile is valid, but no kernel ran while it was recorded."""
 
 
-def refusal(path: str | Path, cause: str, remedy: str, kind: type[InputError] = InputError) -> InputError:
+def refusal(path: Path, cause: str, remedy: str, kind: type[InputError] = InputError) -> InputError:
     """Make the error for a file that cannot be used, with the one-line message `path: cause; remedy`."""
     return kind(" ".join(f"{path}: {cause}; {remedy}".splitlines()))
 
 
-def cut_short(path: str | Path, place: str = "") -> InputError:
+def cut_short(path: Path, place: str = "") -> InputError:
     """Make the error for a file that ends too early. `place` says where, as in `at line 7`."""
     cause = f"the file is cut short {place}".rstrip()
     return refusal(path, cause, "copy it again, or let the profiler finish writing it")
 
 
-class Source:
+class Source(BufferedIOBase):
     """An open profile, as a reader gets it: decompressed, in UTF-8, and without a byte-order mark.
 
     Binary content passes unchanged. Reading more than `max_bytes` raises `InputError`.
     """
 
-    def __init__(self, path: str | Path, stream: BufferedIOBase, max_bytes: int) -> None:
-        self.path = Path(path)
-        self._stream = stream
-        self._max_bytes = max_bytes
-        self._count = 0
-        head, self._as_utf8 = as_utf8(self._read_raw(_HEAD_BYTES))
-        self.head = head
+    def __init__(self, path: Path, stream: Any, max_bytes: int, is_plain_file: bool = False) -> None:
+        self.path, self.is_plain_file = path, is_plain_file
+        self._stream, self._max_bytes, self._count = as_utf8(stream), max_bytes, 0
+        self.head = self._read_on(_HEAD_BYTES)
         """The first 64 KiB or so, by which a format is recognised. `read` starts with them too."""
-        self._pending = self.head
+        self._unread_head = BytesIO(self.head)
 
-    def read(self, size: int) -> bytes:
-        """Return up to `size` further bytes. The result is empty only at the end of the file."""
-        while not self._pending and (raw := self._read_raw(size)):
-            self._pending = self._as_utf8(raw)
-        data, self._pending = self._pending[:size], self._pending[size:]
-        return data
+    def readable(self) -> bool:
+        """Let `io.TextIOWrapper` read from it."""
+        return True
 
-    @contextmanager
-    def as_file(self) -> Iterator[Path]:
-        """Yield a path for formats that cannot be streamed: the file itself, or a temporary decompressed copy."""
-        if self.path.is_file() and not isinstance(self._stream, igzip.IGzipFile):
-            yield self.path.resolve()
-            return
-        with tempfile.TemporaryDirectory(prefix="tracegen-") as folder:
-            yield self.copy_to(Path(folder, "content"))
+    def read(self, size: int) -> bytes:  # type: ignore[override]
+        """Return about `size` further bytes, or fewer. The result is empty only at the end of the file."""
+        return self._unread_head.read(size) or self._read_on(size)
 
-    def copy_to(self, path: str | Path) -> Path:
+    read1 = read  # type: ignore[assignment]
+
+    def copy_to(self, path: Path) -> Path:
         """Write the content that has not been read yet to `path`, and return that path."""
-        path = Path(path)
         with path.open("wb") as copy:
-            while chunk := self.read(1 << 20):
-                copy.write(chunk)
+            copy.writelines(iter(lambda: self.read(1 << 20), b""))
         return path
 
-    def _read_raw(self, size: int) -> bytes:
-        try:
-            raw = self._stream.read(min(size, self._max_bytes - self._count + 1))
-        except EOFError:
-            raise cut_short(self.path) from None
-        except (igzip.BadGzipFile, isal_zlib.error) as error:  # type: ignore[misc]
-            raise refusal(self.path, f"its gzip data is damaged ({error})", "copy it again") from None
-        self._count += len(raw)
+    def _read_on(self, size: int) -> bytes:
+        data = self._stream.read(min(size, self._max_bytes - self._count + 1))
+        self._count += len(data)
         if self._count > self._max_bytes:
             raise _too_large(self.path, self._max_bytes)
-        return raw
+        return data
 
 
 def _too_large(path: Path, max_bytes: int) -> InputError:
@@ -89,9 +73,8 @@ def _too_large(path: Path, max_bytes: int) -> InputError:
 
 
 @contextmanager
-def open_source(path: str | Path, max_bytes: int) -> Iterator[Source]:
+def open_source(path: Path, max_bytes: int) -> Iterator[Source]:
     """Open a plain or gzipped profile. An unreadable file, or content over `max_bytes`, raises `InputError`."""
-    path = Path(path)
     try:
         with path.open("rb") as file:
             if file.peek(2).startswith(_GZIP):
@@ -100,7 +83,11 @@ def open_source(path: str | Path, max_bytes: int) -> Iterator[Source]:
             elif path.stat().st_size > max_bytes:
                 raise _too_large(path, max_bytes)
             else:
-                yield Source(path, file, max_bytes)
+                yield Source(path, file, max_bytes, path.is_file())
+    except EOFError:
+        raise cut_short(path) from None
+    except (igzip.BadGzipFile, isal_zlib.error) as error:  # type: ignore[misc]
+        raise refusal(path, f"its gzip data is damaged ({error})", "copy it again") from None
     except OSError as error:
         cause = f"it cannot be read ({error.strerror or error})"
         raise refusal(path, cause, "name a profile file that you may read") from None

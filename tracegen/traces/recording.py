@@ -61,7 +61,7 @@ class Provenance(msgspec.Struct, frozen=True):
     details: dict[str, Any] = {}
     """Such as the `file` that was read, and its `rank` and `world_size` in a distributed job."""
     identity: str = ""
-    """A digest of the profile that it was read from; see `tracegen.readers.identity`."""
+    """A digest of the profile that it was read from; see `tracegen.readers.builder`."""
     credit: Credit | None = None
 
 

@@ -108,18 +108,16 @@ _SECONDS = {"n": 1.0, "u": 1e3, "\N{MICRO SIGN}": 1e3, "m": 1e6, "": 1e9}
 _COUNTED = ("inst", "request", "sector", "cycle", "warp", "thread", "register/thread")
 
 _TIME = {prefix + unit: scale for prefix, scale in _SECONDS.items() for unit in ("s", "second")}
-_BYTES = {prefix + unit: scale for prefix, scale in _PREFIXES.items() for unit in ("byte", "byte/block")}
-_COUNTS = {prefix + unit: scale for prefix, scale in _PREFIXES.items() for unit in _COUNTED}
-_UNITS = {DURATION: _TIME, STATIC_SHARED: _BYTES, DYNAMIC_SHARED: _BYTES}
 _BASES = {unit: ("ns", scale) for unit, scale in _TIME.items()} | {
     prefix + unit: (unit, scale) for prefix, scale in _PREFIXES.items() for unit in ("byte", "hz", *_COUNTED)
 }
 
 
-def scale(metric: str, unit: str) -> float | None:
-    """The factor to the metric's base unit, or None for a unit that it cannot have. Blank is the base unit."""
-    units = _UNITS.get(metric, {"%": 1.0} if "pct" in metric else _COUNTS)
-    return units.get(unit) if unit else 1.0
+def base_units(metric: str) -> tuple[str, ...]:
+    """The base units that one of the `SPELLINGS` may be given in."""
+    if metric in (STATIC_SHARED, DYNAMIC_SHARED):
+        return "byte", "byte/block"
+    return ("ns",) if metric == DURATION else ("%",) if "pct" in metric else _COUNTED
 
 
 def metric_labelled(label: str, unit: str) -> str:

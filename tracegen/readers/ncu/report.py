@@ -6,10 +6,11 @@ report that ends between two blocks, and refuses one that ends inside one.
 """
 
 import os
-import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from subprocess import DEVNULL, call
 
 from tracegen.readers.ncu import text
 from tracegen.readers.ncu.table import EXPORT
@@ -23,11 +24,11 @@ _LENGTH_BYTES = 4
 _PAYLOAD_SIZE = 5 << 3
 """The key of `BlockHeader.PayloadSize`: field 5, a varint."""
 _VARINT, _SIZED = 0, 2
+_FLAGS = ("--csv", "--page", "raw", "--print-units", "base", "--print-kernel-base", "demangled")
 
 
-def drop_partial_block(path: str | Path) -> None:
+def drop_partial_block(path: Path) -> None:
     """Cut a report that a killed `ncu` left behind back to its last whole block. Any other file stays as it is."""
-    path = Path(path)
     size = path.stat().st_size
     with path.open("r+b") as file:
         if file.read(len(MAGIC)) != MAGIC:
@@ -66,9 +67,6 @@ def _varint(byte: int, stream: Iterator[int]) -> int:
     return value | byte << shift
 
 
-_FLAGS = ("--csv", "--page", "raw", "--print-units", "base", "--print-kernel-base", "demangled")
-
-
 def recognises(head: bytes) -> bool:
     """Say whether a file starts with the magic bytes of an Nsight Compute report."""
     return head.startswith(MAGIC)
@@ -82,22 +80,13 @@ def read(source: Source, timeout_s: float | None = None) -> Recording:
         raise refusal(source.path, "reading a report needs Nsight Compute's ncu, which is not installed", remedy)
     with tempfile.TemporaryDirectory(prefix="tracegen-") as folder:
         # A copy, since the original may be gzipped or have a name that ncu does not accept.
-        report, page = source.copy_to(Path(folder, "report.ncu-rep")), Path(folder, "page.csv")
-        with page.open("w+b") as output:
-            command = [str(ncu), "--import", report.name, *_FLAGS]
-            environment = {**os.environ, "LC_ALL": "C"}
-            status = subprocess.call(
-                command,
-                cwd=folder,
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                timeout=timeout_s,
-            )
-            output.seek(0)
+        command = [str(ncu), "--import", source.copy_to(Path(folder, "report.ncu-rep")).name, *_FLAGS]
+        env = {**os.environ, "LC_ALL": "C"}
+        with Path(folder, "page.csv").open("w+b") as out:
+            status = call(command, cwd=folder, env=env, stdin=DEVNULL, stdout=out, stderr=out, timeout=timeout_s)
+            out.seek(0)
             if status:
-                said = output.read(300).decode(errors="replace").strip()
+                said = out.read(300).decode(errors="replace").strip()
                 remedy = "copy it again, or set TRACEGEN_NCU to an ncu as new as the one that recorded it"
                 raise refusal(source.path, f"ncu finds it cut short, damaged or too new ({said or status})", remedy)
-            return text.read(Source(source.path, output, page.stat().st_size))
+            return text.read(Source(source.path, out, sys.maxsize))

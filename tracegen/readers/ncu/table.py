@@ -1,27 +1,75 @@
 """The table that ncu's CSV and console text are both parsed into, before it becomes a Recording."""
 
+import itertools
+import math
 import re
+from array import array
+from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
-from tracegen.readers.ncu.all_metrics import AllMetrics
-from tracegen.readers.ncu.names import TEXTS, USED, cycles_metric
-from tracegen.readers.ncu.numbers import Numbers
+import numpy as np
+
+from tracegen.readers.ncu.names import NOT_METRICS, TEXTS, USED, base_unit, cycles_metric, metric_labelled
+from tracegen.readers.ncu.numbers import MARKS, Numbers, under_each_mark
 from tracegen.readers.source import refusal
-from tracegen.system.errors import InputError
+from tracegen.traces.recording import Floats, Ints
 
 EXPORT = "export it with `LC_ALL=C ncu --import REPORT.ncu-rep --csv --page raw --print-units base`"
 
 _LABEL_AND_NAME = re.compile(r" \((\w+__[\w.]+)\)$")
+_LIST = re.compile(r"[^({]*,\s")
+"""Such as `1, 128, 128`, which without its spaces would pass for one number."""
+
+Cell = tuple[str, str]
+"""A value as the file prints it, and its unit. It is parsed once the file's decimal mark is known."""
 
 
-class Cell(NamedTuple):
-    """A value as the file prints it, with its unit. It is parsed once the file's decimal mark is known."""
+class AllMetrics:
+    """Every numeric metric in base units, under both decimal marks until the file's is known. It refuses nothing."""
 
-    text: str
-    unit: str
+    def __init__(self) -> None:
+        self._numbers = Numbers()
+        self._cells: dict[tuple[str, str], array[float]] = defaultdict(lambda: array("d"))
+        """By name and unit: rows of a launch's number, then its value under each decimal mark."""
+
+    def add(self, launch: int, label: str, text: str, unit: str) -> None:
+        """Add one cell of a launch, if it is a number. A second value under the same name is kept as `NAME #2`."""
+        if not label or label in NOT_METRICS or not (readings := under_each_mark(text)) or _LIST.match(text):
+            return
+        self._numbers.observe(text, unit)
+        unit, factor = base_unit(unit)
+        name, row = metric_labelled(label, unit), array("d", [launch, readings[0] * factor, readings[1] * factor])
+        if not math.isfinite(sum(row)):
+            return
+        for repeat in itertools.count(1):
+            cells = self._cells[f"{name} #{repeat}" if repeat > 1 else name, unit]
+            if not cells or cells[-len(row)] != launch:
+                cells.extend(row)
+            if cells[-len(row) :] == row:
+                return
+
+    def collected(
+        self, launches: Ints, count: int, mark: str | None
+    ) -> tuple[dict[str, Floats], dict[str, str], list[str]]:
+        """Return by name the values of these launches, out of `count`, and the units. Then the ambiguous metrics.
+
+        Those lack values such as `1,234`, since neither `mark` nor the values settle the file's decimal mark.
+        """
+        metrics: dict[str, Floats] = {}
+        units, ambiguous, mark = {}, [], mark or self._numbers.mark
+        for (name, unit), cells in self._cells.items():
+            name = f"{name} [{unit}]" if name in metrics else name
+            launch, *readings = np.frombuffer(cells).reshape(-1, 1 + len(MARKS))[::-1].T  # so that the first wins
+            settled = (readings[0] == readings[1]) | (mark is not None)
+            if not settled.all():
+                ambiguous.append(name)
+            values = np.full(count, np.nan)
+            values[launch[settled].astype(np.int64)] = readings[MARKS.index(mark or MARKS[0])][settled]
+            if not np.isnan(values[launches]).all():
+                metrics[name], units[name] = values[launches], unit
+        return metrics, units, ambiguous
 
 
 @dataclass
@@ -39,7 +87,7 @@ class Launch:
 
     def text(self, what: str) -> str:
         """Return the cell for a key of `TEXTS`, such as `name` or `grid`, or "" if the file has none."""
-        return next((self.cells[name].text for name in TEXTS[what] if name in self.cells), "")
+        return next((self.cells[name][0] for name in TEXTS[what] if name in self.cells), "")
 
 
 @dataclass
@@ -65,6 +113,13 @@ class Table:
         new = Launch(process=self.process, index=len(self.launches), host=self.host)
         return self.launches.setdefault((run, number, apart), new)
 
+    def number(self, name: str, text: str) -> float:
+        """Return the value of a cell, or NaN for one such as `n/a`. Unreadable or ambiguous text is refused."""
+        try:
+            return self.numbers.parse(text)
+        except ValueError as error:
+            raise refusal(self.path, f"the value {text[:40]!r} of {name} {error}", EXPORT) from None
+
     def keep(self, launch: Launch, name: str, text: str, unit: str) -> None:
         """Add a cell to the launch's metrics, if it is a number."""
         self.metrics.add(launch.index, _own_name(name), text, unit)
@@ -75,12 +130,12 @@ class Table:
         if unit or (name in USED and name != "CC"):
             self.numbers.observe(text, unit)
         if name in USED and text:
-            launch.cells.setdefault(name, Cell(text, unit))
+            launch.cells.setdefault(name, (text, unit))
 
     def put_cycles(self, launch: Launch, name: str, text: str, unit: str) -> bool:
         """Store a cell if it holds elapsed cycles or their rate, and say whether it does. The first value stays."""
         if text and (metric := cycles_metric(_own_name(name))):
-            launch.cycles.setdefault(metric, Cell(text, unit))
+            launch.cycles.setdefault(metric, (text, unit))
             return True
         return False
 
@@ -88,9 +143,3 @@ class Table:
 def _own_name(name: str) -> str:
     """With `--print-metric-name label-name`, a metric is called `Label (name)`."""
     return both[1] if name.endswith(")") and (both := _LABEL_AND_NAME.search(name)) else name
-
-
-def only_a_summary(path: str | Path) -> InputError:
-    """Make the error for the output of `--print-summary`, which lists no single launches."""
-    cause = "it is a summary per kernel (--print-summary), which holds no launches"
-    return refusal(path, cause, f"{EXPORT}, without --print-summary")

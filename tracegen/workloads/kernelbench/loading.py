@@ -19,8 +19,8 @@ _MODULE = "tracegen_problem"
 def read_code(path: str | Path) -> bytes:
     """Return the file's code with UTF-16 converted to UTF-8, no byte-order mark, and CRLF turned into LF."""
     path = Path(path)
-    code, _ = as_utf8(path.read_bytes())
-    return code.replace(b"\r\n", b"\n")
+    with path.open("rb") as file:
+        return as_utf8(file).read().replace(b"\r\n", b"\n")
 
 
 def flaw_in(code: bytes, path: str | Path) -> str | None:

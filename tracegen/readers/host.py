@@ -2,61 +2,52 @@
 
 from array import array
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import compress, islice
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
-from tracegen.readers.kineto_events import make_call
-from tracegen.readers.numbering import Numbering
-from tracegen.traces import host
+from tracegen.labels.call import Call
+from tracegen.readers.values import Numbering, table
 from tracegen.traces.arrays import NO_TIME, Ints
+from tracegen.traces.host import SpanLabel, Spans, Thread
 from tracegen.traces.recording import Context
 
 _DEEPEST = 128
 """Only so many enclosing spans are kept, the innermost. Ranges that are never closed pile up without end."""
 
-Thread = tuple[str, str]
-"""A process and one of its threads."""
+Label = tuple[Any, ...]
+"""A span's kind and name, as in `SpanLabel`. An operator's arguments may follow them."""
+MakeCall = Callable[..., Call]
+"""Parses an operator's name and arguments, which is put off until a launch is found inside the operator."""
+Processes = Mapping[int, str | None]
+"""The host's name for each process of the launches, or None for launches that any process may have made."""
 
 
-def table(rows: "array[int]", width: int) -> Ints:
-    """View a flat array of integers as rows of `width` columns, without copying it."""
-    return np.frombuffer(rows, np.int64).reshape(-1, width)
+class Host:
+    """Collects CPU events in any order, as a few integers each. One that starts and ends at 0 was not timed."""
 
-
-class Nesting:
-    """Collects CPU events in any order, as a few integers each. `distinct_contexts` describes the labels.
-
-    An event that starts and ends at 0 was not timed, and is skipped.
-    """
-
-    def __init__(self) -> None:
-        self.labels = Numbering[Hashable]()
+    def __init__(self, make_call: MakeCall) -> None:
+        self.labels = Numbering[Label]()
+        self._make_call = make_call
         self._spans: dict[Thread, array[int]] = defaultdict(lambda: array("q"))
         self._calls: dict[Thread, array[int]] = defaultdict(lambda: array("q"))
 
-    def add_span(self, thread: Thread, start: int, end: int, order: int, label: Hashable) -> None:
-        """Add an operator, range or module. If two have the same times, the lower `order` encloses the other."""
+    def add(self, thread: Thread, start: int, end: int, key: int, label: Label) -> None:
+        """Add an operator, range, module or CUDA call.
+
+        A call's `key` is the correlation id that it shares with what it launched. Of two other spans with the same
+        times, the one with the lower `key` encloses the other.
+        """
         if start or end:
-            self._spans[thread].extend((start, end, order, self.labels[label]))
+            (self._calls if label[0] == "api" else self._spans)[thread].extend((start, end, key, self.labels[label]))
 
-    def add_call(self, thread: Thread, start: int, end: int, correlation: int, name: str = "") -> None:
-        """Add a CUDA runtime or driver call. `correlation` is the id that it shares with the kernels it launched."""
-        if start or end:
-            self._calls[thread].extend((start, end, correlation, self.labels["api", name]))
-
-    def add_spans(self, thread: Thread, rows: Ints) -> None:
-        """Add many spans, each a row of start, end, order and its label's number in `labels`."""
+    def add_many(self, thread: Thread, rows: Ints, are_calls: bool) -> None:
+        """Add only calls or only other spans, each a row of start, end, key and its label's number in `labels`."""
         if len(timed := rows[rows[:, :2].any(1)]):
-            self._spans[thread].frombytes(timed.tobytes())
-
-    def add_calls(self, thread: Thread, rows: Ints) -> None:
-        """Add many calls, each a row of start, end, correlation id and the number of `("api", name)` in `labels`."""
-        if len(timed := rows[rows[:, :2].any(1)]):
-            self._calls[thread].frombytes(timed.tobytes())
+            (self._calls if are_calls else self._spans)[thread].frombytes(timed.tobytes())
 
     def correlations(self) -> dict[str, Ints]:
         """Return the correlation ids of the calls of each process that made any."""
@@ -65,45 +56,14 @@ class Nesting:
             parts[process].append(table(calls, 4)[:, 2])
         return {process: np.concatenate(own) for process, own in parts.items()}
 
-    def host_fields(self, correlations: Ints, owner: Ints, processes: Mapping[int, str | None]) -> dict[str, Any]:
-        """Return the fields of a Recording that describe the host. Each process counts its correlation ids on its own.
-
-        `processes` has the process for each value of `owner`, or None for launches that any process may have made.
-        """
-        threads = tuple(sorted({*self.threads(), *(host.Thread(process or "") for process in processes.values())}))
-        stacks, stack_id = Numbering[tuple[int, ...]]({(): 0}), np.zeros(len(owner), np.int64)
-        for own, process in processes.items():
-            stack_id[owner == own] = self._stack_ids(correlations[owner == own], process, stacks)
-        used = Numbering[int]()
-        stack_id = used.of(stack_id.tolist())
-        context_id, contexts = distinct_contexts(self._labelled(stacks, used))
-        return {
-            "context_id": context_id[stack_id],
-            "contexts": contexts,
-            "threads": threads,
-            **self.caller_fields(correlations, owner, processes, threads),
-            "spans": self.spans(threads),
-        }
-
-    def caller_fields(
-        self, correlations: Ints, owner: Ints, processes: Mapping[int, str | None], threads: Sequence[host.Thread]
-    ) -> dict[str, Any]:
-        """Return `thread_id` and `call_ns` of launches or of transfers. `threads` are the Recording's."""
-        callers = np.zeros((2, len(owner)), np.int64)
-        for own, process in processes.items():
-            callers[:, owner == own] = self.callers(correlations[owner == own], threads, process)
-        return {"thread_id": callers[0], "call_ns": callers[1]}
-
-    def threads(self) -> tuple[host.Thread, ...]:
-        """The threads that have an event, sorted. Entries with empty ids are added, for launches that have no call."""
+    def threads(self, processes: Iterable[str]) -> tuple[Thread, ...]:
+        """The threads that have an event, sorted, and one without an id in every process, for launches with no call."""
         known = {*self._spans, *self._calls}
-        return tuple(
-            sorted({host.Thread(*ids) for ids in (*known, *((process, "") for process, _ in known), ("", ""))})
-        )
+        return tuple(sorted({*known, *map(Thread, ["", *processes, *(thread.process for thread in known)])}))
 
-    def spans(self, threads: Sequence[host.Thread]) -> host.Spans:
+    def spans(self, threads: Sequence[Thread]) -> Spans:
         """Return all spans and CUDA calls in start order. Their thread ids are indices into `threads`."""
-        kinds_and_names = [host.SpanLabel(*label[:2]) for label in cast(Iterable[tuple[str, ...]], self.labels)]
+        kinds_and_names = [SpanLabel(*label[:2]) for label in self.labels]
         used = np.zeros(len(self.labels), bool)
         for events in (*self._spans.values(), *self._calls.values()):
             used[table(events, 4)[:, 3]] = True
@@ -116,7 +76,7 @@ class Nesting:
             if thread in events
         ]
         if not parts:
-            return host.Spans()
+            return Spans()
         # Column by column, since a long profile has millions of spans.
         start, end, order = (np.concatenate([rows[:, column] for _, rows in parts]) for column in range(3))
         label = np.concatenate([label_id[rows[:, 3]] for _, rows in parts])
@@ -124,18 +84,24 @@ class Nesting:
         is_call = np.array([kind == "api" for kind, _ in labels])[label]
         rows = np.lexsort((label, order, is_call, thread, -end, start))
         rows = rows[(start <= end)[rows]]
-        return host.Spans(start[rows], end[rows], thread[rows], label[rows], tuple(labels))
+        return Spans(start[rows], end[rows], thread[rows], label[rows], tuple(labels))
 
-    def callers(self, correlations: Ints, threads: Sequence[host.Thread], process: str | None = None) -> Ints:
+    def callers(self, correlations: Ints, process_id: Ints, processes: Processes, threads: Sequence[Thread]) -> Ints:
         """[2, launches]: the index in `threads` of each launch's thread, and the start of its call.
 
-        A launch without a call gets the unknown thread of `process`, or of the only process that has calls. So does
+        A launch without a call gets the unknown thread of its process, or of the only process that has calls. So does
         one whose id several processes use.
         """
+        found = np.zeros((2, len(process_id)), np.int64)
+        for i in np.unique(process_id).tolist():
+            found[:, process_id == i] = self._callers(correlations[process_id == i], processes[i], threads)
+        return found
+
+    def _callers(self, correlations: Ints, process: str | None, threads: Sequence[Thread]) -> Ints:
         own = [(i, t) for i, t in enumerate(threads) if t in self._calls and process in (None, t.process)]
         processes = {thread.process for _, thread in own}
         owner = process or (min(processes) if len(processes) == 1 else "")
-        unknown = host.Thread(owner) if host.Thread(owner) in threads else host.Thread()
+        unknown = Thread(owner) if Thread(owner) in threads else Thread()
         found = np.tile([[threads.index(unknown)], [NO_TIME]], len(correlations))
         if own:
             tables = [table(self._calls[thread], 4) for _, thread in own]
@@ -150,23 +116,20 @@ class Nesting:
             found[:, called[alone]] = thread_id[first[alone]], start[first[alone]]
         return found
 
-    def enclosing(self, correlations: Ints, process: str | None = None) -> dict[int, tuple[Hashable, ...]]:
-        """Return, by correlation id, the labels of the spans around each call, outermost first.
-
-        Merged profiles may use one id in several processes. Unless `process` picks one, such an id gets no labels.
-        """
-        stacks = Numbering[tuple[int, ...]]({(): 0})
-        stack_id = self._stack_ids(correlations, process, stacks)
-        return dict(zip(correlations.tolist(), self._labelled(stacks, stack_id.tolist()), strict=True))
-
-    def _labelled(self, stacks: Iterable[tuple[int, ...]], ids: Iterable[int]) -> Iterator[tuple[Hashable, ...]]:
-        labels, listed = list(self.labels), list(stacks)
-        return (tuple(labels[label] for label in listed[i]) for i in ids)
+    def contexts(self, correlations: Ints, process_id: Ints, processes: Processes) -> tuple[Ints, tuple[Context, ...]]:
+        """The index of each launch's context, and the contexts. Each process counts its correlation ids on its own."""
+        stacks, stack_id = Numbering[tuple[int, ...]]({(): 0}), np.zeros(len(process_id), np.int64)
+        for i in np.unique(process_id).tolist():
+            stack_id[process_id == i] = self._stack_ids(correlations[process_id == i], processes[i], stacks)
+        used, labels, listed = Numbering[int](), list(self.labels), list(stacks)
+        stack_id = used.of(stack_id.tolist())
+        context_id, contexts = distinct_contexts(([labels[j] for j in listed[i]] for i in used), self._make_call)
+        return context_id[stack_id], contexts
 
     def _stack_ids(self, correlations: Ints, process: str | None, stacks: Numbering[tuple[int, ...]]) -> Ints:
         """For each launch, the number in `stacks` of the labels around its call. The empty stack must have 0.
 
-        Of several calls with one id, the first that lies in a span counts.
+        Of several calls with one id, the first that lies in a span counts, unless several processes made them.
         """
         ids, launch_id = np.unique(correlations, return_inverse=True)
         found, owner = np.zeros(len(ids), np.int64), np.full(len(ids), -1)
@@ -183,24 +146,18 @@ class Nesting:
         return found[launch_id]
 
 
-def distinct_contexts(stacks: Iterable[tuple[Any, ...]]) -> tuple[Ints, tuple[Context, ...]]:
-    """The index of each stack's context, and the contexts.
-
-    A label is `("module", name)`, `("range", name)`, or `"operator"` and the arguments of `make_call`.
-    """
-    ids: dict[Context, int] = {}
-    call = cache(make_call)
-
-    @cache
-    def context_id(stack: tuple[Any, ...]) -> int:
-        context = Context(
+def distinct_contexts(stacks: Iterable[Sequence[Label]], make_call: MakeCall) -> tuple[Ints, tuple[Context, ...]]:
+    """The index of each stack's context, and the contexts."""
+    contexts, call = Numbering[Context](), cache(make_call)
+    context_id = contexts.of(
+        Context(
             operators=tuple(call(*label[1:]) for label in stack if label[0] == "operator"),
             modules=tuple(label[1] for label in stack if label[0] == "module"),
             ranges=tuple(label[1] for label in stack if label[0] == "range"),
         )
-        return ids.setdefault(context, len(ids))
-
-    return np.fromiter(map(context_id, stacks), np.int64), tuple(ids)
+        for stack in stacks
+    )
+    return context_id, tuple(contexts)
 
 
 def _sweep(spans: Ints, calls: Ints) -> Iterator[tuple[int, ...]]:

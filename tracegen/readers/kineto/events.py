@@ -13,6 +13,7 @@ import numpy as np
 from msgspec import Raw, field
 
 from tracegen.labels.call import Call
+from tracegen.readers.values import as_dims, integer, parse_list
 from tracegen.traces.arrays import NO_TIME, Ints
 
 _ABSENT = Raw(b"null")
@@ -21,7 +22,6 @@ _MAX_US = decimal.Decimal(2**62 // 1000)
 _NUMBER = msgspec.json.Decoder(decimal.Decimal)
 _PLAIN_TIMES = re.compile(rb"(?:[0-3]?+\d{0,15}+(?:\.\d{1,3}+)?+,)*+")
 """Numbers below `_MAX_US` with at most three decimals, each followed by a comma."""
-_SHAPE_FIELDS = ("grid", "block", "registers", "shared_memory", "occupancy")
 
 
 class Args(msgspec.Struct, frozen=True, gc=False):
@@ -92,34 +92,17 @@ def integers(values: Sequence[Any]) -> Ints:
         return np.fromiter(map(integer, values), np.int64)
 
 
-def integer(value: Any, default: int = -1) -> int:
-    """Parse an id or a size written as `7`, `"7"` or `"stream 7"`. Anything else gives `default`."""
-    if isinstance(value, str):
-        digits = value.rpartition(" ")[2]
-        value = int(digits) if digits.isdecimal() and len(digits) < 20 else None
-    elif isinstance(value, float) and value.is_integer():
-        value = int(value)
-    return value if isinstance(value, int) and 0 <= value < 2**63 else default
-
-
-def launch_shape(args: Args) -> list[float]:
-    """Return a kernel's row of `Recording.shape`. A 0 is read as missing, except for shared memory."""
-    sizes = (*_triple(args.grid), *_triple(args.block), args.registers)
-    return [
-        *(_amount(size) or math.nan for size in sizes),
-        _amount(args.shared_memory),
-        _amount(args.occupancy) or math.nan,
-    ]
-
-
 def shape_keys(arguments: Iterable[Args]) -> Iterable[bytes]:
     """Return for each launch a text that is equal for equal shapes, so that `shape_of` is needed once for all."""
-    return map(msgspec.json.Encoder().encode, map(attrgetter(*_SHAPE_FIELDS), arguments))
+    fields = attrgetter("grid", "block", "registers", "shared_memory", "occupancy")
+    return map(msgspec.json.Encoder().encode, map(fields, arguments))
 
 
 def shape_of(key: bytes) -> list[float]:
-    """Return the `launch_shape` that one of the `shape_keys` stands for."""
-    return launch_shape(Args(**dict(zip(_SHAPE_FIELDS, msgspec.json.decode(key), strict=True))))
+    """Return the row of `Recording.shape` for one of the `shape_keys`. A 0 is missing, except for shared memory."""
+    grid, block, registers, shared_memory, occupancy = msgspec.json.decode(key)
+    sizes = [_amount(size) or math.nan for size in (*_triple(grid), *_triple(block), registers)]
+    return [*sizes, _amount(shared_memory), _amount(occupancy) or math.nan]
 
 
 def _triple(value: Any) -> list[Any]:
@@ -131,19 +114,7 @@ def _amount(value: Any) -> float:
     return value if isinstance(value, int | float) and 0 <= value < 2**63 else math.nan
 
 
-def make_call(name: str, dims: bytes, types: bytes, values: bytes) -> Call:
-    """A call from the JSON text of its arguments."""
-    return Call(name, _tuples(_list(dims)), tuple(map(str, _list(types))), tuple(map(str, _list(values))))
-
-
-def _list(text: bytes) -> list[Any]:
-    try:
-        value = msgspec.json.decode(text.decode(errors="replace"))
-    except (msgspec.DecodeError, RecursionError):
-        return []
-    return value if isinstance(value, list) else []
-
-
-def _tuples(sizes: list[Any], depth: int = 3) -> tuple[Any, ...]:
-    """Nested lists of sizes as tuples, so that a Call can be hashed. A list of tensors is the deepest."""
-    return tuple(_tuples(size, depth - 1) if depth and isinstance(size, list) else integer(size) for size in sizes)
+def make_call(name: str, *arguments: bytes) -> Call:
+    """A call from the JSON text of its arguments' sizes, types and values."""
+    dims, types, values = (parse_list(text.decode(errors="replace")) for text in arguments)
+    return Call(name, as_dims(dims), tuple(map(str, types)), tuple(map(str, values)))

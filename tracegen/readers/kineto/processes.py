@@ -10,22 +10,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tracegen.readers.builder import GpuEvents
 from tracegen.traces.arrays import Ints
 
 _UNKNOWN = -1
 _NEARLY_ALL = 0.9
 """Not all, since a kernel whose call is absent may have the id of another process's call."""
-
-
-class GpuEvents(NamedTuple):
-    """The kernels and copies of a file, in the file's order."""
-
-    position: Ints
-    """How many kernels and copies come before each in the file, untimed ones included."""
-    correlation: Ints
-    pid: Ints
-    """Indices into `pids`."""
-    pids: Sequence[str]
 
 
 class Owners(NamedTuple):
@@ -37,30 +27,46 @@ class Owners(NamedTuple):
     """The events that several processes may have launched."""
 
 
-def find_owners(events: GpuEvents, calls: Mapping[str, Ints], stretches: Mapping[str, Sequence[int]]) -> Owners:
+def find_owners(
+    events: GpuEvents,
+    position: Ints,
+    pids: Sequence[str],
+    calls: Mapping[str, Ints],
+    stretches: Mapping[str, Sequence[int]],
+) -> Owners:
     """Find each event's process by its `pid`, by its correlation id, and by its place in the file.
 
-    `calls` has the correlation ids of each process's calls. `stretches` has the positions of each process's first
-    and last event on the host.
+    `events.process` has indices into `pids`. A `position` counts the kernels and copies further up, even untimed ones.
+    For each process, `calls` has its correlation ids, and `stretches` the positions of its first and last CPU event.
     """
     processes = sorted(calls, key=lambda process: (len(process), process))
     if len(processes) < 2:
-        return Owners(processes, np.full(len(events.pid), len(processes) - 1), np.zeros(len(events.pid), bool))
+        return Owners(processes, np.full(len(position), len(processes) - 1), np.zeros(len(position), bool))
     called = np.array([np.isin(events.correlation, calls[process]) for process in processes])
     claims = called.sum(0)
     by_id = np.where(claims == 1, called.argmax(0), _UNKNOWN)
-    by_place = _by_place(events.position, np.array([stretches[process] for process in processes]), called)
-    index = _by_pid(events.pids, processes)[events.pid]
+    by_place = _by_place(position, np.array([stretches[process] for process in processes]), called)
+    index = _by_pid(pids, processes)[events.process]
     for further in (by_place, by_id) if (claims > 1).any() else (by_id, by_place):
         index = np.where(index == _UNKNOWN, further, index)
     unclear = claims > 1
-    for pid in range(len(events.pids)):
-        own = events.pid == pid
+    for pid in range(len(pids)):
+        own = events.process == pid
         votes = np.bincount(index[own & (index != _UNKNOWN)], minlength=len(processes))
-        if len(events.pids) >= len(processes) and votes.max() > _NEARLY_ALL * votes.sum():
+        if len(pids) >= len(processes) and votes.max() > _NEARLY_ALL * votes.sum():
             index[own] = votes.argmax()
         unclear |= own & (np.count_nonzero(votes) > 1)
     return Owners(processes, index, unclear & (index == _UNKNOWN))
+
+
+def timeline_owners(pid: Ints, pids: Sequence[str], owners: Owners) -> Ints:
+    """Events with different `pid`s, or of different processes, are apart. One of no known process joins the first."""
+    process = owners.process_id.copy()
+    for i in range(len(pids)):
+        known = process[(pid == i) & (process >= 0)]
+        process[(pid == i) & (process < 0)] = known.min(initial=len(owners.processes))
+    rank = np.argsort(np.lexsort((pids, [len(text) for text in pids])))
+    return process * len(rank) + rank[pid]
 
 
 def ids_repeat(events: GpuEvents, calls: Mapping[str, Ints]) -> bool:

@@ -3,21 +3,21 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import msgspec
 import numpy as np
 
-from tracegen.readers.json_repair import LONGEST_BROKEN, mend, offset_before_mending, tokens
+from tracegen.readers.kineto.events import Event
+from tracegen.readers.kineto.json_repair import LONGEST_BROKEN, mend, offset_before_mending, tokens
 from tracegen.readers.source import Source, cut_short, refusal
 from tracegen.system.errors import InputError
-
-E = TypeVar("E")
 
 CHUNK_BYTES = 1 << 18
 MAX_PIECE_BYTES = 64 << 20
 """The most that one event, or the text before or after the event list, may take."""
 
+_DECODER = msgspec.json.Decoder(list[Event])
 _UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _LIST_OPENS = re.compile(rb"\s*:\s*\[")
 _NEXT_EVENT = re.compile(rb"\s*,\s*\{")
@@ -27,20 +27,18 @@ _UNSETTLED = LONGEST_BROKEN + 1024
 """So near the end of what was read, a quote may still turn out to lie inside a string."""
 
 
-class TraceEvents(Generic[E]):
+class TraceEvents:
     """Yields lists of events. Afterwards `metadata` holds the file's other keys."""
 
-    def __init__(self, source: Source, event: type[E], chunk_bytes: int = CHUNK_BYTES) -> None:
+    def __init__(self, source: Source, chunk_bytes: int) -> None:
         self._source = source
         self._chunk_bytes = chunk_bytes
-        self._event = event
-        self._decoder = msgspec.json.Decoder(list[event])  # type: ignore[valid-type]
         self._header = self._text = b""
         self._bytes_read = self._lines_read = 0
         self._after_header = (0, 0)
         self.metadata: dict[str, Any] = {}
 
-    def __iter__(self) -> Iterator[list[E]]:
+    def __iter__(self) -> Iterator[list[Event]]:
         # Once glibc has freed a block this large, it stops handing each chunk's memory back to the system.
         bytes(16 * CHUNK_BYTES)
         self._take_header()
@@ -55,7 +53,7 @@ class TraceEvents(Generic[E]):
                     if not more:
                         raise self._unfinished(opening)
                     continue
-                events = self._decode(self._events, opening, self._text[:end] + b"]")
+                events = self._decode(_events, opening, self._text[:end] + b"]")
                 self._text = self._text[end:]
             if opening != b"[":
                 del events[0]
@@ -95,7 +93,7 @@ class TraceEvents(Generic[E]):
                     raise refusal(self._source.path, "this JSON has no traceEvents list", remedy)
         raise self._unfinished(b"")
 
-    def _take_guessed(self, opening: bytes) -> list[E] | None:
+    def _take_guessed(self, opening: bytes) -> list[Event] | None:
         """Cut at the last `}, {` without scanning. Text cut inside an event never decodes."""
         end = len(self._text)
         for _ in range(_GUESSES):
@@ -104,30 +102,12 @@ class TraceEvents(Generic[E]):
                 break
             if _NEXT_EVENT.match(self._text, end + 1):
                 try:
-                    events = self._decoder.decode(b"".join((opening, memoryview(self._text)[: end + 1], b"]")))
+                    events = _DECODER.decode(b"".join((opening, memoryview(self._text)[: end + 1], b"]")))
                 except _UNDECODABLE:
                     break
                 self._text = self._text[end + 1 :]
                 return events
         return None
-
-    def _events(self, text: bytes) -> list[E]:
-        try:
-            return self._decoder.decode(text)
-        except msgspec.ValidationError:
-            return [self._fitting(entry) for entry in msgspec.json.decode(text, type=list[msgspec.Raw])]
-
-    def _fitting(self, entry: msgspec.Raw) -> E:
-        """An event without the values that have the wrong type, such as a list for a name."""
-        with suppress(msgspec.ValidationError):
-            return msgspec.json.decode(entry, type=self._event)
-        fitting = {}
-        with suppress(msgspec.ValidationError):
-            for key, value in msgspec.json.decode(entry, type=dict[str, msgspec.Raw]).items():
-                with suppress(msgspec.ValidationError):
-                    msgspec.json.decode(msgspec.json.encode({key: value}), type=self._event)
-                    fitting[key] = value
-        return msgspec.json.decode(msgspec.json.encode(fitting), type=self._event)
 
     def _decode(self, decode: Callable[[bytes], Any], opening: bytes, text: bytes) -> Any:
         """Decode `opening` and `text`, which is the start of what has not been taken yet."""
@@ -163,6 +143,26 @@ class TraceEvents(Generic[E]):
         near = (text[:offset][-30:] + text[offset:][:30]).decode(errors="replace")
         place = f"at line {lines + 1:,}, byte {size + offset + 1:,}, near {' '.join(near.split())!r}"
         return refusal(self._source.path, f"the profile is damaged {place} ({detail})", "mend it or export it again")
+
+
+def _events(text: bytes) -> list[Event]:
+    try:
+        return _DECODER.decode(text)
+    except msgspec.ValidationError:
+        return [_fitting(entry) for entry in msgspec.json.decode(text, type=list[msgspec.Raw])]
+
+
+def _fitting(entry: msgspec.Raw) -> Event:
+    """An event without the values that have the wrong type, such as a list for a name."""
+    with suppress(msgspec.ValidationError):
+        return msgspec.json.decode(entry, type=Event)
+    fitting = {}
+    with suppress(msgspec.ValidationError):
+        for key, value in msgspec.json.decode(entry, type=dict[str, msgspec.Raw]).items():
+            with suppress(msgspec.ValidationError):
+                msgspec.json.decode(msgspec.json.encode({key: value}), type=Event)
+                fitting[key] = value
+    return msgspec.json.decode(msgspec.json.encode(fitting), type=Event)
 
 
 def _decode_to_the_cut(text: bytes) -> None:

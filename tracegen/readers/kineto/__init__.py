@@ -1,0 +1,1 @@
+"""Reads the JSON that the PyTorch profiler (Kineto) exports."""

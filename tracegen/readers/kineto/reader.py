@@ -1,0 +1,203 @@
+"""Hands the kernels, copies and CPU events of a PyTorch profile to the builder."""
+
+import re
+from array import array
+from dataclasses import replace
+from itertools import compress
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tracegen.readers.builder import Builder, GpuEvents
+from tracegen.readers.host import Host, Label
+from tracegen.readers.kineto.chunks import CHUNK_BYTES, TraceEvents
+from tracegen.readers.kineto.events import NO_ARGS, Event, integers, intervals, make_call, shape_keys, shape_of
+from tracegen.readers.kineto.processes import find_owners, ids_repeat, timeline_owners
+from tracegen.readers.source import NoKernels, Source, refusal
+from tracegen.readers.values import Numbering, integer, table
+from tracegen.traces.arrays import NO_TIME
+from tracegen.traces.host import Thread
+from tracegen.traces.recording import SHAPE_COLUMNS, Floats, Ints, Provenance, Recording
+
+_JSON = re.compile(rb'\s*(?:\{\s*(?:["}]|\Z)|\[\s*(?:[{\]]|\Z))')
+_LEGACY = re.compile(rb'"pid":\s*"(?:CPU|CUDA) functions"')
+_KERNEL, _TRANSFER, _CALL, _SPAN, _COUNTER_RANGE = range(5)
+_SPAN_KINDS: dict[str | None, str] = {
+    "cpu_op": "operator",
+    "Operator": "operator",
+    "user_annotation": "range",
+    "python_function": "module",
+}
+_ROLES: dict[str | None, int] = {
+    **dict.fromkeys(("kernel", "Kernel"), _KERNEL),
+    **dict.fromkeys(("gpu_memcpy", "gpu_memset", "Memcpy", "Memset"), _TRANSFER),
+    **dict.fromkeys(("cuda_runtime", "cuda_driver", "Runtime"), _CALL),
+    **dict.fromkeys(_SPAN_KINDS, _SPAN),
+    "cuda_profiler_range": _COUNTER_RANGE,
+}
+"""What an event is to a Recording, by its category."""
+_GRID_AND_BLOCK = SHAPE_COLUMNS.index("registers")
+_MODULE = "nn.Module: "
+_DETAILS = {
+    "baseTimeNanoseconds": "base_time_ns",
+    "cuda_runtime_version": "cuda_runtime_version",
+    "cuda_driver_version": "cuda_driver_version",
+    "host_name": "host_name",
+}
+
+
+def recognises(head: bytes) -> bool:
+    """Say whether a file starts like a JSON object or a list of objects."""
+    return _JSON.match(head) is not None
+
+
+def read(source: Source, chunk_bytes: int = CHUNK_BYTES) -> Recording:
+    """Build a Recording from a Chrome trace, of which about `chunk_bytes` are decoded at a time."""
+    collector = _Collector(source)
+    chunks = TraceEvents(source, chunk_bytes)
+    for events in chunks:
+        collector.add(events)
+        events.clear()  # so that the next chunk gets this memory, which is still in the CPU's cache
+    return collector.recording(chunks.metadata)
+
+
+class _Collector:
+    """Keeps what a Recording needs of each event, in compact rows. It works on a column of many events at a time."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._host = Host(make_call)
+        self._names = Numbering[str]()
+        self._pids = Numbering[str]()
+        self._shapes = Numbering[bytes]()
+        self._rows = array("q")
+        """The columns of `GpuEvents`, row by row. The `process` is an event's `pid` until its owner is found."""
+        self._count = 0
+        self._call_shapes: dict[str, dict[int, int]] = {}
+        self._stretches: dict[str, list[int]] = {}
+        self._has_counter_ranges = False
+
+    def add(self, events: list[Event]) -> None:
+        """Take the file's next events. An event's `position` counts the kernels and copies before it."""
+        events = [
+            e
+            for e in events
+            if e.ph == "X" and e.cat in _ROLES and (e.cat != "python_function" or (e.name or "").startswith(_MODULE))
+        ]
+        role = np.array([_ROLES[event.cat] for event in events])
+        on_gpu = (role == _KERNEL) | (role == _TRANSFER)
+        position = self._count + on_gpu.cumsum()
+        self._count += int(on_gpu.sum())
+        self._has_counter_ranges |= _COUNTER_RANGE in role
+        if on_gpu.any():
+            self._add_rows(_those(events, on_gpu), role[on_gpu] == _KERNEL)
+        for own, are_calls in ((role == _CALL, True), (role == _SPAN, False)):
+            if own.any():
+                self._add_to_host(_those(events, own), position[own], are_calls)
+
+    def _add_rows(self, events: list[Event], is_kernel: NDArray[np.bool_]) -> None:
+        args = [event.args or NO_ARGS for event in events]
+        names, size = [event.name or "" for event in events], np.full(len(events), -1)
+        device, stream = integers([own.device for own in args]), integers([own.stream for own in args])
+        for i in np.flatnonzero(~is_kernel).tolist():
+            names[i], size[i] = names[i].partition(" (")[0][:64], integer(args[i].size)
+        device[device < 0] = [integer(event.pid, 0) for event in _those(events, device < 0)]
+        stream[stream < 0] = [integer(event.tid, 0) for event in _those(events, stream < 0)]
+        columns = (
+            *intervals(events), device, stream, self._names.of(names), size,
+            integers([own.correlation for own in args]),
+            self._pids.of([f"{event.pid}" for event in events]),
+            np.where(is_kernel, self._shapes.of(shape_keys(args)), -1),
+        )  # fmt: skip
+        self._rows.frombytes(np.column_stack(columns).tobytes())
+
+    def _add_to_host(self, events: list[Event], position: Ints, are_calls: bool) -> None:
+        """Add CUDA calls or other spans, and note how far each process reaches in the file."""
+        times, args = intervals(events), [event.args or NO_ARGS for event in events]
+        keys = integers([own.correlation for own in args] if are_calls else [own.external_id for own in args])
+        usable = (times[0] > NO_TIME) & ((keys >= 0) | (not are_calls))
+        events, keys, position = _those(events, usable), keys[usable], position[usable]
+        labels = [("api", event.name or "") for event in events] if are_calls else map(_label, events)
+        rows = np.column_stack([*times[:, usable], keys, self._host.labels.of(labels)])
+        threads = Numbering[tuple[str, str]]()
+        thread_id = threads.of([(f"{event.pid}", f"{event.tid}") for event in events])
+        for (process, thread), i in threads.items():
+            self._host.add_many(Thread(process, thread), rows[thread_id == i], are_calls)
+            reach = [*self._stretches.get(process, ()), *position[thread_id == i][[0, -1]].tolist()]
+            self._stretches[process] = [min(reach), max(reach)]
+        if are_calls:
+            shaped = [(i, event.args) for i, event in enumerate(events) if event.args and event.args.grid]
+            for (i, _), key in zip(shaped, shape_keys(own for _, own in shaped), strict=True):
+                self._call_shapes.setdefault(str(events[i].pid), {})[int(keys[i])] = self._shapes[key]
+
+    def recording(self, metadata: dict[str, Any]) -> Recording:
+        events = GpuEvents(*table(self._rows, len(GpuEvents._fields)).T)
+        if not (events.shape_id >= 0).any():
+            raise refusal(self._source.path, *self._why_no_kernels(), NoKernels)
+        builder = Builder(self._source.path, events, list(self._names))
+        del self._rows, events
+        processes, flags = self._arrange(builder)
+        fields = builder.host_fields(self._host, lambda i: processes[i] if i >= 0 else None)
+        del self._host
+        shapes = np.array([shape_of(key) for key in self._shapes], np.float64)
+        recording = builder.build(_provenance(metadata, builder.first_device, flags), shapes, **fields)
+        return self._with_call_shapes(recording, fields["correlation"], shapes) if self._call_shapes else recording
+
+    def _arrange(self, builder: Builder) -> tuple[list[str], tuple[str, ...]]:
+        """Find the process of each kernel and copy. Return the processes, and flags for what stays unclear."""
+        events, pids, calls = builder.events, list(self._pids), self._host.correlations()
+        owners = find_owners(events, np.flatnonzero(builder.timed), pids, calls, self._stretches)
+        unclear = bool(owners.unclear[events.shape_id >= 0].any())
+        builder.events = events._replace(process=owners.process_id)
+        builder.arrange(timeline_owners(events.process, pids, owners))
+        return owners.processes, ("processes_unclear",) * unclear + ("ids_repeat",) * ids_repeat(events, calls)
+
+    def _with_call_shapes(self, recording: Recording, correlation: Ints, shapes: Floats) -> Recording:
+        """Some ROCm versions give grid and block only on the call. Its shared memory lacks the static part."""
+        shape, process = recording.shape.copy(), recording.process
+        for i in np.flatnonzero(np.isnan(shape[:, :_GRID_AND_BLOCK]).all(1)):
+            if (of_call := self._call_shapes.get(process[i], {}).get(correlation[i])) is not None:
+                shape[i, :_GRID_AND_BLOCK] = shapes[of_call, :_GRID_AND_BLOCK]
+        return replace(recording, shape=shape)
+
+    def _why_no_kernels(self) -> tuple[str, str]:
+        if _LEGACY.search(self._source.head):
+            cause = "it is from the legacy autograd profiler (torch.autograd.profiler), whose format is not read"
+            return cause, "record it with torch.profiler.profile, with ProfilerActivity.CUDA among the activities"
+        if self._has_counter_ranges:
+            cause = "it has CUPTI counter ranges but no timed kernels"
+            return cause, "record it again without profiler_metrics in experimental_config"
+        if self._count:
+            return "it has GPU copies but no kernels", "profile a step that computes on the GPU"
+        return "it has no GPU events", "record it on a GPU with ProfilerActivity.CUDA among the activities"
+
+
+def _those(events: list[Event], mask: NDArray[np.bool_]) -> list[Event]:
+    return list(compress(events, mask.tolist()))
+
+
+def _label(event: Event) -> Label:
+    kind, name, args = _SPAN_KINDS[event.cat], event.name or "", event.args or NO_ARGS
+    if kind != "operator":
+        return kind, name.removeprefix(_MODULE) if kind == "module" else name
+    dims = args.old_dims if args.dims is NO_ARGS.dims else args.dims
+    return kind, name, b"" + dims, b"" + args.types, b"" + args.values  # twice as fast as bytes()
+
+
+def _provenance(metadata: dict[str, Any], device_id: int, flags: tuple[str, ...]) -> Provenance:
+    listed = metadata.get("deviceProperties")
+    devices = [entry for entry in listed if isinstance(entry, dict)] if isinstance(listed, list) else []
+    device = next((entry for entry in devices if entry.get("id") == device_id), {})
+    # ROCm counts CPUs among its devices, so its ids may lie beyond the list.
+    if not device and len({str(entry.get("name")) for entry in devices}) == 1:
+        device = devices[0]
+    job = metadata.get("distributedInfo")
+    place = {key: job[key] for key in ("rank", "world_size") if isinstance(job, dict) and type(job.get(key)) is int}
+    return Provenance(
+        source="measured",
+        backend="kineto",
+        device={key: value for key, value in device.items() if key != "id"},
+        flags=flags,
+        details={ours: metadata[key] for key, ours in _DETAILS.items() if key in metadata} | place,
+    )
