@@ -123,6 +123,11 @@ def test_delimiters_beside_a_title_and_an_awkward_column(saved, one_trace, delim
         assert read_profile(file(*NCU)).names == (NCU[2][1],)
 
 
+def test_delimiters_inside_quotes_do_not_count(saved):
+    rows = [[*row, "grid x, y, z, block x, y, z"] for row in NCU]
+    assert read_profile(saved(table(rows, ";", quoting=csv.QUOTE_ALL))).names == (NCU[2][1],)
+
+
 def test_a_table_that_the_profiled_program_prints_is_no_header(saved):
     launch = "  k (1, 1, 1)x(32, 1, 1), Context 1, Stream 7\n    gpu__time_duration.sum ns 1500\n"
     assert read_profile(saved(f"ID | Kernel Name | time\nID|1\n{launch}")).names == ("k",)

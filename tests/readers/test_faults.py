@@ -66,12 +66,11 @@ def test_two_ranks_on_device_0_have_a_timeline_each_in_every_output(tracegen, tm
         assert (np.load(place.labels)["workload_l1"] >= 0).mean() == pytest.approx(200 / 350, abs=0.01)
 
 
-def test_whole_numbers_with_a_point(tmp_path):
+def test_whole_numbers_with_a_point(read):
     path = FAULTS / "ncu_whole_numbers_with_point.csv"
     r = read_profile(path)
     assert (set(r.stream.tolist()), set(r.process.tolist())) == ({7}, {"2966397"})
-    (tmp_path / "p").write_text(path.read_text().replace("Grid Size", "Unknown"))
-    assert read_profile(tmp_path / "p").shape[0, :3].tolist() == [65536, 1, 1]
+    assert read(path.read_text().replace("Grid Size", "Unknown")).shape[0, :3].tolist() == [65536, 1, 1]
 
 
 def test_nanoseconds_are_whole():

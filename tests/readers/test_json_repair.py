@@ -7,7 +7,7 @@ from builders import REPOSITORY
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tracegen.readers.kineto.json_repair import mend
+from tracegen.readers.kineto.chunks import mend
 from tracegen.system.errors import InputError
 
 GOOD = (REPOSITORY / "tests/faults/good.json").read_text()

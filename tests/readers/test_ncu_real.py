@@ -27,16 +27,15 @@ FILES = {
 
 
 @pytest.mark.parametrize("name", FILES)
-def test_counts_and_encodings(shared, tmp_path, name):
+def test_counts_and_encodings(shared, read, name):
     path = shared / "profiles/ncu" / name
     recording = read_profile(path)
     assert (len(recording), recording.duration_ns[0]) == FILES[name]
     assert (recording.start_ns[1:] == recording.end_ns[:-1]).all()
     assert (recording.provenance.backend, recording.provenance.flags) == ("ncu", ("end_to_end",))
     assert np.isfinite(recording.shape[:, :6]).all() and recording.metrics
-    other = tmp_path / "é a=1,b.json"
-    other.write_bytes(gzip.compress(path.read_text("utf-8-sig").replace("\n", "\r\n").encode("utf-16"), 1))
-    assert read_profile(other).provenance.group == recording.provenance.group
+    other = gzip.compress(path.read_text("utf-8-sig").replace("\n", "\r\n").encode("utf-16"), 1)
+    assert read(other, "é a=1,b.json").provenance.group == recording.provenance.group
 
 
 def test_the_raw_page_keeps_every_numeric_column(shared):
@@ -65,40 +64,36 @@ def test_import_takes_the_folder_and_names_the_file_without_durations(shared, tr
     assert "details_not_available.csv" in printed.err and "gpu__time_duration.sum" in printed.err
 
 
-def export(report, path, *flags):
-    path.write_bytes(subprocess.check_output([real_ncu(), "--import", report, *flags]))
-    return path
+def export(report, flags):
+    return subprocess.check_output([real_ncu(), "--import", report, *flags.split()])
 
 
 @pytest.mark.slow
-def test_a_report_under_any_name(tmp_path):
-    path = tmp_path / "a %p.json"
-    path.write_bytes(gzip.compress(sample("sobelFloat").read_bytes()))
-    recording = read_profile(path)
+def test_a_report_under_any_name(read):
+    recording = read(gzip.compress(sample("sobelFloat").read_bytes()), "a %p.json")
     assert recording.names == ("void Sobel<float>(uchar4 *, uchar4 *, int, int)",)
     assert recording.duration_ns.tolist() == [31872]
     assert recording.shape[0].tolist() == [64, 64, 1, 16, 16, 1, 22, 0, 100]
     assert recording.metrics[METRICS["ld_requests"]].tolist() == [294912]
-    path.write_bytes(sample("sobelFloat").read_bytes()[:-20])
     with pytest.raises(InputError, match="cut short"):
-        read_profile(path)
+        read(sample("sobelFloat").read_bytes()[:-20], "a %p.json")
 
 
 @pytest.mark.slow
-def test_every_form_of_every_sample_report_agrees(each_ncu, tmp_path):
+def test_every_form_of_every_sample_report_agrees(each_ncu, tmp_path, read):
     assert len(samples()) >= 4
     for path in samples().values():
-        check_every_form(path, tmp_path)
+        check_every_form(path, tmp_path, read)
 
 
-def check_every_form(path, tmp_path):
+def check_every_form(path, tmp_path, read):
     ranges = ("tracegen_17", "aten::mm, op_id = 3", "a:b")
     report = tmp_path / "ranges.ncu-rep"
     report.write_bytes(with_ranges(path.read_bytes(), ranges))
     whole = read_profile(report)
     assert whole.contexts == (Context((Call("aten::mm"),), ranges=ranges[::2]),)
     for flags in ("", "--page raw", "--csv", "--csv --page raw --print-fp", "--csv --print-metric-name label-name"):
-        form = read_profile(export(report, tmp_path / "form", *flags.split()))
+        form = read(export(report, flags))
         assert (form.names, form.contexts) == (whole.names, whole.contexts), flags
         np.testing.assert_allclose(form.duration_ns, whole.duration_ns, rtol=0.005)
         np.testing.assert_allclose(form.shape, whole.shape, rtol=0.005)
@@ -112,7 +107,6 @@ def check_every_form(path, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("flags", ["", "--csv", "--csv --page raw"])
-def test_real_summaries_are_refused(each_ncu, tmp_path, flags):
-    path = export(sample("addConstDouble"), tmp_path / "summary", "--print-summary", "per-kernel", *flags.split())
+def test_real_summaries_are_refused(each_ncu, read, flags):
     with pytest.raises(InputError, match="without --print-summary"):
-        read_profile(path)
+        read(export(sample("addConstDouble"), f"--print-summary per-kernel {flags}"))

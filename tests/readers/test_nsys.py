@@ -98,11 +98,9 @@ def test_refusals(tmp_path, script, cause):
         read_profile(write_nsys(tmp_path / "p", script=script.format("CUPTI_ACTIVITY_KIND_KERNEL")))
 
 
-def test_a_truncated_export_is_refused(tmp_path):
-    path = write_nsys(tmp_path / "p")
-    path.write_bytes(path.read_bytes()[:1100])
+def test_a_truncated_export_is_refused(tmp_path, read):
     with pytest.raises(InputError, match="cut short"):
-        read_profile(path)
+        read(write_nsys(tmp_path / "p").read_bytes()[:1100])
 
 
 def test_ranks_that_each_see_a_device_0_stay_apart(tmp_path):
@@ -115,11 +113,10 @@ def test_graphs_that_hide_their_kernels_are_flagged(tmp_path):
     assert read_profile(write_nsys(tmp_path / "p", script=script)).provenance.flags == ("graphs_not_expanded",)
 
 
-def test_a_report_without_nsys_is_refused_with_the_export_command(tmp_path, monkeypatch):
+def test_a_report_without_nsys_is_refused_with_the_export_command(read, monkeypatch):
     monkeypatch.setattr(reader, "find_program", lambda name: None)
-    (tmp_path / "r.nsys-rep").write_bytes(b"NVIDIA Tegra Profiler Report 1.")
     with pytest.raises(InputError, match="nsys export --type sqlite"):
-        read_profile(tmp_path / "r.nsys-rep")
+        read(b"NVIDIA Tegra Profiler Report 1.")
 
 
 @pytest.mark.slow

@@ -1,7 +1,7 @@
 """Builds the Recording of a profile in any format, from its kernels, its copies and what the host did."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from tracegen.readers.host import Host
+from tracegen.readers.host import Host, ProcessName
 from tracegen.readers.source import NoKernels, refusal
 from tracegen.traces.caveats import LEFT_OUT, RENUMBERED
 from tracegen.traces.recording import Floats, Ints, Provenance, Recording, Transfers
@@ -106,16 +106,12 @@ class Builder:
             recording = recording.flagged("devices_renumbered", **{RENUMBERED: [*map(list, self._renumbered.items())]})
         return recording.with_provenance(identity=_identity(recording))
 
-    def host_fields(self, host: Host, process_name: Callable[[int], str | None]) -> dict[str, Any]:
-        """Return the fields of a Recording that come from matching each launch and copy to its call on the host.
-
-        `process_name` gives the host's name for a value of `process`, or None if any process may be meant.
-        """
+    def host_fields(self, host: Host, name: ProcessName) -> dict[str, Any]:
+        """Return the fields of a Recording that come from matching each launch and copy to its call on the host."""
         launches, copies = self._launches, self._copies
-        processes = {i: process_name(i) for i in np.union1d(launches.process, copies.process).tolist()}
-        threads = host.threads(processes[i] or "" for i in np.unique(launches.process).tolist())
-        context_id, contexts = host.contexts(launches.correlation, launches.process, processes)
-        launched, copied = (host.callers(e.correlation, e.process, processes, threads) for e in (launches, copies))
+        threads = host.threads(name(i) or "" for i in np.unique(launches.process).tolist())
+        context_id, contexts = host.contexts(launches.correlation, launches.process, name)
+        launched, copied = (host.callers(e.correlation, e.process, name, threads) for e in (launches, copies))
         kinds = np.array([self._names[i] for i in copies.name_id], np.str_)
         return {
             "correlation": launches.correlation,

@@ -1,8 +1,9 @@
 """Collects a profile's CPU events, and finds the call of each launch and what encloses it on its thread."""
 
+import re
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import compress, islice
 from typing import Any
@@ -10,20 +11,23 @@ from typing import Any
 import numpy as np
 
 from tracegen.labels.call import Call
-from tracegen.readers.values import Numbering, table
+from tracegen.readers.values import Numbering, as_dims, parse_list, table
 from tracegen.traces.arrays import NO_TIME, Ints
 from tracegen.traces.host import SpanLabel, Spans, Thread
 from tracegen.traces.recording import Context
 
 _DEEPEST = 128
 """Only so many enclosing spans are kept, the innermost. Ranges that are never closed pile up without end."""
+_SUFFIX = re.compile(r", (?:seq|op_id|sizes|input_op_ids|stashed seq) ?= ?")
+_SIZES = re.compile(r", sizes = (\[[][\d, ]*\])")
+_OPERATOR = re.compile(r"[A-Za-z_]\w*::[\w.]+|autograd::engine::.*|torch::autograd::.*|\w+Backward\d*")
 
 Label = tuple[Any, ...]
 """A span's kind and name, as in `SpanLabel`. An operator's arguments may follow them."""
 MakeCall = Callable[..., Call]
 """Parses an operator's name and arguments, which is put off until a launch is found inside the operator."""
-Processes = Mapping[int, str | None]
-"""The host's name for each process of the launches, or None for launches that any process may have made."""
+ProcessName = Callable[[int], str | None]
+"""Gives the host's name for a launch's process, or None if any process may have made the launch."""
 
 
 class Host:
@@ -86,7 +90,7 @@ class Host:
         rows = rows[(start <= end)[rows]]
         return Spans(start[rows], end[rows], thread[rows], label[rows], tuple(labels))
 
-    def callers(self, correlations: Ints, process_id: Ints, processes: Processes, threads: Sequence[Thread]) -> Ints:
+    def callers(self, correlations: Ints, process_id: Ints, name: ProcessName, threads: Sequence[Thread]) -> Ints:
         """[2, launches]: the index in `threads` of each launch's thread, and the start of its call.
 
         A launch without a call gets the unknown thread of its process, or of the only process that has calls. So does
@@ -94,7 +98,7 @@ class Host:
         """
         found = np.zeros((2, len(process_id)), np.int64)
         for i in np.unique(process_id).tolist():
-            found[:, process_id == i] = self._callers(correlations[process_id == i], processes[i], threads)
+            found[:, process_id == i] = self._callers(correlations[process_id == i], name(i), threads)
         return found
 
     def _callers(self, correlations: Ints, process: str | None, threads: Sequence[Thread]) -> Ints:
@@ -116,11 +120,11 @@ class Host:
             found[:, called[alone]] = thread_id[first[alone]], start[first[alone]]
         return found
 
-    def contexts(self, correlations: Ints, process_id: Ints, processes: Processes) -> tuple[Ints, tuple[Context, ...]]:
+    def contexts(self, correlations: Ints, process_id: Ints, name: ProcessName) -> tuple[Ints, tuple[Context, ...]]:
         """The index of each launch's context, and the contexts. Each process counts its correlation ids on its own."""
         stacks, stack_id = Numbering[tuple[int, ...]]({(): 0}), np.zeros(len(process_id), np.int64)
         for i in np.unique(process_id).tolist():
-            stack_id[process_id == i] = self._stack_ids(correlations[process_id == i], processes[i], stacks)
+            stack_id[process_id == i] = self._stack_ids(correlations[process_id == i], name(i), stacks)
         used, labels, listed = Numbering[int](), list(self.labels), list(stacks)
         stack_id = used.of(stack_id.tolist())
         context_id, contexts = distinct_contexts(([labels[j] for j in listed[i]] for i in used), self._make_call)
@@ -178,3 +182,17 @@ def _sweep(spans: Ints, calls: Ints) -> Iterator[tuple[int, ...]]:
         if len(active) > _DEEPEST:
             active = [span for span in active if span[0] >= start][-_DEEPEST:]
         yield tuple([label for end, label in active if end >= middle])
+
+
+def nvtx_label(text: str) -> Label:
+    """Tell a range from an operator, which `emit_nvtx` writes as `aten::mm, op_id = 31, sizes = [[8, 4], [4, 2]]`."""
+    name, *rest = _SUFFIX.split(text, 1)
+    if (rest or name.startswith("aten::")) and _OPERATOR.fullmatch(name[:200]):
+        sizes = _SIZES.search(text)
+        return "operator", name, sizes[1] if sizes else ""
+    return "range", name
+
+
+def nvtx_call(name: str, sizes: str) -> Call:
+    """The call that an operator's `nvtx_label` stands for."""
+    return Call(name, as_dims(parse_list(sizes)))

@@ -1,4 +1,7 @@
-"""Decodes the event list of a Chrome trace in chunks, so that memory does not grow with the file."""
+"""Decodes the event list of a Chrome trace in chunks, so that memory does not grow with the file.
+
+It also mends the almost-JSON that some PyTorch versions write. Valid JSON keeps its meaning.
+"""
 
 import re
 from collections.abc import Callable, Iterator
@@ -9,7 +12,6 @@ import msgspec
 import numpy as np
 
 from tracegen.readers.kineto.events import Event
-from tracegen.readers.kineto.json_repair import LONGEST_BROKEN, mend, offset_before_mending, tokens
 from tracegen.readers.source import Source, cut_short, refusal
 from tracegen.system.errors import InputError
 
@@ -23,7 +25,53 @@ _LIST_OPENS = re.compile(rb"\s*:\s*\[")
 _NEXT_EVENT = re.compile(rb"\s*,\s*\{")
 _GUESSES = 64
 _BYTE = re.compile(r" \(byte (\d+)\)")
-_UNSETTLED = LONGEST_BROKEN + 1024
+
+# A backslash before a quote escapes it, except where only a path's last character makes sense.
+_AFTER_VALUE = rb'(?:,?[ \t]*[\r\n]|,\s*"[A-Za-z][\w ]*"\s*:)'
+_OPEN_STRING = rb'"(?:[^"\\]++|\\(?="' + _AFTER_VALUE + rb")|\\.?)*+"
+
+_LONGEST_BROKEN = 1 << 16
+"""How far the next quote is looked for in a string with unescaped quotes."""
+
+_MOST_QUOTES = 256
+"""How many quotes such a string may hold. Without this limit, a file of many broken strings takes minutes."""
+
+_EVENT_KEYS = b"ph|cat|pid|tid|ts|dur|args"
+_KEY = rb'(?:\b(?:%(keys)b)"\s*:|"(?:%(keys)b)(?::|"\s+["\d\[{]))'
+"""One of these keys, even if it has lost a quote or its colon."""
+_GOES_ON = rb'\s*+,[\s,]*+"(?:[^"\\]|\\.)*+"\s*:|(?:[\s,]*+[\]}])++\s*+(?:,|\Z)'
+"""What follows the value of a key in JSON: the next key, or closing brackets and a comma."""
+_BROKEN = (
+    # The key, what follows its closing quote, and the keys that it never holds, since that would hide damage.
+    (rb'"name"', rb'\s*,\s*"(?:%b)"\s*:' % _EVENT_KEYS, _EVENT_KEYS + b"|traceEvents"),
+    (rb'"Call stack"', rb',\s*"[A-Z][\w ]*"\s*:|\s*\n\s*\}', _EVENT_KEYS),
+    (rb'"', _GOES_ON, _EVENT_KEYS + b"|traceEvents|name|correlation|device|stream|grid|block"),
+)
+"""Values with unescaped quotes. Names and frames may hold code or JSON, so only what PyTorch writes next ends them."""
+
+
+def _broken_string(key: bytes, follows: bytes, never: bytes) -> bytes:
+    no_key = b"(?!%b)" % (_KEY % {b"keys": never})
+    text = rb'(?:%b[^"]){0,%d}+' % (no_key, _LONGEST_BROKEN)
+    opening = rb'"(?:(?<=%b: ")|(?<=%b:"))' % (key, key)
+    return rb'%b%b(?:%b"%b){0,%d}?"(?=%b)' % (opening, text, no_key, text, _MOST_QUOTES, follows)
+
+
+_STRING = b"|".join(
+    (_OPEN_STRING + rb'"(?=' + _GOES_ON + b")", *(_broken_string(*kind) for kind in _BROKEN), _OPEN_STRING + b'"?')
+)
+_TOKEN = re.compile(rb'(?=["\[\]{}])(?:' + _STRING + rb"|[\[\]{}])", re.DOTALL)
+_MENDABLE = (
+    rb'(?s)(?=["iInN:,\[{-])(?:'
+    + _STRING
+    + rb"|-?\b(?:inf|nan|Infinity|NaN)\b|:(?=\s*+[,}])|,(?=\s*+[,\]}])|[\[{](?:\s*+,)++)"
+)
+"""Compiled when it is first used, since most files need no mending."""
+_PUNCTUATION = {b":": b":null", b",": b"", b"[": b"[", b"{": b"{"}
+"""What an empty value, a comma too many, and commas after an opening bracket become."""
+_STEPS = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
+_PLAIN = re.compile(rb'"[ !#-\[\]-~]*"')
+_UNSETTLED = _LONGEST_BROKEN + 1024
 """So near the end of what was read, a quote may still turn out to lie inside a string."""
 
 
@@ -61,7 +109,7 @@ class TraceEvents:
             opening = b"[{}"
         while self._fill():
             pass
-        if min((depth for _, depth in tokens((self._header + self._text)[1:])), default=0) >= 0:
+        if min((depth for _, depth in _tokens((self._header + self._text)[1:])), default=0) >= 0:
             raise self._unfinished(self._header)
         document = self._decode(msgspec.json.Decoder(float_hook=float).decode, self._header, self._text)
         self.metadata = document if isinstance(document, dict) else {}
@@ -80,7 +128,7 @@ class TraceEvents:
         """Set aside the text up to the bracket that opens the event list."""
         while self._fill():
             self._text = self._text.lstrip()
-            for token, depth in tokens(self._text):
+            for token, depth in _tokens(self._text):
                 opens = token if token.start() == 0 and token[0] == b"[" else None
                 if depth == 1 and token[0] == b'"traceEvents"':
                     opens = _LIST_OPENS.match(self._text, token.end())
@@ -117,7 +165,7 @@ class TraceEvents:
             return decode(mend(opening + text))
         except _UNDECODABLE as error:
             found = _BYTE.search(str(error))
-            offset = offset_before_mending(opening + text, int(found[1])) - len(opening) if found else 0
+            offset = _offset_before_mending(opening + text, int(found[1])) - len(opening) if found else 0
             raise self._damaged(_BYTE.sub("", str(error)), opening, offset) from None
 
     def _unfinished(self, opening: bytes) -> InputError:
@@ -177,7 +225,7 @@ def _decode_to_the_cut(text: bytes) -> None:
 def _last_boundary(text: bytes, limit: int) -> tuple[int, bool]:
     """Where the last whole event before `limit` ends, or where the list does, and whether it is the list."""
     end = 0
-    for token, depth in tokens(text):
+    for token, depth in _tokens(text):
         if token.start() >= limit:
             break
         if depth < 0:
@@ -185,3 +233,46 @@ def _last_boundary(text: bytes, limit: int) -> tuple[int, bool]:
         if depth == 0 and token[0] == b"}":
             end = token.end()
     return end, False
+
+
+def _tokens(text: bytes) -> Iterator[tuple[re.Match[bytes], int]]:
+    """Yield each string and bracket in the text, with the depth of nesting after it."""
+    depth = 0
+    for match in _TOKEN.finditer(text):
+        depth += _STEPS.get(text[match.start()], 0)
+        yield match, depth
+
+
+def mend(text: bytes) -> bytes:
+    """Escape stray quotes, backslashes and control characters, replace bad UTF-8, and drop stray commas.
+
+    Empty values, `inf` and `nan` become null.
+    """
+    return re.sub(_MENDABLE, _mend_token, text)
+
+
+def _offset_before_mending(text: bytes, offset: int) -> int:
+    """Return the place in `text` of the byte at `offset` in `mend(text)`."""
+    for match in re.finditer(_MENDABLE, text):
+        if match.start() >= offset:
+            break
+        offset = max(offset - len(_mend_token(match)) + len(match[0]), match.start())
+    return offset
+
+
+def _mend_token(match: re.Match[bytes]) -> bytes:
+    token = match[0]
+    if _PLAIN.fullmatch(token):
+        return token
+    if not token.startswith(b'"'):
+        return _PUNCTUATION.get(token[:1], b"null")
+    text = token.decode(errors="replace")
+    try:
+        msgspec.json.decode(text)
+    except msgspec.DecodeError:
+        if text.count('"') % 2 and text.count('{"') > text.count("}"):
+            # It holds a JSON object and seems to end inside it. Left as it is, it gets the file refused.
+            return token
+        # Its writer escaped nothing, so the `\n` of `C:\work\net.py` is no line break either.
+        return msgspec.json.encode(text[1:-1])
+    return text.encode()

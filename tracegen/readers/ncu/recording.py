@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 
 from tracegen.readers.builder import LATEST_NS, Builder, GpuEvents
-from tracegen.readers.host import distinct_contexts
+from tracegen.readers.host import distinct_contexts, nvtx_call, nvtx_label
 from tracegen.readers.ncu import names
 from tracegen.readers.ncu.numbers import whole_number
 from tracegen.readers.ncu.table import EXPORT, Launch, Table
-from tracegen.readers.nvtx import make_call, span_label
 from tracegen.readers.source import cut_short, refusal
 from tracegen.readers.values import Numbering
 from tracegen.traces.formulas import DURATION, METRICS
@@ -96,7 +95,7 @@ def _completed(recording: Recording, table: Table, launches: list[Launch]) -> Re
     rows = np.array([launch.index for launch in launches])
     values, units, ambiguous = table.metrics.collected(rows, len(table.launches), table.numbers.mark)
     units = {name: "%" for name in recording.metrics if "pct" in name} | {n: unit for n, unit in units.items() if unit}
-    context_id, contexts = distinct_contexts(([*map(span_label, c.ranges)] for c in recording.contexts), make_call)
+    context_id, contexts = distinct_contexts(([*map(nvtx_label, c.ranges)] for c in recording.contexts), nvtx_call)
     processes, thread_id = np.unique([launch.process for launch in launches], return_inverse=True)
     if ambiguous:
         recording = recording.flagged("metrics_dropped", ambiguous_metrics=ambiguous)

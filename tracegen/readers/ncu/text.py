@@ -56,7 +56,7 @@ def recognises(head: bytes) -> bool:
     lines = head.decode(errors="replace").splitlines()
     if any(_LOG.match(line) for line in lines):
         return True
-    return not _JSON.match(head) and any(_is_header(line) or _heading(line) for line in lines)
+    return not _JSON.match(head) and any(_TRANSPOSED.match(line) or _header(line) or _heading(line) for line in lines)
 
 
 def read(source: Source) -> Recording:
@@ -65,8 +65,10 @@ def read(source: Source) -> Recording:
     advice, error = None, ""
     for line in lines:
         _note_process(table, line)
-        if _is_header(line):
-            _parse_csv(table, line, lines)
+        if _TRANSPOSED.match(line):
+            _parse_transposed(table, line, _whole(table, lines))
+        elif _header(line):
+            _parse_pages(table, line, _whole(table, lines))
         elif _heading(line):
             _parse_console(table, line, lines)
         elif "==ERROR==" in line or "==WARNING==" in line:
@@ -88,18 +90,10 @@ def _lines(source: Source) -> Iterator[str]:
         yield line
 
 
-def _is_header(line: str) -> bool:
-    """Say whether this line is the header of one of ncu's CSV layouts."""
-    return bool(_TRANSPOSED.match(line) or _header(line))
-
-
-def _parse_csv(table: Table, first: str, lines: Iterator[str]) -> None:
-    """Add the launches of a raw page, a details page or the GUI's export. Lines that are not rows are skipped."""
-    if _TRANSPOSED.match(first):
-        _parse_transposed(table, first, _whole(table, lines))
-        return
+def _parse_pages(table: Table, first: str, lines: Iterable[str]) -> None:
+    """Add the launches of raw pages or details pages in CSV. Lines that are not rows are skipped."""
     run = -1
-    for line in chain([first], _whole(table, lines)):
+    for line in chain([first], lines):
         if header := _header(line):
             page = _Page(table, run := run + 1, *header)
         else:
@@ -176,6 +170,7 @@ class _Page:
 
 
 def _parse_transposed(table: Table, ids: str, lines: Iterable[str]) -> None:
+    """Add the launches of the GUI's export, which has a column for each."""
     delimiter = delimiter_of(ids, _DELIMITERS)
     numbers = enumerate(map(whole_number, _cells(ids, delimiter)))
     launches = {column: table.launch(0, number, column) for column, number in numbers if number is not None}
@@ -278,9 +273,8 @@ def _keep_metric(table: Table, launch: Launch, line: str, ruler: re.Match[str] |
     """
     row = line.rstrip()
     if ruler and len(row) == len(ruler[0].rstrip()) and row[ruler.start(1) - 1] == row[ruler.end(1)] == " ":
-        table.keep(
-            launch, row[: ruler.start(1)].strip(), row[ruler.end(1) :].strip(), row[slice(*ruler.span(1))].strip()
-        )
+        left, right = ruler.span(1)
+        table.keep(launch, row[:left].strip(), row[right:].strip(), row[left:right].strip())
     elif len(words := _words(line)) > 1 and line.endswith("\n"):
         for name, unit in ((" ".join(words[:-1]), ""), (" ".join(words[:-2]), words[-2])):
             if _METRIC_NAME.fullmatch(metric_labelled(name, base_unit(unit)[0])):

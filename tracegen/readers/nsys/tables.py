@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from tracegen.readers.builder import LATEST_NS
-from tracegen.readers.host import Host
-from tracegen.readers.nvtx import make_call, span_label
+from tracegen.readers.host import Host, nvtx_call, nvtx_label
 from tracegen.traces.host import Thread
 from tracegen.traces.recording import Ints
 from tracegen.traces.samples import Samples
@@ -60,12 +59,8 @@ class Database(sqlite3.Connection):
     def integers(self, table: str, names: Sequence[str]) -> Ints:
         """Return the named columns as an array [columns, rows], with `UNKNOWN` for values that are not integers."""
         present = self.columns(table)
-        listed = ", ".join(
-            f"CASE typeof([{name}]) WHEN 'integer' THEN [{name}] ELSE {UNKNOWN} END"
-            if name in present
-            else str(UNKNOWN)
-            for name in names
-        )
+        either = f"CASE typeof([{{0}}]) WHEN 'integer' THEN [{{0}}] ELSE {UNKNOWN} END"
+        listed = ", ".join(either.format(name) if name in present else str(UNKNOWN) for name in names)
         rows = self.execute(f"SELECT {listed} FROM {table}") if present else ()
         return np.fromiter(chain.from_iterable(rows), np.int64).reshape(-1, len(names)).T
 
@@ -75,18 +70,18 @@ def pid_of(global_id: Any) -> Any:
     return (global_id >> _ID_BITS) % (1 << _ID_BITS)
 
 
-@cache
+@lru_cache
 def _thread(global_tid: int) -> Thread:
     return Thread(str(pid_of(global_tid)), str(global_tid % (1 << _ID_BITS)))
 
 
 def read_host(database: Database, strings: dict[Any, str]) -> Host:
     """Return what the CPU did: the NVTX ranges and the CUDA calls."""
-    host = Host(make_call)
+    host = Host(nvtx_call)
     ranges = database.rows("NVTX_EVENTS", ["start", "end", "globalTid", "text", "textId"], _RANGES)
     for order, (start, end, thread, text, key) in enumerate(ranges):
         if isinstance(start, int) and isinstance(thread, int):
-            label = span_label(strings.get(key, "") if text is None else str(text))
+            label = nvtx_label(strings.get(key, "") if text is None else str(text))
             end = end if isinstance(end, int) else LATEST_NS  # still open when the profile ended
             host.add(_thread(thread), start, end, order, label)
     calls = database.rows(_RUNTIME, ["start", "end", "globalTid", "correlationId", "nameId"])
