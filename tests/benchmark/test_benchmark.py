@@ -68,7 +68,8 @@ def test_folds_test_every_trace_once_and_never_leak(tmp_path):
         assert len({entry.label for entry in split.parts["test"]}) == 4
 
 
-def test_every_slice_and_file_is_written(tracegen, tmp_path):
+def test_every_slice_and_file_is_written(tracegen, tmp_path, monkeypatch):
+    monkeypatch.setattr("tracegen.benchmark.baselines._WEIGHTINGS", [None])  # half as many candidates to tune
     paths = planted_corpus(tmp_path / "c", bins=16)
     for i in range(3):
         labels = np.repeat([1, 19], [11, 5])

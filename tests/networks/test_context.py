@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from tracegen.networks.architectures.members import Recurrence
+from tracegen.networks.architectures.dilated import Recurrence
 from tracegen.networks.architectures.registry import architecture_of
 from tracegen.networks.batches import overlapping_windows
 from tracegen.networks.features import launch_patterns

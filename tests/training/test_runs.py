@@ -1,4 +1,4 @@
-"""What a run logs and saves, and a user's own architecture on the command line."""
+"""What a run logs and saves, a user's own architecture on the command line, and runs under Slurm."""
 
 import csv
 import json
@@ -8,6 +8,7 @@ import pytest
 import torch
 import yaml
 from builders import REPOSITORY, planted_corpus, run_python
+from lightning.pytorch.utilities import rank_zero_only
 
 from tracegen.networks.checkpoint import read_checkpoint
 
@@ -146,3 +147,35 @@ def test_a_sweep_of_several_processes_finds_the_users_configs(tmp_path):
     for job, name in enumerate(("own_net.Net", "gru", "transformer")):
         assert json.loads(torch.load(tmp_path / f"run/{job}/model.ckpt")["meta"])["architecture"]["name"] == name
         assert len(logged(tmp_path / f"run/{job}")) == 2
+
+
+@pytest.fixture
+def slurm(monkeypatch):
+    """A Slurm job whose layout Lightning does not take."""
+    monkeypatch.setenv("SLURM_NTASKS", "4")
+    for name in ("SLURM_NTASKS_PER_NODE", "SLURM_JOB_NAME", "SLURM_NNODES"):
+        monkeypatch.delenv(name, raising=False)
+
+
+def test_one_process_in_slurm_needs_no_tasks_per_node(tracegen, slurm):
+    assert "Model: run/model.ckpt" in tracegen("train", *QUICK, "trainer.max_epochs=1").out
+
+
+@pytest.mark.parametrize(("per_node", "cause"), [(None, "--ntasks=4"), ("4", "does not fit the Slurm job")])
+def test_several_processes_in_slurm_are_refused_with_a_remedy(tracegen, tmp_path, monkeypatch, slurm, per_node, cause):
+    if per_node:
+        for name, value in (("NTASKS_PER_NODE", per_node), ("PROCID", "0"), ("LOCALID", "0"), ("NODEID", "0")):
+            monkeypatch.setenv(f"SLURM_{name}", value)
+    message = tracegen("train", *QUICK, "trainer=ddp", "trainer.accelerator=cpu", "trainer.devices=2", status=2).err
+    assert cause in message
+    assert "srun --ntasks-per-node=N" in message
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("layout", ["SLURM_NTASKS", "SLURM_NTASKS_PER_NODE"])
+def test_every_slurm_task_logs_and_prints_its_own_run(tracegen, tmp_path, monkeypatch, slurm, layout):
+    monkeypatch.setenv(layout, "4")
+    monkeypatch.setenv("SLURM_PROCID", "1")
+    monkeypatch.setattr(rank_zero_only, "rank", 1)  # as Lightning sets it on import
+    assert "Model: run/model.ckpt" in tracegen("train", *QUICK, "trainer.max_epochs=1").out
+    assert (tmp_path / "run/metrics.csv").exists()

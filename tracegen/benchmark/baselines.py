@@ -10,20 +10,22 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from sklearn.base import clone
 from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from torch import Tensor
 
-from tracegen.benchmark import summaries
 from tracegen.benchmark.measures import Guess, class_counts
-from tracegen.benchmark.summaries import Table
 from tracegen.evaluation.confusion import macro_f1
 from tracegen.labels.taxonomy import L2
-from tracegen.networks.features import NEIGHBOURS
+from tracegen.networks.batches import condense
+from tracegen.networks.features import NEIGHBOURS, columns_read, features_of, neighbours_of
 from tracegen.system.resources import usable_cores
+from tracegen.traces.binning import BINS
 from tracegen.traces.labelling import CODE_L1, CODE_L2
 from tracegen.traces.recording import Ints
 from tracegen.traces.steps import Steps
@@ -31,6 +33,7 @@ from tracegen.training.crops import Crops, drop_channels
 from tracegen.training.examples import Examples
 from tracegen.training.settings import TrainSettings
 
+Table = NDArray[np.floating]
 Predictor = Callable[[Sequence[Steps]], list[Guess]]
 """Takes traces whose labels have been removed, and returns a guess for each."""
 Trainer = Callable[[Examples, Examples, TrainSettings], Predictor]
@@ -43,6 +46,75 @@ Describe = Callable[[Steps, str], Table]
 
 _MOST_STEPS, _DRAWS_PER_ROW = 30_000, 4
 _WEIGHTINGS = (None, "balanced")
+_FLOOR = 1e-3
+_LAGS = 2 ** np.arange(8)
+
+
+def _summary(trace: Steps) -> Table:
+    """Return a vector of each channel's mean, spread, median and extremes while busy, also as logarithms."""
+    busy = trace[trace.weight > 0] if trace.weight.any() else trace
+    values, weight = np.nan_to_num(busy.values), busy.weight + 1e-9
+    mean = np.average(values, 1, weight)
+    spread = np.sqrt(np.average((values - mean[:, None]) ** 2, 1, weight))
+    plain = np.concatenate([mean, spread, values.min(1), np.median(values, 1), values.max(1)])
+    return np.concatenate([plain, np.log(np.abs(plain) + _FLOOR), [len(busy) / len(trace)]])
+
+
+def _row_features(values: Tensor, trace: Tensor, channel_set: str) -> Table:
+    """[rows, features]: all that the network is given of each row, and the features of two rows on each side.
+
+    The arguments are those of `features_of`. A missing value stays NaN.
+    """
+    around = neighbours_of(features_of(values, channel_set), trace).flatten(1)
+    missing = values.isnan()[:, columns_read(channel_set)]
+    return torch.cat([features_of(values, channel_set, trace), missing, around], 1).numpy()
+
+
+def _step_features(trace: Steps, channel_set: str) -> Table:
+    """[steps, features]: the `_row_features` of the row that each step is merged into."""
+    values, row = condense(trace)
+    return _row_features(torch.from_numpy(values), torch.zeros(len(values), dtype=torch.long), channel_set)[row]
+
+
+def _trace_features(trace: Steps, channel_set: str) -> Table:
+    """Return the `_summary` with NaN for absent channels, their flags, and each derived feature's mean over time."""
+    values, row = condense(trace)
+    features = features_of(torch.from_numpy(values), channel_set, torch.zeros(len(values), dtype=torch.long)).numpy()
+    time = np.bincount(row, trace.weight + 1e-9)
+    known = time @ ~np.isnan(features)
+    absent, statistics = np.isnan(values).all(0), _summary(trace)
+    statistics[:-1].reshape(-1, values.shape[1])[:, absent] = np.nan
+    return np.concatenate([statistics, absent, time @ np.nan_to_num(features) / np.where(known > 0, known, np.nan)])
+
+
+def _rhythm(trace: Steps, channel_set: str) -> Table:
+    """Return a vector of statistics that ignores the channels: of busy and idle time, or of launches' durations."""
+    weight = trace.weight.astype(float)
+    busy = weight > weight.max() / 2
+    starts = np.flatnonzero(np.diff(busy, prepend=~busy[0]))
+    runs = np.diff(starts, append=len(busy))
+    lengths = [runs[busy[starts] == state] for state in (True, False)]
+    centred = weight - weight.mean()
+    return np.array([
+        *np.quantile(weight, [0, 0.1, 0.25, 0.5, 0.75, 0.9, 1]), weight.mean(), weight.std(),
+        *(x for run in lengths for x in ((len(run), run.mean(), run.std(), run.max()) if len(run) else (0,) * 4)),
+        *(centred[lag:] @ centred[:-lag] / (centred @ centred + 1e-9) for lag in _LAGS),
+    ])  # fmt: skip
+
+
+def _stored_series(trace: Steps) -> Table:
+    """Return the trace as [channels, 512] with 0 in idle bins, as `tensor_input.npz` stores it."""
+    return _stretched(np.nan_to_num(trace.values) * np.minimum(trace.weight, 1))
+
+
+def _busy_series(trace: Steps) -> Table:
+    """Return the logarithms of the busy steps alone, stretched to [channels, 512]."""
+    values = trace.values[:, trace.weight > 0] if trace.weight.any() else trace.values
+    return _stretched(np.log(np.abs(np.nan_to_num(values)) + _FLOOR))
+
+
+def _stretched(values: Table) -> Table:
+    return values[:, np.arange(BINS) * values.shape[1] // BINS].astype(np.float32)
 
 
 def _fitted(estimator: Any, rows: Table, labels: Ints) -> Classify:
@@ -86,7 +158,7 @@ def _training_steps(part: Examples, settings: TrainSettings, rng: np.random.Gene
     """Steps that are weighted, and lose channels, as in our model's training. Varying them too makes trees worse."""
     crops = Crops(part, replace(settings, fit=replace(settings.fit, reach=NEIGHBOURS, vary=0)))
     batch = crops.centred(min(_DRAWS_PER_ROW * len(crops.values), _MOST_STEPS), rng)
-    rows = summaries.row_features(batch.values, batch.trace, part.channel_set)[batch.row.numpy()]
+    rows = _row_features(batch.values, batch.trace, part.channel_set)[batch.row.numpy()]
     return rows, np.column_stack([CODE_L1, CODE_L2])[batch.codes.numpy()]
 
 
@@ -96,7 +168,7 @@ def _validation_steps(part: Examples, rng: np.random.Generator) -> Labelled:
     rows, labels = [], []
     for trace in part.traces:
         steps = (trace.l1 >= 0) & (rng.random(len(trace)) < share)
-        rows.append(summaries.step_features(trace, part.channel_set)[steps])
+        rows.append(_step_features(trace, part.channel_set)[steps])
         labels.append(np.column_stack([trace.l1, trace.l2])[steps])
     return np.concatenate(rows), np.concatenate(labels)
 
@@ -122,7 +194,7 @@ def _tabular(candidates: Callable[[int], Sequence[Any]], of_trace: Describe, per
             l1, l2 = (classify(rows) for classify in wholes)
             if not per_step:
                 return list(map(Guess.throughout, l1, l2, map(len, traces)))
-            rows = np.concatenate([summaries.step_features(trace, train.channel_set) for trace in traces])
+            rows = np.concatenate([_step_features(trace, train.channel_set) for trace in traces])
             cuts = np.cumsum(list(map(len, traces)))[:-1]
             return list(map(Guess, l1, l2, *(np.split(classify(rows), cuts) for classify in steps)))
 
@@ -188,13 +260,13 @@ def minirocket(train: Examples, val: Examples, settings: TrainSettings) -> Predi
 
         return sum(scores), predict
 
-    return max(map(attempt, (summaries.stored_series, summaries.busy_series)), key=lambda pair: pair[0])[1]
+    return max(map(attempt, (_stored_series, _busy_series)), key=lambda pair: pair[0])[1]
 
 
 BASELINES: dict[str, Trainer] = {
     "majority": _majority,
-    "rhythm": _tabular(_trees, lambda trace, channel_set: summaries.rhythm(trace), per_step=False),
-    "logistic": _tabular(_logistic, summaries.trace_features, per_step=True),
-    "trees": _tabular(_trees, summaries.trace_features, per_step=True),
+    "rhythm": _tabular(_trees, _rhythm, per_step=False),
+    "logistic": _tabular(_logistic, _trace_features, per_step=True),
+    "trees": _tabular(_trees, _trace_features, per_step=True),
     "minirocket": minirocket,
 }

@@ -12,8 +12,7 @@ import numpy as np
 
 from tracegen.benchmark import plan
 from tracegen.benchmark.baselines import BASELINES, Predictor, Trainer
-from tracegen.benchmark.intervals import Runs, Scores, mean_of, resampled, summarise
-from tracegen.benchmark.measures import Guess, tallies
+from tracegen.benchmark.measures import Guess, Runs, Scores, mean_of, resampled, summarise, tallies
 from tracegen.benchmark.outside import read_predictions
 from tracegen.corpus.failures import left_out_files
 from tracegen.corpus.index import Entry, common_source, richest_common_set

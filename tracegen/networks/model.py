@@ -43,11 +43,7 @@ class Model:
 
     @classmethod
     def load(cls, path: str | Path, architecture: str | type[nn.Module] | None = None) -> "Model":
-        """Load a checkpoint, or the best one in a run's folder.
-
-        Nothing that the file names is imported. If it was trained with your own architecture, give that again, as the
-        class or as `module.Class`.
-        """
+        """Load a checkpoint, or the best one in a run's folder. `tracegen.load_model` explains `architecture`."""
         path = Path(path, BEST) if Path(path).is_dir() else Path(path)
         meta, weights = read_checkpoint(path)
         try:

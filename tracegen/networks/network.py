@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
 from tracegen.labels.taxonomy import L2
-from tracegen.networks.architectures.members import Linear
+from tracegen.networks.architectures.dilated import Linear
 from tracegen.networks.architectures.protocol import check_encoder, require_sizes
 from tracegen.networks.architectures.registry import Architecture
 from tracegen.networks.features import Scaling, columns_read, features_of, network_inputs

@@ -24,6 +24,7 @@ from tracegen.traces.recording import Floats, Ints
 from tracegen.training.examples import Examples
 from tracegen.training.settings import FitSettings, TrainSettings
 
+_CROPS_PER_TRACE = 8
 _COUNTER_NOISE = 0.03
 _MOST_DROPPED = 0.8
 _SIZE, _SPEED, _TIMING, _REGISTERS, _SHARED_MEMORY = 1.5, 0.5, 0.1, 0.2, 0.8
@@ -88,9 +89,6 @@ def _augmented(values: Tensor, channel_set: str, crop: Ints, rng: np.random.Gene
     """The rows as another run would give them. Each set of channels varies in its own way."""
     sets = sets_in(channel_set).items()
     return torch.cat([_BY_SCALE[REGISTRY[name].scale](values[:, columns], crop, rng) for name, columns in sets], 1)
-
-
-_CROPS_PER_TRACE = 8
 
 
 class Crops:

@@ -32,10 +32,9 @@ from tracegen.traces.versions import CHECKPOINT
 from tracegen.training.crops import Crops
 from tracegen.training.examples import Examples, load_examples
 from tracegen.training.module import Learner, Traces
-from tracegen.training.saving import KeepBestAndLast, cannot_resume
 from tracegen.training.settings import TrainSettings
 from tracegen.training.tracking import LogEpochs, Tracking, set_aside_run
-from tracegen.training.trainer import make_trainer, quiet_lightning
+from tracegen.training.trainer import KeepBestAndLast, cannot_resume, make_trainer, quiet_lightning
 
 _SCALING_CROPS = 4096
 

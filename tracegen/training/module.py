@@ -21,6 +21,7 @@ from tracegen.traces.steps import Steps
 from tracegen.training.crops import Crops
 from tracegen.training.settings import FitSettings
 
+_TRACES_PER_BATCH = 32
 _WARM_UP_STEPS = 20
 _TIE_BREAK = 0.01
 """How much validation loss counts beside macro-F1, which is coarse on a small corpus."""
@@ -104,9 +105,6 @@ class Learner(L.LightningModule):
     def configure_optimizers(self) -> torch.optim.Optimizer:
         """AdamW over all weights. `training_step` sets its learning rate."""
         return torch.optim.AdamW(self.parameters(), self.fit.learning_rate, weight_decay=self.fit.weight_decay)
-
-
-_TRACES_PER_BATCH = 32
 
 
 @dataclass(frozen=True)

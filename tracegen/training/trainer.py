@@ -1,24 +1,35 @@
-"""Lightning's Trainer, set up for a run."""
+"""Lightning's Trainer, set up for a run, with the callback that saves its checkpoints."""
 
 import logging
+import math
 import os
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import lightning as L
+import msgspec
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import Checkpoint, ModelSummary, ProgressBar, RichProgressBar
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins.environments import LightningEnvironment, SLURMEnvironment
+from lightning.pytorch.plugins.io import TorchCheckpointIO
 from lightning.pytorch.utilities import rank_zero_only
 
+from tracegen.networks.calibration import calibrate
+from tracegen.networks.checkpoint import BEST, LAST, read_checkpoint, write_checkpoint, write_model
+from tracegen.networks.meta import ModelMeta, encode_meta
+from tracegen.networks.model import Model
+from tracegen.system.console import notice
 from tracegen.system.errors import InputError, require_parameters
+from tracegen.system.outputs import report_files, set_aside_result
 from tracegen.system.process import environment
-from tracegen.training.saving import AtomicCheckpointIO, KeepBestAndLast
-from tracegen.training.settings import is_one_process
+from tracegen.training.examples import Examples
+from tracegen.training.module import Learner
+from tracegen.training.settings import FitSettings, is_one_process
 
 _FIXED: dict[str, Any] = {
     "num_sanity_val_steps": 0,
@@ -42,6 +53,102 @@ _MONITORED = (
 _HINTS = ".*(many workers|LeafSpec|GPU available but not used|`DataLoader`|srun|logs directory|logging interval).*"
 """Lightning's advice that does not apply here."""
 _SLURM_REMEDY = "start it with `srun --ntasks-per-node=N` and trainer.devices=N, or use trainer=cpu or trainer=gpu"
+
+
+class AtomicCheckpointIO(TorchCheckpointIO):
+    """Makes Lightning write its checkpoints so that a kill never leaves half of one."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None) -> None:
+        """Write `checkpoint` to `path` in one step."""
+        write_checkpoint(Path(path), checkpoint)
+
+
+def cannot_resume(last: Path, what: str, before: object, now: object) -> InputError:
+    """The error for a resume whose setting `what` differs from the run's."""
+    return InputError(
+        f"{last}: was trained with {what} {before}, not {now}; "
+        "repeat that run's experiment=, model= and other settings, which its config.yaml has, or leave out resume=true"
+    )
+
+
+class KeepBestAndLast(L.Callback):
+    """Saves the best and the latest epoch, and stops after `fit.patience` epochs without a better score.
+
+    Without a validation part, every epoch counts as the best. Lightning's own callback rewrites `last.ckpt` only when
+    the score improves, and numbers its files when a folder is used twice. `last.ckpt` holds this class's name.
+    """
+
+    def __init__(
+        self, out: Path, meta: ModelMeta, val: Examples | None, fit: FitSettings, *, resumed: bool, quiet: bool
+    ) -> None:
+        self.out, self.meta, self.val, self.fit, self.quiet = out, meta, val, fit, quiet
+        self.best = -math.inf
+        if resumed and (out / BEST).exists():
+            self.best = read_checkpoint(out / BEST)[0].validation.get("score", self.best)
+        self.waited = 0
+        self._outdates_report = resumed
+
+    def state_dict(self) -> dict[str, Any]:
+        """What `last.ckpt` keeps for a resume: how many validated epochs have passed since the best one."""
+        return {"waited": self.waited}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Go on counting where the run stopped."""
+        self.waited = state_dict["waited"]
+
+    def on_train_start(self, trainer: L.Trainer, learner: L.LightningModule) -> None:
+        """A run that stopped early stays stopped when it is resumed."""
+        if self.waited >= self.fit.patience:
+            trainer.should_stop = True
+            notice(f"{self.out} has not improved for {self.waited} epochs; raise fit.patience to train further.")
+        elif any(stopper.wait_count >= max(stopper.patience, 1) for stopper in trainer.early_stopping_callbacks):
+            trainer.should_stop = True
+            notice(f"{self.out} was stopped early by a callback; raise its patience to train further.")
+
+    def on_train_epoch_end(self, trainer: L.Trainer, learner: L.LightningModule) -> None:
+        """Save the epoch, report its scores, and decide whether to stop."""
+        assert isinstance(learner, Learner)
+        scores, learner.validation = learner.validation, {}
+        if math.isnan(scores.get("loss", 0)) or not all(weights.isfinite().all() for weights in learner.parameters()):
+            raise InputError(f"training diverged in epoch {trainer.current_epoch + 1}; lower fit.learning_rate")
+        if self._outdates_report and trainer.is_global_zero:  # it would pass for that of the further epochs
+            set_aside_result(self.out, "report", report_files)
+            self._outdates_report = False
+        self.meta = msgspec.structs.replace(self.meta, epoch=trainer.current_epoch + 1, validation=scores)
+        if self.val and not scores:  # the trainer's settings skip this epoch's validation
+            trainer.save_checkpoint(self.out / LAST, weights_only=False)
+            return
+        score = scores["score"] if self.val else trainer.current_epoch
+        improved = score > self.best
+        self.best, self.waited = (score, 0) if improved else (self.best, self.waited + 1)
+        if improved and trainer.is_global_zero:
+            write_model(self.out / BEST, self._calibrated(learner), learner.network)
+        trainer.save_checkpoint(self.out / LAST, weights_only=False)
+        trainer.should_stop |= self.waited >= self.fit.patience
+        if trainer.is_global_zero and self.val and not self.quiet:
+            notice(
+                f"Epoch {self.meta.epoch}/{trainer.max_epochs}: validation macro-F1 per step is "
+                f"{scores['l1_macro_f1']:.3f} (L1) and {scores['l2_macro_f1']:.3f} (L2)"
+                + (", the best so far" if improved else ", stopping early" if trainer.should_stop else "")
+            )
+
+    def on_save_checkpoint(self, trainer: L.Trainer, learner: L.LightningModule, checkpoint: dict[str, Any]) -> None:
+        """Add the meta, so that every checkpoint of the run loads as a model."""
+        checkpoint["meta"] = encode_meta(self.meta)
+        checkpoint["target"] = self.fit.target
+
+    def on_load_checkpoint(self, trainer: L.Trainer, learner: L.LightningModule, checkpoint: dict[str, Any]) -> None:
+        """Refuse a resume with another `fit.target`, whose scores could not be compared with the earlier ones."""
+        if (target := checkpoint.get("target", self.fit.target)) != self.fit.target:
+            raise cannot_resume(self.out / LAST, "fit.target", target, self.fit.target)
+
+    def _calibrated(self, learner: Learner) -> ModelMeta:
+        if not self.val:
+            return self.meta
+        predictions = Model(self.meta, learner.network.eval()).predict(self.val.traces)
+        learner.network.train()
+        calibration = calibrate(self.val.traces, predictions, self.val.groups, self.fit.sure_accuracy)
+        return msgspec.structs.replace(self.meta, calibration=calibration)
 
 
 def check_trainer_settings(settings: dict[str, Any]) -> None:
