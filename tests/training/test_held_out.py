@@ -11,7 +11,7 @@ from tracegen.networks.predictions import Answers, Prediction
 from tracegen.traces.labelling import CODE_L1, NAME
 from tracegen.traces.steps import Steps
 from tracegen.training.cross_validation import held_out_scores
-from tracegen.training.examples import Examples
+from tracegen.training.data import Examples
 
 N = 4000
 CLAIMED = np.linspace(0.2, 0.99, N, dtype="f4")

@@ -15,7 +15,7 @@ from tracegen.evaluation.confusion import macro_f1
 from tracegen.labels.taxonomy import L1, L2
 from tracegen.traces.recording import Floats, Ints
 from tracegen.traces.steps import Steps
-from tracegen.training.examples import Examples
+from tracegen.training.data import Examples
 
 FOUND_SHARE = 0.01
 """A class is found in a trace if it is the answer for this share of the busy time."""

@@ -29,8 +29,7 @@ from tracegen.system.outputs import sole_writer
 from tracegen.traces.channels import channel_names
 from tracegen.traces.steps import Steps
 from tracegen.traces.versions import CHECKPOINT
-from tracegen.training.crops import Crops
-from tracegen.training.examples import Examples, load_examples
+from tracegen.training.data import Crops, Examples, load_examples
 from tracegen.training.module import Learner, Traces
 from tracegen.training.settings import TrainSettings
 from tracegen.training.tracking import LogEpochs, Tracking, set_aside_run

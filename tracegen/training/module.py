@@ -18,7 +18,7 @@ from tracegen.networks.network import Network
 from tracegen.networks.predictions import decide, l1_probabilities
 from tracegen.traces.labelling import CODE_L1, CODE_L2, N_CODES
 from tracegen.traces.steps import Steps
-from tracegen.training.crops import Crops
+from tracegen.training.data import Crops
 from tracegen.training.settings import FitSettings
 
 _TRACES_PER_BATCH = 32
@@ -47,12 +47,8 @@ class Learner(L.LightningModule):
 
         A step that has only an L1 label teaches through the sum of that class's children.
         """
-        l1, l2 = (
-            -(level[..., batch.row, truth] + 1e-9).log() * (truth >= 0)
-            for level, truth in zip(
-                (l1_probabilities(probabilities), probabilities), self.levels[:, batch.codes], strict=True
-            )
-        )
+        levels = zip((l1_probabilities(probabilities), probabilities), self.levels[:, batch.codes], strict=True)
+        l1, l2 = (-(level[..., batch.row, truth] + 1e-9).log() * (truth >= 0) for level, truth in levels)
         return l1 + self.fit.l2_weight * l2
 
     def training_step(self, batch: Batch, index: int) -> Tensor:
