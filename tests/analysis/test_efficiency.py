@@ -11,8 +11,8 @@ from tracegen.analysis import by_rules
 from tracegen.analysis.efficiency import PARTIAL, efficiency, utilisation
 from tracegen.labels.user_rules import UserRules
 from tracegen.readers.profile import read_profile
+from tracegen.traces.arrays import Spans
 from tracegen.traces.formulas import THROUGHPUT
-from tracegen.traces.host import Spans
 from tracegen.traces.launches import Launches
 from tracegen.traces.recording_file import read_recording, write_recording
 

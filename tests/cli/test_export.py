@@ -24,7 +24,7 @@ from tracegen.corpus.store import store
 from tracegen.labels.call import Call
 from tracegen.labels.taxonomy import L1, L2, PARENT
 from tracegen.system.errors import InputError
-from tracegen.traces.host import Thread
+from tracegen.traces.arrays import Thread
 from tracegen.traces.recording import Context
 from tracegen.traces.recording_file import read_recording
 

@@ -11,9 +11,9 @@ from tracegen.corpus.layout import Location
 from tracegen.corpus.store import store
 from tracegen.readers.profile import read_profile
 from tracegen.system.errors import InputError
+from tracegen.traces.arrays import Samples
 from tracegen.traces.channels import channel_names, channel_values, joined, sets_of
 from tracegen.traces.formulas import ACTIVE_CYCLES, ELAPSED_CYCLES, METRICS, THROUGHPUT
-from tracegen.traces.samples import Samples
 from tracegen.traces.steps import make_steps
 from tracegen.traces.trace_file import make_trace
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tracegen.readers.profile import read_profile
-from tracegen.traces.host import SpanLabel, Spans, Thread
+from tracegen.traces.arrays import SpanLabel, Spans, Thread
 from tracegen.traces.recording import Credit, LabelPolicy
 from tracegen.traces.recording_file import read_recording, write_recording
 

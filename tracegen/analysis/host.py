@@ -8,9 +8,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from tracegen.traces.arrays import NO_TIME, Ints, no_ints
+from tracegen.traces.arrays import NO_TIME, Ints, SpanLabel, no_ints
 from tracegen.traces.binning import covered_before
-from tracegen.traces.host import SpanLabel
 from tracegen.traces.recording import Recording, Transfers
 
 STEP_MARK = re.compile(r"ProfilerStep#(\d{1,18})$")

@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 from tracegen.analysis.host import Host
 from tracegen.costs.operators import has_formula, needs_parent, worker
 from tracegen.labels.call import Call
-from tracegen.traces.arrays import Ints
-from tracegen.traces.host import SpanLabel
+from tracegen.traces.arrays import Ints, SpanLabel
 from tracegen.traces.recording import Recording
 
 Bools = NDArray[np.bool_]

@@ -13,8 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracegen.capture.worker import LostKernels
-from tracegen.traces.arrays import NO_TIME, Ints
-from tracegen.traces.host import SpanLabel, Spans
+from tracegen.traces.arrays import NO_TIME, Ints, SpanLabel, Spans
 from tracegen.traces.recording import Recording
 
 RANGE = "tracegen::iterations"

@@ -11,7 +11,7 @@ from msgspec import structs
 
 from tracegen.corpus.layout import FURTHER_RUN
 from tracegen.labels.call import Call
-from tracegen.traces.host import SpanLabel, Thread
+from tracegen.traces.arrays import SpanLabel, Thread
 from tracegen.traces.recording import Context, Credit, Provenance, Recording
 
 _PRIVATE = (

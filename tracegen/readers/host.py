@@ -12,8 +12,7 @@ import numpy as np
 
 from tracegen.labels.call import Call
 from tracegen.readers.values import Numbering, as_dims, parse_list, table
-from tracegen.traces.arrays import NO_TIME, Ints
-from tracegen.traces.host import SpanLabel, Spans, Thread
+from tracegen.traces.arrays import NO_TIME, Ints, SpanLabel, Spans, Thread
 from tracegen.traces.recording import Context
 
 _DEEPEST = 128

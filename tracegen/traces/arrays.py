@@ -1,6 +1,8 @@
-"""The array types of a Recording, and finding the intervals that reach into a window of time."""
+"""The arrays of a Recording: their types, the host's spans, and the GPU metrics that were sampled over time."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,3 +35,87 @@ def overlapping(start: Ints, end: Ints, window_start: Ints, window_end: Ints) ->
         rows = rows[end[rows] >= low]
         rows = rows[max(np.count_nonzero(start[rows] < low) - _MOST_CARRIED, 0) :]
         yield rows
+
+
+class Thread(NamedTuple):
+    """A CPU thread, by the ids that the profiler gives it and its process. An unknown id is empty."""
+
+    process: str = ""
+    thread: str = ""
+
+
+class SpanLabel(NamedTuple):
+    """The kind and name of a span on the host, such as the operator `aten::mm`."""
+
+    kind: str
+    """`range`, `operator`, `module`, or `api` for a call into the CUDA runtime or driver."""
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class Spans:
+    """What the CPU did: timed spans in start order and outermost first, on the same clock as the launches.
+
+    Profiler steps and optimiser steps are ranges, and autograd's nodes are operators.
+    """
+
+    start_ns: Ints = field(default_factory=no_ints)
+    end_ns: Ints = field(default_factory=no_ints)
+    """2**62 for a range that was still open when the profile ended."""
+    thread_id: NDArray[np.integer] = field(default_factory=no_ints)
+    """Indices into `Recording.threads`."""
+    label_id: NDArray[np.integer] = field(default_factory=no_ints)
+    labels: tuple[SpanLabel, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.start_ns)
+
+    def __repr__(self) -> str:
+        return f"<Spans: {len(self):,} host spans with {len(self.labels):,} names>"
+
+    def take(self, rows: NDArray[Any]) -> "Spans":
+        """The spans at `rows`, with only the labels that they use."""
+        used, label_id = np.unique(self.label_id[rows], return_inverse=True)
+        labels = tuple(self.labels[i] for i in used)
+        return Spans(self.start_ns[rows], self.end_ns[rows], self.thread_id[rows], label_id, labels)
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """GPU metrics with a row per sampling period and device, in start order. A device's periods do not overlap."""
+
+    start_ns: Ints = field(default_factory=no_ints)
+    end_ns: Ints = field(default_factory=no_ints)
+    device: Ints = field(default_factory=no_ints)
+    metrics: dict[str, Floats] = field(default_factory=dict)
+    """By the profiler's names and in its units, which are mostly percent; NaN where not sampled."""
+
+    def __len__(self) -> int:
+        return len(self.start_ns)
+
+    def __repr__(self) -> str:
+        return f"<Samples: {len(self):,} periods of {len(self.metrics):,} metrics>"
+
+    def take(self, rows: NDArray[Any]) -> "Samples":
+        """Return the sampling periods that `rows`, an array of indices or a mask, selects."""
+        metrics = {name: values[rows] for name, values in self.metrics.items()}
+        return Samples(self.start_ns[rows], self.end_ns[rows], self.device[rows], metrics)
+
+    def mean(self, name: str, device: Ints, start: Ints, end: Ints) -> Floats:
+        """A metric's mean over each interval on its device, weighted by time; NaN where nothing was sampled."""
+        means, values = np.full(len(start), np.nan), self.metrics[name]
+        for gpu in np.intersect1d(device, self.device):
+            rows, asked = np.flatnonzero((self.device == gpu) & np.isfinite(values)), device == gpu
+            if len(rows):
+                edges = np.stack([start[asked], np.maximum(end[asked], start[asked] + 1)])
+                total, time = (np.diff(self._integral(rows, x, edges), axis=0)[0] for x in (values[rows], 1))
+                means[asked] = total / np.where(time > 0, time, np.nan)
+        return means
+
+    def _integral(self, rows: Ints, values: Floats | int, times: Ints) -> Floats:
+        """The sum of value times nanoseconds, from the first of `rows` up to each time."""
+        start, length = self.start_ns[rows], (self.end_ns - self.start_ns)[rows]
+        heights = np.broadcast_to(values, len(rows)).astype(float)
+        last = np.maximum(np.searchsorted(start, times, "right") - 1, 0)
+        before = np.r_[0, np.cumsum(heights * length)]
+        return before[last] + heights[last] * np.clip(times - start[last], 0, length[last])

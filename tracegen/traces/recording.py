@@ -10,9 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracegen.labels.call import Call
-from tracegen.traces.arrays import NO_TIME, Floats, Ints, no_ints, overlapping
-from tracegen.traces.host import Spans, Thread
-from tracegen.traces.samples import Samples
+from tracegen.traces.arrays import NO_TIME, Floats, Ints, Samples, Spans, Thread, no_ints, overlapping
 
 SHAPE_COLUMNS = (
     "grid_x", "grid_y", "grid_z", "block_x", "block_y", "block_z", "registers", "shared_memory", "occupancy",

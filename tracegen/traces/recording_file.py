@@ -6,10 +6,9 @@ import msgspec
 import numpy as np
 
 from tracegen.system.errors import InputError
-from tracegen.traces.host import SpanLabel, Spans, Thread
+from tracegen.traces.arrays import Samples, SpanLabel, Spans, Thread
 from tracegen.traces.npz import MAX_ARRAY_BYTES, Arrays, read_arrays, write_arrays
 from tracegen.traces.recording import SHAPE_COLUMNS, Context, LabelPolicy, Provenance, Recording, Transfers
-from tracegen.traces.samples import Samples
 from tracegen.traces.versions import RECORDING
 
 _COLUMNS = ("start_ns", "end_ns", "device", "stream", "name_id", "context_id")

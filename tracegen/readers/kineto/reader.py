@@ -16,8 +16,7 @@ from tracegen.readers.kineto.events import NO_ARGS, Event, integers, intervals, 
 from tracegen.readers.kineto.processes import find_owners, ids_repeat, timeline_owners
 from tracegen.readers.source import NoKernels, Source, refusal
 from tracegen.readers.values import Numbering, integer, table
-from tracegen.traces.arrays import NO_TIME
-from tracegen.traces.host import Thread
+from tracegen.traces.arrays import NO_TIME, Thread
 from tracegen.traces.recording import SHAPE_COLUMNS, Floats, Ints, Provenance, Recording
 
 _JSON = re.compile(rb'\s*(?:\{\s*(?:["}]|\Z)|\[\s*(?:[{\]]|\Z))')

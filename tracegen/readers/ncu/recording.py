@@ -16,8 +16,8 @@ from tracegen.readers.ncu.numbers import whole_number
 from tracegen.readers.ncu.table import EXPORT, Launch, Table
 from tracegen.readers.source import cut_short, refusal
 from tracegen.readers.values import Numbering
+from tracegen.traces.arrays import Thread
 from tracegen.traces.formulas import DURATION, METRICS
-from tracegen.traces.host import Thread
 from tracegen.traces.recording import Context, Floats, Ints, Provenance, Recording
 
 _SIZES = re.compile(r"\(?\s*(\d{1,10}),\s*(\d{1,10}),\s*(\d{1,10})\s*\)?")

@@ -11,9 +11,8 @@ import numpy as np
 
 from tracegen.readers.builder import LATEST_NS
 from tracegen.readers.host import Host, nvtx_call, nvtx_label
-from tracegen.traces.host import Thread
+from tracegen.traces.arrays import Samples, Thread
 from tracegen.traces.recording import Ints
-from tracegen.traces.samples import Samples
 
 UNKNOWN = -1
 
