@@ -6,7 +6,6 @@ import re
 import shutil
 import subprocess
 import sys
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -14,10 +13,10 @@ from tracegen.corpus.layout import find_recordings
 from tracegen.corpus.starter import Archives
 from tracegen.system.console import notice
 from tracegen.system.errors import InputError
-from tracegen.system.files import user_path, write_text
+from tracegen.system.files import scratch_path, user_path, write_text
 from tracegen.workloads.cuda.build import HOPPER, LIBRARIES, build_libraries, export_libraries
+from tracegen.workloads.kernelbench import find_problems
 from tracegen.workloads.kernelbench.download import pinned_checkout
-from tracegen.workloads.kernelbench.problems import find_problems
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 MAX_BYTES = 40_000_000
@@ -35,25 +34,21 @@ _MARK = "machine.txt"
 """The processor that the bundle's binaries are for. It also marks a folder as a bundle."""
 
 
-def make(out: str | Path, kernelbench: str | Path | None, workloads: Mapping[str, str | Path | None]) -> None:
+def make(out: Path, kernelbench: Path | None, workloads: Mapping[str, Path | None]) -> None:
     """Write a bundle to the folder `out`. An earlier bundle there is replaced only once the new one is complete.
 
     `kernelbench` is a KernelBench checkout, or None to download one. `workloads` maps `backendbench` and `bench_cases`
     to the file or folder to include, or to None.
     """
-    out = Path(out)
     if out.exists() and not (out / _MARK).is_file() and (out.is_file() or any(out.iterdir())):
         raise InputError(f"{out}: exists and is not a bundle; remove it, or name another folder")
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=out.parent) as folder:
-        new = Path(folder, "bundle")
+    with scratch_path(out.parent) as new:
         for name in _PROJECT:
             _copy(CHECKOUT / name, new / "project" / name)
         _copy(CHECKOUT / "bundle/run.py", new / "run.py")
         write_text(new / _MARK, platform.machine())
-        _add_kernelbench(Path(kernelbench or pinned_checkout()), new / "KernelBench")
-        for name, given in workloads.items():
-            path = Path(given) if given else None
+        _add_kernelbench(kernelbench or pinned_checkout(), new / "KernelBench")
+        for name, path in workloads.items():
             if path and not path.exists():
                 raise InputError(f"{path}: does not exist; give {name.upper()}= a file or folder, or leave it empty")
             if path:

@@ -4,21 +4,33 @@ Each is still a process with a session of its own, which can crash, hang and be 
 """
 
 import multiprocessing
+import multiprocessing.connection
 import os
-import runpy
 import subprocess
 import sys
+import threading
+from functools import partial
 from types import SimpleNamespace
 
 from tracegen.capture import worker
 
 _SERVER = multiprocessing.get_context("forkserver")
 _IMPORTED = ["pytest", "torch._dynamo", "torch._inductor.config", "tracegen.capture.sweep"]
+_LOCK = threading.Lock()
+"""An exit status can be read only once, and starting a process reads those of all the others."""
+
+
+def fork(function, *arguments):
+    """Call the function in a new process, and return that `multiprocessing.Process`."""
+    _SERVER.set_forkserver_preload(_IMPORTED)
+    process = _SERVER.Process(target=function, args=arguments)
+    with _LOCK:
+        process.start()
+    return process
 
 
 def fork_workers(monkeypatch, wrapper=None):
     """Make `Worker` fork. `wrapper(arguments, run)` stands for the command that a worker runs under, such as ncu."""
-    _SERVER.set_forkserver_preload(_IMPORTED)
     start = SimpleNamespace(**vars(subprocess) | {"Popen": lambda *args, **options: _Forked(wrapper, *args, **options)})
     monkeypatch.setattr(worker, "subprocess", start)
 
@@ -28,17 +40,17 @@ class _Forked:
 
     def __init__(self, wrapper, command, env, stdout, **_):
         has_session, tell = _SERVER.Pipe(duplex=False)
-        self._process = _SERVER.Process(target=_main, args=(wrapper, command, env, stdout.name, tell))
-        self._process.start()
+        self._process = fork(_main, wrapper, command, env, stdout.name, tell)
         tell.close()
         has_session.recv()
         self.pid = self._process.pid
 
     def poll(self):
-        return self._process.exitcode
+        with _LOCK:
+            return self._process.exitcode
 
     def wait(self, timeout=None):
-        self._process.join(timeout)
+        multiprocessing.connection.wait([self._process.sentinel], timeout)
         if self.poll() is None:
             raise subprocess.TimeoutExpired("worker", timeout)
         return self.poll()
@@ -52,9 +64,5 @@ def _main(wrapper, command, environment, log, tell):
     os.environ.clear()
     os.environ.update(environment)
 
-    def run():
-        module, *arguments = command[command.index("-m") + 1 :]
-        sys.argv[1:] = arguments
-        runpy.run_module(module, run_name="__main__")
-
+    run = partial(worker.serve, command[-1])
     run() if command[0] == sys.executable else wrapper(command[1:], run)

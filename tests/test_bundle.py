@@ -84,16 +84,12 @@ def test_every_dependency_is_on_the_machine_or_in_the_bundle():
 
 def test_a_bundle_has_the_problems_unpacked_and_what_is_captured(make, tmp_path):
     write_recording(Location(tmp_path / "checkout/data/starter", "m", "v").recording, recording([(0, 5)]))
-    folder = make()
+    (tmp_path / "cases.json").write_text("{}")
+    folder = make(bench_cases=tmp_path / "cases.json")
+    assert (folder / "workloads/bench_cases/cases.json").is_file()
     assert (folder / "KernelBench/KernelBench/level2/1_ReLU.py").read_text() == PROBLEM
     assert names_in(folder / "captured/starter.tar.gz") == {"data/starter/kernels/m/_out/v/recording.npz"}
     assert not list(folder.rglob("__pycache__"))
-
-
-def test_paths_may_be_str(make, tmp_path):
-    (tmp_path / "cases.json").write_text("{}")
-    bundle.make(str(tmp_path / "b"), str(tmp_path / "kb"), {"bench_cases": str(tmp_path / "cases.json")})
-    assert (tmp_path / "b/workloads/bench_cases/cases.json").is_file()
 
 
 def test_the_headers_go_first_and_a_bundle_that_is_still_too_large_leaves_the_last_one(make, monkeypatch):
@@ -103,7 +99,7 @@ def test_the_headers_go_first_and_a_bundle_that_is_still_too_large_leaves_the_la
     monkeypatch.setattr(bundle, "MAX_BYTES", 1000)
     with pytest.raises(InputError, match="would exceed"):
         make()
-    assert (folder / "run.py").exists() and not list(folder.parent.glob(".partial-*"))
+    assert (folder / "run.py").exists() and not list(folder.parent.glob(".*.partial"))
 
 
 def test_wrong_paths_are_refused_and_nothing_is_replaced(make, tmp_path):

@@ -18,7 +18,7 @@ from tracegen.system.errors import InputError
 from tracegen.training.data import Examples
 from tracegen.workloads.backendbench.records import read_records
 from tracegen.workloads.backendbench.syntax import Limits
-from tracegen.workloads.kernelbench.problems import find_problems
+from tracegen.workloads.kernelbench import find_problems
 
 UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"]
 each_encoding = pytest.mark.parametrize("encoding", [*UNICODE, "cp1252", "cp850"])

@@ -11,7 +11,7 @@ import torch
 from builders import recording
 
 from tracegen.api import capture as command
-from tracegen.capture import backends, device, ncu, nsight, passes, queue, starter, sweep, writer
+from tracegen.capture import backends, device, ncu, nsight, passes, starter, sweep, writer
 from tracegen.capture.join import link_tag
 from tracegen.capture.worker import Failed, LostKernels, TimedOut
 from tracegen.simulation.estimate import _steps
@@ -49,7 +49,7 @@ class Machine:
 
     def install(self, monkeypatch):
         clock = SimpleNamespace(monotonic=lambda: self.now, sleep=time.sleep)
-        for module in (backends, writer, nsight, starter, queue, sweep, command):
+        for module in (backends, writer, nsight, starter, sweep, command):
             monkeypatch.setattr(module, "time", clock)
         for module in (backends, nsight):
             monkeypatch.setattr(module, "Worker", partial(_Worker, self))
@@ -72,7 +72,7 @@ class Machine:
         if workload.variant in self.loses:
             raise LostKernels("lost")
         links = self.links(workload)
-        names = [f"{name}_{i}_{j}" for i, (own, n) in enumerate(links) for j, name in list(enumerate(own)) * n]
+        names = [f"{name}_{i}_{j}" for i, (kernels, n) in enumerate(links) for j, name in list(enumerate(kernels)) * n]
         if not names:
             raise Skip("launches nothing")
         details = {**workload.details, "iterations": 3, "lead_in": 32, "torch": "2"}
@@ -86,8 +86,8 @@ class Machine:
         links = self.links(workload)
         rows = [
             (f"{name}_{i}_{j}", link_tag(tag, i) if len(links) > 1 else tag)
-            for i, (own, _) in enumerate(links)
-            for j, name in enumerate(own)
+            for i, (kernels, _) in enumerate(links)
+            for j, name in enumerate(kernels)
         ]
         self.counted.append(workload)
         self.report += rows

@@ -23,16 +23,18 @@ def test_each_visible_gpu_gets_one_worker(monkeypatch):
     assert [slot["CUDA_VISIBLE_DEVICES"] for slot in backends.Launch.devices()] == ["3", "MIG-abc"]
 
 
-def test_inputs_checks_and_warm_up_stay_out_of_the_profile(tmp_path):
+def test_inputs_checks_and_warm_up_stay_out_of_the_profile(tmp_path, monkeypatch):
     def build(where):
         x = torch.randn(8, device=where)
         return Program(x.sigmoid, check=lambda: checked.append(x.tanh()))
 
-    checked, cpu = [], torch.device("cpu")
-    program = passes.prepare(Workload("m", "v", "g", build), cpu, check=True)
-    iterations = passes.profile_iterations(program, cpu, tmp_path / "p.json")
+    checked = []
+    monkeypatch.setattr(passes, "GPU", torch.device("cpu"))
+    program = passes.prepare(Workload("m", "v", "g", build), check=True)
+    iterations = passes.profile_iterations(program, tmp_path / "p.json", 2, 0)
     events = json.loads((tmp_path / "p.json").read_text())["traceEvents"]
-    assert [e["name"] for e in events if e.get("cat") == "cpu_op"] == ["aten::sigmoid"] * iterations
+    ran = [e["name"] for e in events if e.get("cat") == "cpu_op" and e["name"] != "aten::neg"]
+    assert ran == ["aten::neg_"] * 2 + ["aten::sigmoid"] * iterations + ["aten::neg_"]
     assert len(checked) == 1
 
 

@@ -52,7 +52,7 @@ def with_counters(root):
     return {place.variant for place in find_recordings(root) if read_recording(place.recording).metrics}
 
 
-def test_the_pace_is_printed_and_nothing_starts_that_cannot_finish(tmp_path, monkeypatch, capsys):
+def test_the_cost_per_launch_is_printed_and_nothing_starts_that_cannot_finish(tmp_path, monkeypatch, capsys):
     machine = Machine(launch_s=2).install(monkeypatch)
     workloads = [*(launching(1, f"a{i}") for i in range(12)), launching(40, "long"), launching(2, "short")]
     tally = sweep(workloads, tmp_path, Nsight, budget_s=100)

@@ -7,7 +7,8 @@ import pytest
 import torch
 
 from tracegen.capture import device, doctor
-from tracegen.workloads.cuda import build, toolchain
+from tracegen.system.nvidia import Compiler
+from tracegen.workloads.cuda import build
 
 CU130 = "13.0", ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120", "compute_120"]
 CU126 = "12.6", ["sm_50", "sm_60", "sm_70", "sm_75", "sm_80", "sm_86", "sm_90"]
@@ -69,7 +70,7 @@ def test_a_pytorch_that_does_not_suit_is_named_with_its_cure(
 )
 def test_every_motif_is_ready_or_has_its_reason(machine, tracegen, monkeypatch, capability, ready):
     machine(capability, 13000)
-    nvcc = toolchain.Compiler("nvcc", (13, 0), "", [75, 80, 89, 90, 100, 120])
+    nvcc = Compiler("nvcc", (13, 0), "", [75, 80, 89, 90, 100, 120])
     monkeypatch.setattr(build, "require_nvcc", lambda _: nvcc)
     monkeypatch.setattr(build, "require_cutlass", lambda: "cutlass")
     lines = tracegen("doctor").out.splitlines()

@@ -24,8 +24,8 @@ from tracegen.corpus.index import read_index
 from tracegen.corpus.layout import find_recordings
 from tracegen.system.errors import InputError
 from tracegen.traces.recording_file import read_recording
+from tracegen.workloads import composed
 from tracegen.workloads.base import Program, Workload
-from tracegen.workloads.composed import chains
 
 HIT_RATE = "lts__t_sector_hit_rate.pct"
 STEPS = ("relu", "tanh", "sigmoid")
@@ -130,10 +130,10 @@ def test_a_kill_at_the_deadline_keeps_every_finished_workload(gpu, tmp_path, mon
         def capture(self, workloads):
             def timeout_s(launches, base_s):
                 if launches == 3:
-                    self.deadline = time.monotonic() + self.pace.closing_s(11) + 2
+                    self.deadline = time.monotonic() + self.cost.closing_s(11) + 2
                 return base_s
 
-            self.pace.timeout_s = timeout_s
+            self.cost.timeout_s = timeout_s
             return super().capture(workloads)
 
     slow = workload("slow", STEPS, lambda: os.environ.update(LAUNCH_S="600"))  # it stops inside a block
@@ -171,8 +171,7 @@ def test_a_repeated_link_is_profiled_once(gpu, tmp_path):
     def make(device):
         links = [("activation_relu", 3), ("activation_sigmoid", 1), ("activation_relu", 2), ("activation_tanh", 4)]
         first, second = ([(l2, (2, 2, 2), times) for l2, times in half] for half in (links[:2], links[2:]))
-        run = chains._side_by_side(first, second, torch.float32, device)
-        return Program(run, links=run.links)
+        return composed._side_by_side(first, second, torch.float32, device)
 
     assert sweep([Workload("m", "chain", "g", make)], tmp_path / "c", Nsight).captured == 1
     assert gpu("launches")[1:] == ["relu_kernel", "sigmoid_kernel", "relu_kernel", "tanh_kernel"]

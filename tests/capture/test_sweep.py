@@ -1,14 +1,15 @@
 import subprocess
-import sys
 import tarfile
 import time
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
 from builders import REPOSITORY, recording, run_python
-from capture.unruly import workload
+from capture.unruly import hang, workload
+from forked import fork
 
 from tracegen.capture.backends import Estimate
 from tracegen.capture.order import balanced
@@ -63,17 +64,15 @@ def test_a_worker_that_never_starts_is_given_up_at_the_deadline():
     worker.close()
 
 
+def sweep_until_it_hangs(root, note):
+    sweep([workload("fine1"), workload("hangs", partial(hang, note))], root, OneWorker)
+
+
 def test_a_killed_sweep_takes_its_workers_along_and_keeps_its_traces(tmp_path):
-    note = tmp_path / "pid"
-    script = (
-        f"import sys; sys.path.append({str(REPOSITORY / 'tests')!r}); from pathlib import Path\n"
-        "from capture.test_sweep import OneWorker, sweep; from capture.unruly import workloads\n"
-        f"sweep(workloads({str(note)!r}), Path('c'), OneWorker)"
-    )
-    with subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path) as process:
-        while process.poll() is None and not (note.exists() and note.read_text()):
-            time.sleep(0.05)
-        process.kill()
+    process = fork(sweep_until_it_hangs, tmp_path / "c", note := tmp_path / "pid")
+    while process.is_alive() and not (note.exists() and note.read_text()):
+        time.sleep(0.05)
+    process.kill()
 
     def alive():
         state = subprocess.run(["ps", "-o", "stat=", "-p", note.read_text()], capture_output=True, check=False).stdout

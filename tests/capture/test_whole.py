@@ -45,7 +45,7 @@ def test_every_loss_is_found(tmp_path, faults, reason):
 
 def test_a_driver_call_inside_a_runtime_call_is_one_launch(tmp_path):
     inner = {"ph": "X", "cat": "cuda_driver", "name": "cuLaunchKernel", "pid": 1, "tid": "0.7", "ts": 32.2, "dur": 0.5}
-    assert len(cut(tmp_path, more=[inner | {"args": {"correlation": 9}}]).recording) == 4
+    assert len(cut(tmp_path, more=[inner | {"args": {"correlation": 9}}])[0]) == 4
 
 
 @pytest.mark.parametrize("name", ["h100_bert_small", "b200_eager", "v100_resnet"])

@@ -41,7 +41,3 @@ def build(act, device):
 
 def workload(name, act=None):
     return Workload("unruly", name, name, partial(build, act or ACTS[name.rstrip("0123456789")]), "activation_relu")
-
-
-def workloads(note):
-    return [workload("fine1"), workload("hangs", partial(hang, note))]

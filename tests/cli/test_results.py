@@ -334,9 +334,9 @@ def test_two_trainings_in_one_second_each_keep_and_print_their_own_model():
 @pytest.mark.slow
 def test_two_captures_at_once_count_each_trace_once():
     script = (
-        "from tracegen.cli.main import main; from tracegen.capture.writer import Keeper\n"
-        "missing = Keeper.missing\n"
-        "Keeper.missing = lambda *arguments: (missing(*arguments), meet())[0]\n"
+        "from tracegen.cli.main import main; from tracegen.capture.writer import TraceWriter\n"
+        "missing = TraceWriter.missing\n"
+        "TraceWriter.missing = lambda *arguments: (missing(*arguments), meet())[0]\n"
         "sys.exit(main('capture kernel=ops backend=estimate only=matmul_*fp16 root=c'.split()))"
     )
     counts = [[int(word) for word in out.split() if word.isdigit()] for out in together(script, (), ())]

@@ -11,7 +11,7 @@ import pytest
 from builders import kineto_events, planted_corpus, recording, write_profile
 
 from tracegen.capture.backends import Estimate, Outcome
-from tracegen.capture.writer import Keeper
+from tracegen.capture.writer import Tally, TraceWriter
 from tracegen.corpus.index import read_index
 from tracegen.corpus.layout import Location, find_recordings, find_traces
 from tracegen.corpus.mending import damage_of, mend
@@ -139,12 +139,12 @@ def test_the_remedies_for_damaged_split_files_work(tracegen):
 @pytest.mark.parametrize("recordings_only", [True, False])
 def test_the_second_sweep_to_store_a_workload_does_not_count_it(tmp_path, recordings_only):
     workload = next(iter(ops.workloads()))
-    keepers = [Keeper(tmp_path, Estimate, recordings_only, None, None) for _ in range(2)]
-    assert [keeper.missing([workload], "all") for keeper in keepers] == [[workload]] * 2
-    for end, keeper in enumerate(keepers, 1):
-        keeper.keep(Outcome(workload, recording([(0, end)])))
-    assert [(keeper.tally.captured, keeper.tally.present) for keeper in keepers] == [(1, 0), (0, 1)]
-    assert read_recording(keepers[0].place(workload).recording).end_ns.tolist() == [1]
+    writers = [TraceWriter(tmp_path, Estimate, recordings_only, None, None, Tally()) for _ in range(2)]
+    assert [writer.missing([workload], "all") for writer in writers] == [[workload]] * 2
+    for end, writer in enumerate(writers, 1):
+        writer.write(Outcome(workload, recording([(0, end)])))
+    assert [(writer.tally.captured, writer.tally.present) for writer in writers] == [(1, 0), (0, 1)]
+    assert read_recording(writers[0].place(workload).recording).end_ns.tolist() == [1]
 
 
 @pytest.mark.parametrize("with_trace", [True, False])

@@ -11,13 +11,11 @@ from pyarrow import parquet
 
 from tracegen.simulation.estimate import estimate
 from tracegen.system.errors import InputError
-from tracegen.workloads.backendbench import workloads
-from tracegen.workloads.backendbench.download import DATA_SET, FILE, REVISION
+from tracegen.workloads.backendbench import DATA_SET, FILE, REVISION, workloads
 from tracegen.workloads.backendbench.replay import build
 from tracegen.workloads.backendbench.syntax import Limits, parse
 from tracegen.workloads.backendbench.triage import triage
-from tracegen.workloads.base import LAUNCHES_NOTHING, Skip, Source
-from tracegen.workloads.tensors import tensors_in
+from tracegen.workloads.base import LAUNCHES_NOTHING, Skip, Source, tensors_in
 
 CPU = torch.device("cpu")
 MM, RELU = "((T([8, 4], f16), T([4, 6], f16, stride=(1, 4))), {})", "((T([8, 4], f16),), {})"

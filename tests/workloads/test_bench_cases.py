@@ -11,8 +11,7 @@ from tracegen.api.sources import read_source
 from tracegen.cli.capture import print_bandwidth
 from tracegen.simulation.estimate import estimate
 from tracegen.system.errors import InputError
-from tracegen.workloads.bench_cases.formula import evaluate
-from tracegen.workloads.bench_cases.schema import Operand
+from tracegen.workloads.bench_cases.schema import Operand, evaluate
 
 CPU = torch.device("cpu")
 SHAPE = {"dtype": "uint32", "data": {"kind": "values", "values": [3, 1]}}

@@ -1,11 +1,13 @@
+from functools import partial
+
 import pytest
 import torch
 
 from tracegen.api.sources import read_source
 from tracegen.simulation.describe import describe
 from tracegen.simulation.estimate import estimate
-from tracegen.workloads.composed import chains
-from tracegen.workloads.ops import FAMILIES
+from tracegen.workloads import composed
+from tracegen.workloads.ops.shapes import FAMILIES
 
 FEW = {"chain": 3, "overlap": 3, "transformer": 2, "convnet": 2}
 
@@ -31,10 +33,10 @@ def test_a_program_has_several_classes_and_only_overlaps_overlap(program):
 
 def test_every_kind_really_runs_at_small_shapes(monkeypatch):
     small = {"tokens": (2, 8, 64), "images": (2, 16, 8, 8), "heads": (1, 2, 8, 32)}
-    for family, axes in chains._AXES.items():
-        monkeypatch.setitem(chains._AXES, family, [(n, n, 1) for n in small.get(family, [4] * len(axes))])
+    for family, axes in composed._AXES.items():
+        monkeypatch.setitem(composed._AXES, family, [(n, n, 1) for n in small.get(family, [4] * len(axes))])
     for program in read_source("composed", **FEW).workloads():
-        make = program.build.args[0]
-        results = torch.utils._pytree.tree_leaves(make(torch.float32, torch.device("cpu"))())
+        make = partial(program.build.func, *program.build.args[:-1])  # without its dtype
+        results = torch.utils._pytree.tree_leaves(make(torch.float32, torch.device("cpu")).run())
         assert results
         assert all(result.isfinite().all() for result in results)

@@ -10,12 +10,12 @@ from pathlib import Path
 import pytest
 
 from tracegen.capture.backends import Backend
-from tracegen.capture.queue import Supply
+from tracegen.capture.sweep import WorkloadQueue
+from tracegen.system import nvidia
 from tracegen.system.errors import InputError
 from tracegen.workloads.base import Workload
-from tracegen.workloads.cuda import build, toolchain
+from tracegen.workloads.cuda import build
 from tracegen.workloads.cuda.build import LIBRARIES, architecture, build_libraries, obstacle
-from tracegen.workloads.cuda.toolchain import find_cutlass, find_nvcc
 
 NVCC = """#!/bin/sh
 home=$(dirname "$0")/..
@@ -37,6 +37,7 @@ def home(tmp_path, monkeypatch):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     (tmp_path / "bin/nvcc").chmod(0o755)
+    monkeypatch.delenv("TRACEGEN_NVCC", raising=False)
     monkeypatch.setenv("CUDA_HOME", str(tmp_path))
     monkeypatch.setenv("CUTLASS_PATH", str(tmp_path / "cutlass"))
     monkeypatch.setenv("TRACEGEN_CACHE", str(tmp_path / "cache"))
@@ -53,7 +54,7 @@ def calls(home):
 
 
 def test_the_table_names_every_source():
-    assert {library.source for library in LIBRARIES.values()} == {path.name for path in build.SOURCES.glob("*.cu")}
+    assert set(LIBRARIES) == {path.stem for path in build.SOURCES.glob("*.cu")}
 
 
 def test_architectures():
@@ -90,17 +91,34 @@ def test_the_key_follows_flags_and_architecture(monkeypatch):
 def test_a_failure_gives_its_reason_and_is_not_cached(home):
     (home / "broken").touch()
     assert built().startswith("cutlass_gemm does not compile: x.cu(3): error: no such type; see ")
-    assert not list((home / "cache").rglob("*.so"))
+    assert {path.suffix for path in (home / "cache/cuda").glob("*")} <= {".lock", ".log"}
     (home / "broken").unlink()
     assert built().is_file()
 
 
+@pytest.mark.parametrize("name", ["nvcc", "ncu", "nsys"])
+def test_every_tool_is_found_in_one_order_with_the_users_settings_first(home, monkeypatch, name):
+    variables = {f"TRACEGEN_{name.upper()}": f"a/bin/{name}", "CUDA_HOME": "b", "CUDA_PATH": "c", "PATH": "d/bin"}
+    programs = [home / folder / "bin" / name for folder in ("a", "b", "c", "d", "wheel/cu13")]
+    for program in programs:
+        program.parent.mkdir(parents=True)
+        program.touch(0o755)
+    for variable, value in variables.items():
+        monkeypatch.setenv(variable, str(home / value))
+    monkeypatch.setattr(nvidia, "_package_folders", lambda _: [home / "wheel"])
+    found = []
+    for variable in variables:
+        found.append(nvidia.find_program(name))
+        monkeypatch.setenv(variable, "")
+    assert [*found, nvidia.find_program(name)] == programs
+
+
 def test_missing_tools_are_named(home, monkeypatch):
-    assert find_nvcc() == home / "bin/nvcc"
+    assert nvidia.find_program("nvcc") == home / "bin/nvcc"
     monkeypatch.setenv("CUTLASS_PATH", str(home / "nothing"))
-    assert find_cutlass() is None and "CUTLASS_PATH" in built()
+    assert "headers were not found" in built() and "CUTLASS_PATH" in built()
     assert built("gather").is_file()
-    monkeypatch.setattr(toolchain, "find_nvcc", lambda: None)
+    monkeypatch.setattr(nvidia, "find_program", lambda _: None)
     assert "nvcc is not installed" in built("gather")
 
 
@@ -115,15 +133,10 @@ def test_a_compiler_that_does_not_suit_the_gpu_or_the_driver_is_never_started(ho
     assert not (home / "calls").exists()
 
 
-def test_libraries_are_exported_from_str_paths_too(home):
-    build.export_libraries({"gather": str(built("gather"))}, "sm_90a", str(home / "ahead"))
-    assert {path.name for path in (home / "ahead").iterdir()} == {built("gather").name, "prebuilt.json"}
-
-
 def test_libraries_built_ahead_need_no_compiler_until_their_source_changes(home, monkeypatch):
     name = built().name
     build.export_libraries({"cutlass_gemm": built()}, "sm_90a", home / "ahead")
-    monkeypatch.setattr(toolchain, "find_nvcc", lambda: None)
+    monkeypatch.setattr(nvidia, "find_program", lambda _: None)
     monkeypatch.setenv("TRACEGEN_LIBRARIES", str(home / "ahead"))
     assert built() == home / "ahead" / name
     assert "nvcc is not installed" in built(arch="sm_80")
@@ -151,7 +164,7 @@ def supplied(home, deadline, release_after=None):
     (home / "held").touch()
     workloads = [Workload("m", "cuda", "g", print, libraries=("gather",))]
     workloads += [Workload("m", name, "g", print) for name in ("a", "b", "c", "last")]
-    list(Supply(workloads, print).feed(Taking({}, 1, math.inf), (9, 0)))
+    list(WorkloadQueue(workloads, print).feed(Taking({}, 1, math.inf, None, "all"), (9, 0)))
     return order
 
 
@@ -170,7 +183,7 @@ def test_a_capture_that_compiles_nothing_fails_unless_the_gpu_is_the_reason(home
 
 def test_the_deadline_ends_the_compiler(home):
     assert supplied(home, 0) == ["a", "b", "c", "last"]
-    assert not list((home / "cache").rglob("*.so"))
+    assert {path.suffix for path in (home / "cache/cuda").glob("*")} <= {".lock", ".log"}
 
 
 def test_processes_wait_for_each_other_and_need_no_torch(home):

@@ -9,9 +9,10 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from tracegen.system.errors import InputError
+from tracegen.system.nvidia import find_program, require_cutlass
 from tracegen.workloads.cuda.build import LIBRARIES, build_libraries
 from tracegen.workloads.cuda.native import Plan, load
-from tracegen.workloads.cuda.toolchain import find_cutlass, find_tool
 
 pytestmark = pytest.mark.slow
 
@@ -33,7 +34,9 @@ TARGETS = [*((name, "sm_90a") for name in LIBRARIES), ("cutlass_gemm", "sm_80"),
 
 @pytest.fixture(scope="module")
 def tools():
-    found = {name: find_tool(name) for name in ("nvcc", "cuobjdump", "nvdisasm")} | {"CUTLASS": find_cutlass()}
+    found = {name: find_program(name) for name in ("nvcc", "cuobjdump", "nvdisasm")} | {"CUTLASS": None}
+    with contextlib.suppress(InputError):
+        found["CUTLASS"] = require_cutlass()
     if missing := [name for name, path in found.items() if not path]:
         stop = pytest.fail if os.environ.get("CI") else pytest.skip
         stop(f"no {', '.join(missing)}; install nvidia-cutlass and .ci/cuda-requirements.txt")

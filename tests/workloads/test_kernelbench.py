@@ -20,6 +20,7 @@ from tracegen.system.errors import InputError
 from tracegen.system.resources import bundled
 from tracegen.workloads.kernelbench import download, workloads
 from tracegen.workloads.kernelbench.classes import CLASSES
+from tracegen.workloads.kernelbench.download import SHA256
 
 CPU = torch.device("cpu")
 
@@ -160,13 +161,14 @@ def test_a_source_without_problems_is_refused(tmp_path, name):
         names(tmp_path / name)
 
 
-def archive(*files):
+def archive(*files, text=None):
+    content = (text or problem()).encode()
     stream = io.BytesIO()
     with tarfile.open(fileobj=stream, mode="w:gz") as tar:
         for name in files:
             member = tarfile.TarInfo(name)
-            member.size = len(problem())
-            tar.addfile(member, io.BytesIO(problem().encode()))
+            member.size = len(content)
+            tar.addfile(member, io.BytesIO(content))
         link = tarfile.TarInfo("top/KernelBench/level1/2_Link.py")
         link.type, link.linkname = tarfile.SYMTYPE, "1_ReLU.py"
         tar.addfile(link)
@@ -190,6 +192,9 @@ def server(tmp_path, monkeypatch):
     with HTTPServer(("127.0.0.1", 0), Handler) as http:
         threading.Thread(target=http.serve_forever, args=(0.01,), daemon=True).start()
         monkeypatch.setattr(download, "URL", f"http://127.0.0.1:{http.server_port}/archive.tar.gz")
+        write(tmp_path / GOOD, problem())
+        monkeypatch.setattr(download, "SHA256", download.checksum(tmp_path / "top"))
+        (tmp_path / GOOD).unlink()
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setenv("TRACEGEN_CACHE", str(tmp_path / "cache"))
         state.stop = lambda: (http.shutdown(), http.server_close())
@@ -205,7 +210,18 @@ def test_the_download_happens_once_and_takes_only_problems(tmp_path, server):
     assert [path.name for path in tmp_path.rglob("*.py")] == ["1_ReLU.py"]
 
 
-@pytest.mark.parametrize("body", [b"", b"<html>", archive(GOOD)[:-6], archive()], ids=["empty", "page", "cut", "bare"])
+BAD = {
+    "empty": b"",
+    "page": b"<html>",
+    "cut": archive(GOOD)[:150],
+    "bare": archive(),
+    "changed": archive(GOOD, text=problem("x")),
+    "renamed": archive(GOOD.replace("1_", "2_")),
+    "added": archive(GOOD, GOOD.replace("1_", "3_")),
+}
+
+
+@pytest.mark.parametrize("body", BAD.values(), ids=BAD)
 def test_a_bad_download_leaves_nothing_and_is_tried_again(tmp_path, server, body):
     server.body = body
     with pytest.raises(InputError, match="pass source="):
@@ -215,8 +231,28 @@ def test_a_bad_download_leaves_nothing_and_is_tried_again(tmp_path, server, body
     assert names(None, levels=1) == ["L1_P1"]
 
 
-def test_an_oversized_download_is_refused(server, monkeypatch):
-    monkeypatch.setattr(download, "_MAX_BYTES", 600)
+@pytest.mark.parametrize("file", ["1_ReLU.py", "2_New.py"])
+def test_a_changed_cache_is_refused_and_not_run(tmp_path, server, tracegen, file):
+    cache = tmp_path / "cache/kernelbench" / download.COMMIT
+    write(cache / "KernelBench/level1/1_ReLU.py", problem())
+    assert names(None, levels=1) == ["L1_P1"] and server.requests == 0
+    write(cache / "KernelBench/level1" / file, problem(top="open('ran', 'w').close()"))
+    assert "remove the folder" in tracegen("list", "kernel=kernelbench", "kernel.levels=1", status=2).err
+    assert not Path("ran").exists()
+
+
+@pytest.mark.skipif("KERNELBENCH" not in os.environ, reason="KERNELBENCH names no checkout")
+def test_a_real_checkout_has_the_pinned_checksum(server, monkeypatch):
+    monkeypatch.setattr(download, "SHA256", SHA256)
+    with tarfile.open(fileobj=(stream := io.BytesIO()), mode="w:gz") as tar:
+        tar.add(os.environ["KERNELBENCH"], "top")
+    server.body = stream.getvalue()
+    assert len(names(None)) == 200
+
+
+@pytest.mark.parametrize("limit", [100, 600], ids=["archive", "content"])
+def test_an_oversized_download_is_refused(server, monkeypatch, limit):
+    monkeypatch.setattr(download, "_MAX_BYTES", limit)
     with pytest.raises(InputError, match="exceeds"):
         names(None)
 

@@ -9,7 +9,8 @@ from torch.utils._pytree import tree_leaves
 from tracegen.labels.taxonomy import L2
 from tracegen.system.errors import InputError
 from tracegen.workloads.base import Source
-from tracegen.workloads.ops import DTYPES, FAMILIES, OPERATIONS, workloads
+from tracegen.workloads.ops import DTYPES, OPERATIONS, workloads
+from tracegen.workloads.ops.shapes import FAMILIES
 from tracegen.workloads.streams import together
 
 ALL = list(workloads())
@@ -21,8 +22,8 @@ def test_every_class_has_ten_groups_of_distinct_shapes_in_three_dtypes():
     assert len({w.name for w in ALL}) == len(ALL)
     assert set(Counter(w.group for w in ALL).values()) == {3}
     for l2 in L2:
-        own = [w for w in ALL if w.declared == l2]
-        assert len({w.group for w in own}) == len({tuple(w.details["shape"]) for w in own}) == 10
+        of_class = [w for w in ALL if w.declared == l2]
+        assert len({w.group for w in of_class}) == len({tuple(w.details["shape"]) for w in of_class}) == 10
 
 
 def test_shapes_of_tokens_and_images_are_shared_between_many_classes():

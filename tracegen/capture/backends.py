@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
 
 import torch
 
@@ -22,6 +22,9 @@ from tracegen.system.resources import usable_cores
 from tracegen.traces.recording import Recording
 from tracegen.workloads.base import Program, Skip, Workload
 
+if TYPE_CHECKING:
+    from tracegen.capture.writer import TraceWriter
+
 T = TypeVar("T")
 
 _MAX_CPU_WORKERS = 8
@@ -29,12 +32,7 @@ _PROFILE = "timeline.json"
 _MOST_LOST_IN_A_ROW = 3
 _OPENING_S = 120
 
-
-def _one_kernel(device: torch.device) -> Program:
-    return Program(torch.ones(8, device=device).neg_)
-
-
-PROBE = Workload("probe", "", "", _one_kernel)
+PROBE = Workload("probe", "", "", lambda device: Program(torch.ones(8, device=device).neg_))
 """A workload of one tiny kernel. If even this fails, the machine is at fault and not a workload."""
 
 
@@ -56,40 +54,30 @@ class NoTimelines(InputError):
     """The PyTorch profiler does not work on this machine. Stored timelines can still get their counters."""
 
 
-class Ledger:
-    """How a backend reads and stores timelines in the corpus while it works.
-
-    This base class stores nothing. A sweep uses the subclass `tracegen.capture.writer.Keeper`.
-    """
-
-    def timeline(self, workload: Workload) -> Recording | None:
-        """Return the workload's stored timeline if it only lacks counters, and None if it has to be timed."""
-        return None
-
-    def keep_timeline(self, workload: Workload, recording: Recording) -> None:
-        """Store a timeline before its counters are tried."""
-
-    def end_batch(self) -> None:
-        """Called once the backend has yielded every outcome of a batch."""
+class NotCompiled(Skip):
+    """The GPU could run the workload, but this machine cannot compile its CUDA library."""
 
 
+@dataclass(eq=False)
 class Backend:
-    """Captures workloads on one device, in worker processes. A subclass overrides `record` or `capture`.
+    """Captures workloads on one device, in worker processes. A subclass may override `record` or `capture`."""
 
-    `environment` holds the variables that select the device, `timeout_s` limits one pass of one workload, and
-    `deadline` is the `time.monotonic` value at which all work stops.
-    """
+    environment: Mapping[str, str]
+    """The variables that select the device."""
+    timeout_s: float
+    """The limit of one pass of one workload."""
+    deadline: float
+    """The `time.monotonic` value at which all work stops."""
+    writer: "TraceWriter"
+    cache_control: CacheControl
 
     name: ClassVar[str]
     source: ClassVar[Literal["measured", "simulated"]] = "measured"
     adds_counters: ClassVar[bool] = False
     """Whether it collects hardware counters, and so also takes workloads that have only a timeline stored."""
-    ledger = Ledger()
-    cache_control: CacheControl = "all"
 
-    def __init__(self, environment: Mapping[str, str], timeout_s: float, deadline: float) -> None:
-        self.environment, self.timeout_s, self.deadline = environment, timeout_s, deadline
-        self.worker = Worker(environment, deadline=deadline)
+    def __post_init__(self) -> None:
+        self.worker = Worker(self.environment, deadline=self.deadline)
         self._lost_in_a_row = 0
         self.no_timelines: NoTimelines | None = None
         self._scratch = tempfile.TemporaryDirectory(prefix="tracegen-")
@@ -122,8 +110,8 @@ class Backend:
             yield self.outcome(workload, self.record(workload), self.scratch / _PROFILE)
 
     def record(self, workload: Workload) -> Recording | Skip | Failed:
-        """Run one workload. Return its Recording, or the `Skip` or `Failed` that says why there is none."""
-        raise NotImplementedError
+        """Time one workload. Return its Recording, or the `Skip` or `Failed` that says why there is none."""
+        return self.timeline(workload, self.scratch / _PROFILE)
 
     def attempt(
         self, worker: Worker, function: Callable[..., T], *arguments: Any, spare_s: float = 0
@@ -185,10 +173,6 @@ class Launch(Backend):
     """Measures when each kernel runs and its launch configuration, with the PyTorch profiler. Collects no counters."""
 
     name = "launch"
-
-    def record(self, workload: Workload) -> Recording | Skip | Failed:
-        """Return the workload's measured timeline, or why it was skipped or failed."""
-        return self.timeline(workload, self.scratch / _PROFILE)
 
 
 class Estimate(Backend):

@@ -14,9 +14,9 @@ from typing import NamedTuple
 from tracegen.capture import device, ncu
 from tracegen.readers.profile import read_profile
 from tracegen.system.errors import InputError
+from tracegen.system.nvidia import require_cutlass, require_nvcc
 from tracegen.traces.formulas import METRICS
 from tracegen.workloads.cuda.build import architecture, obstacle
-from tracegen.workloads.cuda.toolchain import require_cutlass, require_nvcc
 
 Version = tuple[int, int]
 
@@ -27,33 +27,6 @@ _BUILDS = {
     "2.11.0+cu128": (12, (7, 5), (12, 9)),  # for Blackwell under a CUDA 12 driver
 }
 """PyTorch's own builds, best first. The first is the one that the lock file gives."""
-
-
-def has_kernels_for(architectures: Sequence[str], capability: Version) -> bool:
-    """Whether a build with these `torch.cuda.get_arch_list()` runs on a GPU of that compute capability.
-
-    Machine code runs on later GPUs of the same major version, and PTX on all later ones.
-    """
-    targets = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(architectures))
-    return any(
-        (int(major), int(minor)) <= capability and (kind == "compute" or int(major) == capability[0])
-        for kind, major, minor in targets
-    )
-
-
-def remedy(driver_cuda: Version | None, capabilities: Sequence[Version]) -> str:
-    """Say how to get a PyTorch that runs on the newest of these GPUs, under a driver of that CUDA version."""
-    gpu = max(capabilities, default=(9, 0))
-    suitable = {build: cuda for build, (cuda, oldest, newest) in _BUILDS.items() if oldest <= gpu <= newest}
-    for build, cuda in suitable.items():
-        if not driver_cuda or cuda <= driver_cuda[0]:
-            index = f"https://download.pytorch.org/whl/{build.partition('+')[2]}"
-            return f"run `{shlex.quote(sys.executable)} -m pip install torch=={build} --index-url {index}`"
-    if suitable:
-        return f"update the driver to one for CUDA {min(suitable.values())} or later"
-    return "install a build for this GPU, as https://pytorch.org/get-started/locally/ says"
-
-
 _ONE_KERNEL = [sys.executable, "-c", "import torch; torch.ones(8, device='cuda').add_(1); torch.cuda.synchronize()"]
 _ONE_KERNEL_S = 180
 _HOPPER = (9, 0)
@@ -112,7 +85,7 @@ def _check(name: str, find: Callable[[], object]) -> Check:
         return Check(name, False, str(error))
 
 
-def _visible_gpus() -> list[tuple[str, tuple[int, int]]]:
+def _visible_gpus() -> list[tuple[str, Version]]:
     """The name and compute capability of each GPU that PyTorch sees. This opens no CUDA context."""
     import torch
 
@@ -136,11 +109,36 @@ def _pytorch() -> str:
         cause = "is built without CUDA"
     elif not visible and driver and driver[0] < int(build.partition(".")[0]):
         cause = "is built for CUDA {}, and the driver supports only CUDA {}.{}".format(build, *driver)
-    elif visible and not any(has_kernels_for(torch.cuda.get_arch_list(), gpu) for gpu in visible):
+    elif visible and not any(_has_kernels_for(torch.cuda.get_arch_list(), gpu) for gpu in visible):
         cause = "has no kernels for this GPU's compute capability, {}.{}".format(*max(visible))
     else:
         return f"{torch.__version__}, CUDA {build}"
-    raise InputError(f"PyTorch {torch.__version__} {cause}; {remedy(driver, visible or device.capabilities())}")
+    raise InputError(f"PyTorch {torch.__version__} {cause}; {_remedy(driver, visible or device.capabilities())}")
+
+
+def _has_kernels_for(architectures: Sequence[str], capability: Version) -> bool:
+    """Whether a build with these `torch.cuda.get_arch_list()` runs on a GPU of that compute capability.
+
+    Machine code runs on later GPUs of the same major version, and PTX on all later ones.
+    """
+    targets = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(architectures))
+    return any(
+        (int(major), int(minor)) <= capability and (kind == "compute" or int(major) == capability[0])
+        for kind, major, minor in targets
+    )
+
+
+def _remedy(driver_cuda: Version | None, capabilities: Sequence[Version]) -> str:
+    """Say how to get a PyTorch that runs on the newest of these GPUs, under a driver of that CUDA version."""
+    gpu = max(capabilities, default=_HOPPER)
+    suitable = {build: cuda for build, (cuda, oldest, newest) in _BUILDS.items() if oldest <= gpu <= newest}
+    for build, cuda in suitable.items():
+        if not driver_cuda or cuda <= driver_cuda[0]:
+            index = f"https://download.pytorch.org/whl/{build.partition('+')[2]}"
+            return f"run `{shlex.quote(sys.executable)} -m pip install torch=={build} --index-url {index}`"
+    if suitable:
+        return f"update the driver to one for CUDA {min(suitable.values())} or later"
+    return "install a build for this GPU, as https://pytorch.org/get-started/locally/ says"
 
 
 def _gpu_names() -> str:

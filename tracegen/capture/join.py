@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from tracegen.labels.demangling import function_name
-from tracegen.traces.recording import Ints, Recording
+from tracegen.traces.arrays import Ints
+from tracegen.traces.recording import Recording
 
 _OF_THE_MACHINE = ("device__attribute_", "c2clink__", "numa__", "nvlink__", "profiler__")
 """Prefixes of metrics that describe the machine and repeat for every launch. They are dropped to keep files small."""

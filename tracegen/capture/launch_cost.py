@@ -17,7 +17,7 @@ _PATIENCE = 4
 
 
 @dataclass
-class Pace:
+class CostPerLaunch:
     """The measured timings of ncu on one device, and the batch sizes and time limits that follow from them."""
 
     launches: int = 0

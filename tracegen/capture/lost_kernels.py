@@ -6,7 +6,6 @@ outside the profile. So a profile holds throwaway kernels, then the iterations i
 
 import re
 from dataclasses import replace
-from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -23,19 +22,11 @@ _SKEW_NS = 10**9
 """A kernel that starts this long before its range has a time from another clock."""
 
 
-class Iterations(NamedTuple):
-    """A profile without its throwaway kernels, and how many of the leading ones the profiler recorded."""
-
-    recording: Recording
-    """The launches of the iterations. It is empty if the workload launches nothing."""
-    lead_in_seen: int
-    """How many of the throwaway kernels before the range the profiler kept."""
-
-
-def whole_iterations(profile: Recording, iterations: int) -> Iterations:
+def whole_iterations(profile: Recording, iterations: int) -> tuple[Recording, int]:
     """Return the part of `profile` inside the range `RANGE`, in which the workload ran `iterations` times.
 
-    Raises `LostKernels` if the profiler may have lost any kernel of that range.
+    It is empty if the workload launches nothing. Also returns how many throwaway kernels the profiler kept before
+    the range. Raises `LostKernels` if the profiler may have lost any kernel of that range.
     """
     spans = profile.spans
     marks = np.array([label == SpanLabel("range", RANGE) for label in spans.labels], bool)[spans.label_id]
@@ -51,7 +42,7 @@ def whole_iterations(profile: Recording, iterations: int) -> Iterations:
         raise LostKernels(f"the profiler lost the {'last' if before.any() else 'first'} kernels of the profile")
 
     inside = profile.take(np.flatnonzero(timed & ~before & ~after))
-    own = replace(
+    kept = replace(
         inside,
         spans=spans.take((spans.start_ns >= begin) & (spans.end_ns <= end) & ~marks),
         contexts=tuple(
@@ -59,12 +50,12 @@ def whole_iterations(profile: Recording, iterations: int) -> Iterations:
             for context in inside.contexts
         ),
     )
-    answered = calls_with_kernels(own)
+    answered = calls_with_kernels(kept)
     if not answered.all():
         raise LostKernels(f"{(~answered).sum()} of {len(answered)} launch calls have no kernel in the profile")
-    if len(own) > len(answered) and len(own) % iterations:  # such as a CUDA graph's, which share one call
-        raise LostKernels(f"the profile has {len(own)} kernels in {iterations} iterations")
-    return Iterations(own, int(before.sum()))
+    if len(kept) > len(answered) and len(kept) % iterations:  # such as a CUDA graph's, which share one call
+        raise LostKernels(f"the profile has {len(kept)} kernels in {iterations} iterations")
+    return kept, int(before.sum())
 
 
 def calls_with_kernels(recording: Recording) -> NDArray[np.bool_]:

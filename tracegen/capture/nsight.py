@@ -5,7 +5,7 @@ ncu takes seconds to start, and its report is read once it has ended, so the cou
 
 import itertools
 import time
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +13,7 @@ from pathlib import Path
 from tracegen.capture import device, ncu, passes
 from tracegen.capture.backends import PROBE, Backend, NoTimelines, Outcome, OutOfTime
 from tracegen.capture.join import Mismatch, join, launches_to_profile, one_iteration
-from tracegen.capture.launch_cost import Pace
+from tracegen.capture.launch_cost import CostPerLaunch
 from tracegen.capture.worker import Failed, TimedOut, Worker
 from tracegen.system.console import notice
 from tracegen.system.errors import InputError
@@ -67,9 +67,9 @@ class Nsight(Backend):
     name = "nsight"
     adds_counters = True
 
-    def __init__(self, environment: Mapping[str, str], timeout_s: float, deadline: float) -> None:
-        super().__init__(environment, timeout_s, deadline)
-        self.pace = Pace()
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.cost = CostPerLaunch()
         self._profiled: Worker | None = None
         self._metrics: list[str] = []
         self._numbers = itertools.count()
@@ -94,10 +94,10 @@ class Nsight(Backend):
 
         If a workload's counters do not fit in the time left, it yields no outcome, but its timeline is still stored.
         """
-        supply, more = iter(workloads), True
+        remaining, more = iter(workloads), True
         while more:
             batch: list[_Timed] = []
-            more = yield from self._fill(batch, supply)
+            more = yield from self._fill(batch, remaining)
             yield from self._count_all(batch)
             for raw in self.scratch.glob("timeline_*.json"):
                 raw.unlink()
@@ -113,32 +113,32 @@ class Nsight(Backend):
     def _left(self) -> float:
         return self.deadline - time.monotonic()
 
-    def _fill(self, batch: list[_Timed], supply: Iterator[Workload]) -> Generator[Outcome, None, bool]:
+    def _fill(self, batch: list[_Timed], remaining: Iterator[Workload]) -> Generator[Outcome, None, bool]:
         """Time workloads until the batch is full. Returns whether more may follow."""
-        pace, launches = self.pace, 0
-        most = pace.batch_launches(self._left())
-        while not batch or (launches < most and pace.needs_s(launches + 1) <= self._left()):
-            if self._left() <= 0 or (workload := next(supply, None)) is None:
+        cost, launches = self.cost, 0
+        most = cost.batch_launches(self._left())
+        while not batch or (launches < most and cost.needs_s(launches + 1) <= self._left()):
+            if self._left() <= 0 or (workload := next(remaining, None)) is None:
                 return False
             number = next(self._numbers)
             raw = self.scratch / f"timeline_{number}.json"
             try:
-                result = self._stored_or_new(workload, raw, pace.needs_s(launches) if batch else 0)
+                result = self._stored_or_new(workload, raw, cost.needs_s(launches) if batch else 0)
             except OutOfTime:  # the remaining time is needed for this batch's counters
                 return bool(batch)
             except NoTimelines:  # those with a stored timeline still get their counters
                 continue
             if not isinstance(result, Recording):
                 yield self.outcome(workload, result, raw)
-            elif pace.needs_s(launches + (own := launches_to_profile(result))) <= self._left():
-                batch.append(_Timed(workload, result, raw, f"tracegen_{number}", own))
-                launches += own
+            elif cost.needs_s(launches + (count := launches_to_profile(result))) <= self._left():
+                batch.append(_Timed(workload, result, raw, f"tracegen_{number}", count))
+                launches += count
                 continue
             raw.unlink(missing_ok=True)
         return True
 
     def _stored_or_new(self, workload: Workload, raw: Path, spare_s: float) -> Recording | Skip | Failed:
-        if (stored := self.ledger.timeline(workload)) is not None:
+        if (stored := self.writer.stored_timeline(workload)) is not None:
             if (stored.provenance.device.get("name"), stored.provenance.details.get("torch")) == self._setup:
                 return stored
             if not self._told_of_other_setup:
@@ -149,7 +149,7 @@ class Nsight(Backend):
                 )
         result = self.timeline(workload, raw, spare_s)
         if isinstance(result, Recording):
-            self.ledger.keep_timeline(workload, result)
+            self.writer.store_timeline(workload, result)
         return result
 
     @cached_property
@@ -157,7 +157,7 @@ class Nsight(Backend):
         return self.attempt(self.worker, passes.setup)
 
     def _count_all(self, batch: list[_Timed]) -> Iterator[Outcome]:
-        while batch := [timed for timed in batch if self.pace.needs_s(timed.launches) <= self._left()]:
+        while batch := [timed for timed in batch if self.cost.needs_s(timed.launches) <= self._left()]:
             try:
                 batch = yield from self._count(batch)
                 self._refusals = 0
@@ -166,7 +166,7 @@ class Nsight(Backend):
                 if not self._has_counted or self._refusals >= _MOST_REFUSALS_IN_A_ROW:
                     raise
                 notice(f"Starting ncu again, since {refusal}.")
-            self.ledger.end_batch()
+            self.writer.end_batch()
 
     def _count(self, batch: list[_Timed]) -> Generator[Outcome, None, list[_Timed]]:
         """Collect counters in one ncu process, and yield the outcomes. Returns the workloads that need another run."""
@@ -204,10 +204,10 @@ class Nsight(Backend):
         for timed, failure in failed:
             yield Outcome(timed.workload, failure, self._evidence(timed, counters, report))
         if run.counted:
-            self.pace.closings.append((run.launches, time.monotonic() - run.closing_since))
+            self.cost.closings.append((run.launches, time.monotonic() - run.closing_since))
             notice(
-                f"Collected counters for {joined} workloads. Profiling takes {self.pace.launch_s:.2f} s per launch, "
-                f"and ncu takes {self.pace.start_s:.0f} s to start."
+                f"Collected counters for {joined} workloads. Profiling takes {self.cost.launch_s:.2f} s per launch, "
+                f"and ncu takes {self.cost.start_s:.0f} s to start."
             )
         return [replace(timed, retried=True) for timed, _ in unjoined if run.may_have_lost(timed)] + batch
 
@@ -225,15 +225,15 @@ class Nsight(Backend):
             self.worker.finish(_EXIT_S)  # frees the GPU for ncu; the next timeline starts a new worker
         command = ncu.require_ncu().command(self._metrics, report, cache_control=self.cache_control)
         self._profiled = worker = Worker({**self.environment, "LC_ALL": "C"}, command, self.deadline)
-        run, pace = _Run(), self.pace
+        run, cost = _Run(), self.cost
         try:
             if not self._start(worker):
                 batch.clear()
             while batch and worker.running:
                 timed, started = batch.pop(0), time.monotonic()
-                limit = pace.timeout_s(timed.launches, self.timeout_s)
-                end = self.deadline - pace.closing_s(run.launches + timed.launches)
-                if started + timed.launches * pace.launch_s > end:
+                limit = cost.timeout_s(timed.launches, self.timeout_s)
+                end = self.deadline - cost.closing_s(run.launches + timed.launches)
+                if started + timed.launches * cost.launch_s > end:
                     continue
                 try:
                     worker.call(limit, passes.counters, timed.workload, timed.tag, end=end)
@@ -243,8 +243,8 @@ class Nsight(Backend):
                 else:
                     run.counted.append(timed)
                     run.launches += timed.launches
-                    pace.launches += timed.launches
-                    pace.seconds += time.monotonic() - started
+                    cost.launches += timed.launches
+                    cost.seconds += time.monotonic() - started
             run.closing_since = time.monotonic()
             run.clean = worker.running and worker.finish(min(self._left() / 2, _NCU_S)) >= 0
             run.log = worker.log()
@@ -257,7 +257,7 @@ class Nsight(Backend):
 
         False if the time ends first. Raises `NoCounters` if it fails.
         """
-        started, end = time.monotonic(), self.deadline - self.pace.closing_s(0)
+        started, end = time.monotonic(), self.deadline - self.cost.closing_s(0)
         try:
             worker.call(_NCU_S, passes.counters, PROBE, _PROBE_TAG, end=end)
             refusal = ncu.explain(worker.log())
@@ -268,7 +268,7 @@ class Nsight(Backend):
             refusal = ncu.explain(log) or ncu.unexplained(f"ncu cannot profile a first kernel ({problem})", log)
         if refusal:
             raise refusal
-        self.pace.start_s = time.monotonic() - started
+        self.cost.start_s = time.monotonic() - started
         return True
 
     def _join(self, timed: _Timed, counters: Recording | InputError) -> Recording | str:
@@ -289,7 +289,7 @@ class Nsight(Backend):
             self._reports_kept += 1
             raws["batch.ncu-rep"] = report
         files = list(self.packed(raws))
-        if isinstance(counters, Recording) and len(own := one_iteration(counters, timed.tag, timed.recording)):
+        if isinstance(counters, Recording) and len(profiled := one_iteration(counters, timed.tag, timed.recording)):
             files.append(self.scratch / "counters.npz")
-            write_recording(files[-1], own)
+            write_recording(files[-1], profiled)
         return tuple(files)

@@ -28,20 +28,20 @@ _TRIES = 3
 
 
 @dataclass
-class _Guard:
+class _Padding:
     """The padding of this process's next profile against lost kernels: throwaway kernels first, and pauses."""
 
     lead_in: int = _SPARE_KERNELS
     margin_s: float = _MARGIN_S
 
 
-_guard = _Guard()
+_padding = _Padding()
 
 
 def first_kernel() -> tuple[int, int]:
     """Run one kernel on this worker's GPU, and return its compute capability as (major, minor)."""
     torch.ones(8, device=GPU)
-    _wait(GPU)
+    _wait()
     return torch.cuda.get_device_capability()
 
 
@@ -56,7 +56,7 @@ def timeline(workload: Workload, raw: Path) -> Recording:
     The profile is left at `raw`. Raises `LostKernels` if this process cannot record every kernel, and `Skip` if the
     workload launches none.
     """
-    program = prepare(workload, GPU, check=True)
+    program = prepare(workload, check=True)
     uuid = f"GPU-{torch.cuda.get_device_properties().uuid}"
     before = nvml.snapshot(uuid)
     recording = _whole_timeline(program, raw)
@@ -80,9 +80,9 @@ def _whole_timeline(program: Program, raw: Path) -> Recording:
     """Profile until no kernel of the iterations is lost, each time with a longer lead-in and wider margins."""
     reason = f"this process loses over {_LONGEST_LEAD_IN - _SPARE_KERNELS} kernels of each profile"
     for _ in range(_TRIES):
-        if (lead_in := _guard.lead_in) > _LONGEST_LEAD_IN:
+        if (lead_in := _padding.lead_in) > _LONGEST_LEAD_IN:
             break
-        iterations = profile_iterations(program, GPU, raw, lead_in=lead_in, margin_s=_guard.margin_s)
+        iterations = profile_iterations(program, raw, lead_in, _padding.margin_s)
         try:
             recording, seen = whole_iterations(read_profile(raw), iterations)
         except NoKernels:  # not even the throwaway ones, so this says nothing about the workload
@@ -90,10 +90,10 @@ def _whole_timeline(program: Program, raw: Path) -> Recording:
         except LostKernels as error:
             reason = str(error)
         else:
-            _guard.lead_in = max(lead_in - seen, 0) + _SPARE_KERNELS
-            _guard.margin_s = max(0.9 * _guard.margin_s, _MARGIN_S)
+            _padding.lead_in = max(lead_in - seen, 0) + _SPARE_KERNELS
+            _padding.margin_s = max(0.9 * _padding.margin_s, _MARGIN_S)
             return recording.with_provenance(details={"iterations": iterations, "lead_in": lead_in})
-        _guard.lead_in, _guard.margin_s = 4 * lead_in, min(4 * _guard.margin_s, _WIDEST_MARGIN_S)
+        _padding.lead_in, _padding.margin_s = 4 * lead_in, min(4 * _padding.margin_s, _WIDEST_MARGIN_S)
     raise LostKernels(reason)
 
 
@@ -104,7 +104,7 @@ def counters(workload: Workload, tag: str) -> None:
     on this thread and not on autograd's, since before ncu 2024.4 a range holds only its own thread's launches.
     """
     with torch.autograd.set_multithreading_enabled(False):
-        program = prepare(workload, GPU, check=False)
+        program = prepare(workload, check=False)
         parts = {link_tag(tag, i): run for i, (run, _) in enumerate(program.links)}
         for run in parts.values():  # a link of a second stream has not run on this one yet
             run()
@@ -112,56 +112,54 @@ def counters(workload: Workload, tag: str) -> None:
             for name, run in (parts or {tag: program.run}).items():
                 with torch.cuda.nvtx.range(name):
                     run()
-                    _wait(GPU)
+                    _wait()
 
 
-def prepare(workload: Workload, device: torch.device, *, check: bool) -> Program:
+def prepare(workload: Workload, *, check: bool) -> Program:
     """Make the inputs, check the result and warm up, all before any profiler starts."""
     gc.collect(1)
     torch.backends.cudnn.benchmark = False  # or the two passes may pick different kernels
     torch.manual_seed(0)
-    program = workload.program(device)
+    program = workload.program(GPU)
     if check and program.check:
         program.check()
     for _ in range(_WARM_UP):
         program.run()
-    _wait(device)
+    _wait()
     return program
 
 
-def profile_iterations(
-    program: Program, device: torch.device, raw: Path, *, lead_in: int = 0, margin_s: float = 0
-) -> int:
+def profile_iterations(program: Program, raw: Path, lead_in: int, margin_s: float) -> int:
     """Write a PyTorch profile of the program's iterations to `raw`, and return how many iterations ran.
 
-    `lead_in` throwaway kernels run before the iterations and, if there are any, one after them. Pauses of `margin_s`
-    surround both. `tracegen.capture.lost_kernels` says why.
+    `lead_in` throwaway kernels run before the iterations, and one after them. Pauses of `margin_s` surround both.
+    `tracegen.capture.lost_kernels` says why.
     """
     started = time.perf_counter_ns()
     program.run()
-    _wait(device)
+    _wait()
     iterations = iterations_for(time.perf_counter_ns() - started)
-    scrap = torch.empty(1, device=device)
+    scrap = torch.empty(1, device=GPU)
 
     def throw_away(kernels: int) -> None:
         time.sleep(margin_s)
         for _ in range(kernels):
             scrap.neg_()
-        _wait(device)
+        _wait()
         time.sleep(margin_s)
 
-    activities = [ProfilerActivity.CPU, *([ProfilerActivity.CUDA] if device.type == "cuda" else [])]
+    activities = [ProfilerActivity.CPU, *([ProfilerActivity.CUDA] if GPU.type == "cuda" else [])]
     with profile(activities=activities, record_shapes=True) as profiler:
         throw_away(lead_in)
         with record_function(RANGE):
             for _ in range(iterations):
                 program.run()
-            _wait(device)
-        throw_away(min(lead_in, 1))
+            _wait()
+        throw_away(1)
     profiler.export_chrome_trace(str(raw))
     return iterations
 
 
-def _wait(device: torch.device) -> None:
-    if device.type == "cuda":
+def _wait() -> None:
+    if GPU.type == "cuda":
         torch.cuda.synchronize()

@@ -17,12 +17,7 @@ _STDERR = 2
 
 
 def record(
-    command: Sequence[str],
-    out: str | Path,
-    launches: int,
-    skip: int = 0,
-    stop: bool = False,
-    cache_control: ncu.CacheControl = "all",
+    command: Sequence[str], out: Path, launches: int, skip: int, stop: bool, cache_control: ncu.CacheControl
 ) -> tuple[Path, int]:
     """Run `command` under ncu. Returns the path of the report, in the folder `out`, and the program's exit status.
 
@@ -31,7 +26,6 @@ def record(
 
     An earlier recording moves to `out/earlier/`, together with its labels.
     """
-    out = Path(out)
     if not command:
         raise InputError("no program given; write it after --, as in `tracegen record -- python train.py`")
     if not (program := shutil.which(command[0])):

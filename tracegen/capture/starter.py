@@ -25,7 +25,7 @@ from tracegen.workloads.cuda.motifs import MOTIFS
 
 @dataclass(frozen=True)
 class StarterSettings:
-    """The time limits of `capture_starter` and ncu's cache control; docs/capture.md describes each."""
+    """The time limits of `capture_starter` and ncu's cache control; configs/starter.yaml describes each."""
 
     budget_s: float
     timeout_s: float = 45
@@ -43,7 +43,7 @@ class Stage(NamedTuple):
 
 def capture_starter(
     workloads: Sequence[Workload],
-    root: str | Path,
+    root: Path,
     backend: type[Backend],
     settings: StarterSettings,
     on_batch: Callable[[], object] | None = None,
@@ -53,7 +53,6 @@ def capture_starter(
     A backend with counters first spends `settings.timeline_share` of the budget on timelines alone. If timelines or
     counters do not work on this machine, the remaining time goes to the other. `on_batch` is as in `sweep`.
     """
-    root = Path(root)
     deadline = time.monotonic() + settings.budget_s
 
     def run(order: Sequence[Workload], using: type[Backend], share: float = 1) -> Stage:
@@ -100,17 +99,16 @@ class Coverage(NamedTuple):
     """How many CUDA motifs have counters."""
 
 
-def coverage(workloads: Sequence[Workload], root: str | Path) -> Coverage:
+def coverage(workloads: Sequence[Workload], root: Path) -> Coverage:
     """Count which of `workloads` have a Recording in the corpus at `root`, and which of those have counters."""
-    root = Path(root)
     stored = [(w, stored_provenance(Location(root, w.motif, w.variant))) for w in workloads]
     recorded = [w for w, provenance in stored if provenance]
     counted = [w for w, provenance in stored if provenance and provenance.backend != TIMELINE_ONLY]
 
-    def groups(own: Sequence[Workload]) -> Counter[str]:
-        return Counter(suite for suite, *_ in {(suite_of(w), w.motif, w.group) for w in own})
+    def groups(some: Sequence[Workload]) -> Counter[str]:
+        return Counter(suite for suite, *_ in {(suite_of(w), w.motif, w.group) for w in some})
 
-    columns = (groups(workloads), *(Counter(map(suite_of, own)) for own in (recorded, counted)), groups(counted))
+    columns = (groups(workloads), *(Counter(map(suite_of, some)) for some in (recorded, counted)), groups(counted))
     rows = [(suite, *(column[suite] for column in columns)) for suite in dict.fromkeys(map(suite_of, workloads))]
     classes = {w.declared for w in counted} & set(L2)
     return Coverage(rows, len(classes), len({w.motif for w in counted} & MOTIFS.keys()))

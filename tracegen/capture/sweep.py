@@ -4,30 +4,31 @@ import contextlib
 import math
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from pathlib import Path
 
-from tracegen.capture.backends import Backend, Estimate, Launch, Outcome, OutOfTime
+from tracegen.capture import device
+from tracegen.capture.backends import Backend, Estimate, Launch, NotCompiled, Outcome, OutOfTime
 from tracegen.capture.ncu import CacheControl
 from tracegen.capture.nsight import Nsight
-from tracegen.capture.queue import Supply
-from tracegen.capture.writer import Keeper, Tally
+from tracegen.capture.writer import Tally, TraceWriter
 from tracegen.corpus.mending import mend
 from tracegen.corpus.store import require_source
 from tracegen.system.console import notice, progress_bar
 from tracegen.system.errors import InputError
 from tracegen.traces.recording import Recording
 from tracegen.workloads.base import Skip, Workload
-
-__all__ = ["BACKENDS", "Tally", "sweep"]
+from tracegen.workloads.cuda.build import LIBRARIES, architecture, compiling
 
 BACKENDS: dict[str, type[Backend]] = {backend.name: backend for backend in (Nsight, Launch, Estimate)}
+_POLL_S = 0.1
 
 
 def sweep(
     workloads: Sequence[Workload],
-    root: str | Path,
+    root: Path,
     backend: type[Backend],
     *,
     budget_s: float | None = None,
@@ -48,34 +49,80 @@ def sweep(
     s while only timelines are captured; nothing is stored while it runs. Pass an empty `tally` to still have the counts
     if the sweep raises.
     """
-    root = Path(root)
     deadline = math.inf if budget_s is None else time.monotonic() + budget_s
     devices = backend.devices()
     require_source(root, backend.source)
-    keeper = Keeper(root, backend, recordings_only, on_recording, on_batch, tally or Tally())
-    mend(root, map(keeper.place, workloads))
-    todo = keeper.missing(workloads, cache_control)
+    writer = TraceWriter(root, backend, recordings_only, on_recording, on_batch, tally or Tally())
+    mend(root, map(writer.place, workloads))
+    todo = writer.missing(workloads, cache_control)
     if not todo:
-        return keeper.tally
+        return writer.tally
 
     with progress_bar(f"Capturing ({backend.name})", len(todo)) as advance:
 
-        def keep(outcome: Outcome) -> None:
-            keeper.keep(outcome)
+        def write(outcome: Outcome) -> None:
+            writer.write(outcome)
             advance()
 
         for workload in todo:
             if workload.skip:
-                keep(Outcome(workload, Skip(workload.skip)))
-        queue = [workload for workload in todo if not workload.skip]
-        backends = [backend(device, timeout_s, deadline) for device in devices if queue]
-        for one in backends:
-            one.ledger, one.cache_control = keeper, cache_control
-        _run(backends, Supply(queue, keep), keep)
-    return keeper.tally
+                write(Outcome(workload, Skip(workload.skip)))
+        runnable = [workload for workload in todo if not workload.skip]
+        backends = [backend(one, timeout_s, deadline, writer, cache_control) for one in devices if runnable]
+        _run(backends, WorkloadQueue(runnable, write), write)
+    return writer.tally
 
 
-def _run(backends: Sequence[Backend], supply: Supply, keep: Callable[[Outcome], None]) -> None:
+class WorkloadQueue:
+    """One queue of workloads for all devices. Those whose CUDA library is still compiling let later ones pass.
+
+    `write` receives the outcome of a workload that is skipped because its library could not be built.
+    """
+
+    def __init__(self, workloads: Iterable[Workload], write: Callable[[Outcome], None]) -> None:
+        self._queue, self._write, self._lock = list(workloads), write, threading.Lock()
+        self._libraries = list(dict.fromkeys(name for workload in self._queue for name in workload.libraries))
+
+    def feed(self, backend: Backend, capability: tuple[int, int] | None) -> Iterator[Outcome]:
+        """Give workloads to `backend` and yield their outcomes, until the queue is empty or its deadline has passed."""
+        with self._compiled_for(capability) as built:
+            while self._queue and time.monotonic() < backend.deadline:
+                yield from backend.capture(self._ready(backend, built))
+                if self._queue:
+                    time.sleep(_POLL_S)
+
+    def _ready(self, backend: Backend, built: Callable[[str], Path | Skip | None]) -> Iterator[Workload]:
+        """Yield workloads that can run now. It stops rather than waits, so that the backend can finish its batch."""
+        while time.monotonic() < backend.deadline:
+            with self._lock:
+                ready = (i for i, workload in enumerate(self._queue) if all(map(built, workload.libraries)))
+                if (first := next(ready, None)) is None:
+                    return
+                workload = self._queue.pop(first)
+            if reasons := [reason for reason in map(built, workload.libraries) if isinstance(reason, Skip)]:
+                self._write(Outcome(workload, reasons[0]))
+            else:
+                yield workload
+
+    @contextmanager
+    def _compiled_for(self, capability: tuple[int, int] | None) -> Iterator[Callable[[str], Path | Skip | None]]:
+        """A function that gives a library's path, or why it has none, or None while it is being compiled."""
+        if not capability:
+            yield Path  # a backend without a GPU loads no library
+            return
+        arch = architecture(capability)
+
+        def built(name: str) -> Path | Skip | None:
+            result = builds[name].result() if builds[name].done() else None
+            if isinstance(result, str):
+                return Skip(result) if LIBRARIES[name].unsupported(arch) else NotCompiled(result)
+            return result
+
+        with compiling(self._libraries, arch, device.driver_cuda()) as builds:
+            yield built
+
+
+def _run(backends: Sequence[Backend], queue: WorkloadQueue, write: Callable[[Outcome], None]) -> None:
     """A thread per device takes from one queue. An error in any of them, or Ctrl-C, ends them all.
 
     A GPU that cannot be used at all, such as an old one for the display, is left out unless it is the last.
@@ -93,9 +140,9 @@ def _run(backends: Sequence[Backend], supply: Supply, keep: Callable[[Outcome], 
                     raise
                 notice(f"Leaving out GPU {backend.environment.get('CUDA_VISIBLE_DEVICES')}, since {error}.")
                 return
-            for outcome in supply.feed(backend, capability):
+            for outcome in queue.feed(backend, capability):
                 if isinstance(outcome.result, Recording) or not stopped.is_set():  # stopping is no workload's fault
-                    keep(outcome)
+                    write(outcome)
 
     with ThreadPoolExecutor(max(len(backends), 1)) as pool:
         try:

@@ -3,24 +3,30 @@
 import contextlib
 import math
 import os
+import pickle
+import queue
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+import traceback
 from collections.abc import Callable, Mapping, Sequence
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Client, Connection
 from pathlib import Path
 from typing import Any, TypeVar
 
 import cloudpickle
+import torch
 
 from tracegen.system.errors import InputError
 from tracegen.workloads.base import Skip
 
 T = TypeVar("T")
 
+_SERVE = "import sys; from tracegen.capture.worker import serve; serve(sys.argv[1])"
 _START_S = 300
 _LOG_BYTES = 4000
 _WRAPPER_S = 3
@@ -147,7 +153,7 @@ class Worker:
             listener.listen()
             listener.settimeout(0.1)
             self._process = process = subprocess.Popen(
-                [*self._wrapper, sys.executable, "-P", "-m", "tracegen.capture.serve", str(address)],
+                [*self._wrapper, sys.executable, "-P", "-c", _SERVE, str(address)],
                 env={**os.environ, "PYTHONPATH": path, **self._environment},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
@@ -165,3 +171,57 @@ class Worker:
             raise TimedOut("the time budget ended while a worker was starting", self.log())
         last = self.log().strip().rpartition("\n")[2]
         raise InputError(f"a worker did not start ({last or 'it printed nothing'}); run `tracegen doctor`")
+
+
+def serve(address: str) -> None:
+    """Be the child process: run each function that comes through the Unix socket at `address`, and send its result.
+
+    Returns when the sweep says so, or after a CUDA error that leaves the context unusable.
+    """
+    connection = Client(address, "AF_UNIX")
+    connection.send(os.getpid())
+    jobs: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(connection, jobs), daemon=True).start()
+    while job := jobs.get():
+        kind, value = _attempt(job)
+        try:
+            _free_gpu_memory()
+        except RuntimeError as error:  # an illegal access poisons the CUDA context for good
+            connection.send(("failed", value if kind == "failed" else _describe(error), False))
+            return
+        connection.send((kind, value, kind != "lost"))
+
+
+def _listen(connection: Connection, jobs: queue.SimpleQueue[bytes]) -> None:
+    """Queue incoming jobs. If the sweep dies, kill this process, so that a busy or hung worker frees the GPU."""
+    try:
+        while job := connection.recv_bytes():
+            jobs.put(job)
+        jobs.put(b"")
+    except (EOFError, OSError):
+        os.killpg(0, signal.SIGKILL)
+
+
+def _attempt(job: bytes) -> tuple[str, Any]:
+    try:
+        function, arguments = pickle.loads(job)
+        return "done", function(*arguments)
+    except Skip as reason:
+        return "skipped", str(reason)
+    except LostKernels as error:
+        return "lost", str(error)
+    except torch.OutOfMemoryError as error:
+        return "skipped", f"too large for this GPU: {'. '.join(str(error).split('. ')[:2])}"
+    except Exception as error:
+        return "failed", _describe(error)
+
+
+def _describe(error: Exception) -> tuple[str, str]:
+    first = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {first}", "".join(traceback.format_exception(error))[-4000:]
+
+
+def _free_gpu_memory() -> None:
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+        torch.cuda.empty_cache()

@@ -8,8 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tracegen.capture.backends import Backend, Ledger, Outcome
-from tracegen.capture.queue import NotCompiled
+from tracegen.capture.backends import Backend, NotCompiled, Outcome
 from tracegen.capture.worker import Failed
 from tracegen.corpus.failures import Failure, clear_failure, record_failure
 from tracegen.corpus.layout import Location, find_recordings
@@ -45,12 +44,70 @@ class Tally:
     replaced: int = 0
     """How many traces of edited workloads have moved to the folder `earlier`."""
     earlier: Path | None = None
-    outdated: set[str] = field(default_factory=set)
-    """The edited workloads, by name or a problem file's `ORIGIN`, whose old traces still wait for new ones."""
+    outdated: int = 0
+    """How many edited workloads still have their old traces, for want of new ones."""
+
+
+def _edits_of(workload: Workload, stored: Provenance | None) -> list[str]:
+    """Return what has changed in a workload since its trace was stored: `code`, or names of settings."""
+    return changes(workload.details, stored.details, is_cuda=bool(workload.libraries)) if stored else []
+
+
+class OutdatedTraces:
+    """The stored traces that a sweep of `workloads` replaces. They move to one `earlier/<n>`, laid out as a corpus.
+
+    `todo` are those that it will capture, and `edited` says what has changed in each edited one, by name. This tells
+    the user of them, and counts them in `tally`.
+    """
+
+    def __init__(
+        self,
+        root: Path,
+        workloads: Sequence[Workload],
+        todo: Sequence[Workload],
+        edited: dict[str, list[str]],
+        tally: Tally,
+    ) -> None:
+        self._root, self._edited, self._tally = root, edited, tally
+        if edited:
+            name, changed = next(iter(edited.items()))
+            notice(f"Capturing {len(edited)} edited workloads again, such as {name} (changed: {', '.join(changed)}).")
+
+        # A problem file is named by its content, so its old traces have other names, and are found by its path.
+        self._of_files: dict[str, list[Location]] = defaultdict(list)
+        namesakes: dict[str, Path] = {}
+        files = [workload for workload in workloads if ORIGIN in workload.details]
+        origins, groups, motifs = {w.details[ORIGIN] for w in files}, {w.group for w in files}, {w.motif for w in files}
+        for place in find_recordings(root) if files else ():
+            if place.motif in motifs and (stored := stored_provenance(place)) and stored.group not in groups:
+                if (origin := stored.details.get(ORIGIN, "")) in origins:
+                    self._of_files[origin].append(place)
+                elif name := stored.details.get("file", ""):
+                    namesakes[name] = Location(root, place.motif, place.variant.partition("/")[0]).folder
+        for name in sorted(namesakes.keys() & {workload.details.get("file") for workload in todo}):
+            notice(
+                f"{namesakes[name]} is of another file named {name}, and stays. If that was an earlier "
+                f"version of this one, remove the folder and {how_to_split_anew(root)}."
+            )
+        for origin in self._of_files.keys() - {workload.details.get(ORIGIN) for workload in todo}:
+            del self._of_files[origin]
+        tally.outdated = len(edited) + len(self._of_files)
+
+    def make_way_for(self, workload: Workload, place: Location) -> None:
+        """Move out the traces that a new capture of `workload`, which belongs at `place`, replaces."""
+        tally = self._tally
+        with corpus_lock(self._root):  # another sweep may have replaced them already
+            old = [at for at in self._of_files.pop(workload.details.get(ORIGIN, ""), ()) if at.recording.exists()]
+            for at in old + [place] * bool(_edits_of(workload, stored_provenance(place))):
+                tally.earlier = tally.earlier or earlier_folder(self._root)
+                set_aside_trace(at, tally.earlier)
+                tally.replaced += 1
+        self._edited.pop(workload.name, None)
+        tally.outdated = len(self._edited) + len(self._of_files)
 
 
 @dataclass
-class Keeper(Ledger):
+class TraceWriter:
     """Writes a sweep's results into the corpus at `root`, and counts them. The threads of all devices share one."""
 
     root: Path
@@ -58,7 +115,7 @@ class Keeper(Ledger):
     recordings_only: bool
     on_recording: Callable[[Workload, Recording], None] | None
     on_batch: Callable[[], object] | None
-    tally: Tally = field(default_factory=Tally)
+    tally: Tally
 
     def __post_init__(self) -> None:
         self._lock = threading.RLock()
@@ -75,12 +132,11 @@ class Keeper(Ledger):
         This also sets the tally's starting counts, and tells the user of stored traces that have other settings.
         """
         todo, other_control, edited = [], 0, {}
-        self._outdated = OutdatedTraces(self.root, workloads)
         for workload in workloads:
             place = self.place(workload)
             if not (place.recording if self.recordings_only else place.tensor).exists():
                 todo.append(workload)
-            elif changed := edits_of(workload, stored := stored_provenance(place)):
+            elif changed := _edits_of(workload, stored := stored_provenance(place)):
                 todo.append(workload)
                 edited[workload.name] = changed
             elif stored and self.backend.adds_counters and stored.backend == TIMELINE_ONLY:
@@ -88,15 +144,7 @@ class Keeper(Ledger):
                 self._timelines.add(workload.name)
             elif stored and stored.backend == self.backend.name:
                 other_control += stored.details.get("cache_control", "none") != cache_control
-        if edited:
-            name, changed = next(iter(edited.items()))
-            notice(f"Capturing {len(edited)} edited workloads again, such as {name} (changed: {', '.join(changed)}).")
-        self.tally.outdated = {*edited, *(self._outdated.renamed.keys() & {w.details.get(ORIGIN) for w in todo})}
-        for name in sorted(self._outdated.namesakes.keys() & {workload.details.get("file") for workload in todo}):
-            notice(
-                f"{self._outdated.namesakes[name]} is of another file named {name}, and stays. If that was an earlier "
-                f"version of this one, remove the folder and {how_to_split_anew(self.root)}."
-            )
+        self._outdated = OutdatedTraces(self.root, workloads, todo, edited, self.tally)
         if other_control and self.backend.adds_counters:
             notice(
                 f"{other_control} stored traces were captured with another cache_control, and are not replaced. "
@@ -106,7 +154,7 @@ class Keeper(Ledger):
         self.tally.without_counters = len(self._timelines)
         return sorted(todo, key=lambda workload: self.place(workload).failure.exists())
 
-    def timeline(self, workload: Workload) -> Recording | None:
+    def stored_timeline(self, workload: Workload) -> Recording | None:
         """Return the workload's stored timeline if counters can be added to it, and otherwise None.
 
         It must have been checked for lost kernels, and have no failure on record.
@@ -119,7 +167,7 @@ class Keeper(Ledger):
                     return stored
         return None
 
-    def keep_timeline(self, workload: Workload, recording: Recording) -> None:
+    def store_timeline(self, workload: Workload, recording: Recording) -> None:
         """Store a timeline before its counters are tried, unless the workload already has one."""
         with self._lock:
             if workload.name not in self._timelines:
@@ -128,7 +176,7 @@ class Keeper(Ledger):
                 self.tally.without_counters += 1
             self._end_long_batch()
 
-    def keep(self, outcome: Outcome) -> None:
+    def write(self, outcome: Outcome) -> None:
         """Store an outcome's Recording, or record why it was skipped or failed, and update the tally."""
         workload, result, tally = outcome.workload, outcome.result, self.tally
         place = self.place(workload)
@@ -168,42 +216,6 @@ class Keeper(Ledger):
     def _store(self, workload: Workload, recording: Recording, *, overwrite: bool) -> bool:
         place = self.place(workload)
         self._outdated.make_way_for(workload, place)
-        self.tally.outdated -= {workload.name, workload.details.get(ORIGIN)}
-        self.tally.replaced, self.tally.earlier = self._outdated.moved, self._outdated.folder
         is_new = store_captured(place, recording, with_trace=not self.recordings_only, over_timeline=overwrite)
         clear_failure(place)
         return is_new
-
-
-def edits_of(workload: Workload, stored: Provenance | None) -> list[str]:
-    """Return what has changed in a workload since its trace was stored: `code`, or names of settings."""
-    return changes(workload.details, stored.details, is_cuda=bool(workload.libraries)) if stored else []
-
-
-class OutdatedTraces:
-    """Moves the outdated traces of one sweep to one folder `earlier/<n>`, which has the layout of a corpus."""
-
-    def __init__(self, root: Path, workloads: Sequence[Workload]) -> None:
-        self.root, self.moved = root, 0
-        self.folder: Path | None = None
-        # A problem file is named by its content, so its old traces have other names, and are found by its path.
-        self.renamed: dict[str, list[Location]] = defaultdict(list)
-        self.namesakes: dict[str, Path] = {}
-        """The trace folders of stored problem files that are not in this sweep, by file name."""
-        files = [workload for workload in workloads if ORIGIN in workload.details]
-        origins, groups, motifs = {w.details[ORIGIN] for w in files}, {w.group for w in files}, {w.motif for w in files}
-        for place in find_recordings(root) if files else ():
-            if place.motif in motifs and (stored := stored_provenance(place)) and stored.group not in groups:
-                if (origin := stored.details.get(ORIGIN, "")) in origins:
-                    self.renamed[origin].append(place)
-                elif name := stored.details.get("file"):
-                    self.namesakes[name] = Location(root, place.motif, place.variant.partition("/")[0]).folder
-
-    def make_way_for(self, workload: Workload, place: Location) -> None:
-        """Move out the traces that a new capture of `workload`, which belongs at `place`, replaces."""
-        with corpus_lock(self.root):  # another sweep may have replaced them already
-            old = [at for at in self.renamed.pop(workload.details.get(ORIGIN, ""), ()) if at.recording.exists()]
-            for at in old + [place] * bool(edits_of(workload, stored_provenance(place))):
-                self.folder = self.folder or earlier_folder(self.root)
-                set_aside_trace(at, self.folder)
-                self.moved += 1

@@ -47,7 +47,7 @@ def report(tally: Tally, source: str, root: Path) -> int:
     if tally.replaced:
         print(f"{tally.replaced} traces from before an edit are kept in {tally.earlier}.")
     if tally.outdated:
-        print(f"{len(tally.outdated)} edited workloads have no new trace, so the corpus keeps their old ones.")
+        print(f"{tally.outdated} edited workloads have no new trace, so the corpus keeps their old ones.")
     elif tally.present and not tally.captured:
         print(f"To capture a workload again anyway, remove its folder in {root / 'kernels'}.")
     for flag, meaning in _FLAGS.items():

@@ -15,7 +15,7 @@ from tracegen.simulation import kernels as k
 from tracegen.simulation.h100 import WARP, Kernel
 from tracegen.simulation.kernels import Arithmetic, Op
 from tracegen.simulation.torch_internals import Dispatched
-from tracegen.workloads.tensors import tensors_in
+from tracegen.workloads.base import tensors_in
 
 _ARITHMETIC = by_name({
     "copy clone to_copy cat stack fill zero zeros ones full zeros_like ones_like full_like": (0, 0, 0),

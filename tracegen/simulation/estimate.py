@@ -13,9 +13,8 @@ from tracegen.simulation.h100 import DRAM_BYTES, WARP, Kernel, copy_ns, simulate
 from tracegen.simulation.torch_internals import Dispatched, observe
 from tracegen.traces.formulas import DURATION, METRICS
 from tracegen.traces.recording import Context, Floats, Ints, Provenance, Recording, Transfers
-from tracegen.workloads.base import LAUNCHES_NOTHING, Skip, Workload, iterations_for
+from tracegen.workloads.base import LAUNCHES_NOTHING, Skip, Workload, iterations_for, tensors_in
 from tracegen.workloads.streams import Branch, concurrent
-from tracegen.workloads.tensors import tensors_in
 
 _META = torch.device("meta")
 _GPU = "simulated H100"

@@ -16,9 +16,8 @@ from torch.utils._pytree import tree_map_only
 
 from tracegen.labels.call import Call
 from tracegen.traces.recording import Context
-from tracegen.workloads.base import Skip
+from tracegen.workloads.base import Skip, tensors_in
 from tracegen.workloads.streams import Branch, current_branch
-from tracegen.workloads.tensors import tensors_in
 
 aten = torch.ops.aten
 

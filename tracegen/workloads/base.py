@@ -18,6 +18,16 @@ from tracegen.workloads.edits import CODE, bound_values, digest, local_code
 if TYPE_CHECKING:
     import torch
 
+T = TypeVar("T")
+
+LAUNCHES_NOTHING = "launches nothing"
+
+_SHIPPED = {
+    f"tracegen.workloads.{name}"
+    for name in ("ops", "composed", "cuda.motifs", "kernelbench", "backendbench", "bench_cases")
+}
+"""The sources whose Python code gets no digest, so that an upgrade of tracegen does not capture a corpus anew."""
+
 
 @dataclass(frozen=True)
 class Program:
@@ -70,15 +80,6 @@ class Workload:
 
 class Skip(Exception):
     """Raised where a workload cannot run on this device. The message is the reason."""
-
-
-LAUNCHES_NOTHING = "launches nothing"
-
-_SHIPPED = {
-    f"tracegen.workloads.{name}"
-    for name in ("ops", "composed", "cuda.motifs", "kernelbench", "backendbench", "bench_cases")
-}
-"""The sources whose Python code gets no digest, so that an upgrade of tracegen does not capture a corpus anew."""
 
 
 @dataclass(frozen=True)
@@ -136,16 +137,16 @@ def _with_digests(workloads: Iterable[Workload], module: ModuleType) -> list[Wor
     ]
 
 
-TARGET_NS = 50_000_000
-FEWEST, MOST = 3, 33
-
-
 def iterations_for(iteration_ns: int) -> int:
     """Enough iterations for about 50 ms, between 3 and 33."""
-    return min(max(round(TARGET_NS / max(iteration_ns, 1)), FEWEST), MOST)
+    return min(max(round(50_000_000 / max(iteration_ns, 1)), 3), 33)
 
 
-T = TypeVar("T")
+def tensors_in(value: Any) -> list[torch.Tensor]:
+    """Return every tensor in `value`, which may be a tensor or nested lists, tuples and dicts."""
+    import torch
+
+    return [leaf for leaf in torch.utils._pytree.tree_leaves(value) if isinstance(leaf, torch.Tensor)]
 
 
 def in_turn(queues: Iterable[Sequence[T]]) -> list[T]:

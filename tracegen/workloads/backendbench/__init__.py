@@ -1,4 +1,4 @@
-"""Replays recorded ATen calls, with their shapes, dtypes and strides. See docs/workloads.md."""
+"""Replays recorded ATen calls, such as BackendBench's, with their shapes, dtypes and strides."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -8,15 +8,16 @@ from tracegen.labels.taxonomy import UNLABELLED, Label
 from tracegen.system.console import notice
 from tracegen.system.errors import InputError
 from tracegen.system.files import user_path
-from tracegen.workloads.backendbench.catalogue import Entry, read_catalogue
-from tracegen.workloads.backendbench.download import download
+from tracegen.workloads.backendbench.catalogue import Entry, capped, digest, matching, read_catalogue
 from tracegen.workloads.backendbench.replay import build
-from tracegen.workloads.backendbench.selection import capped, digest, matching
 from tracegen.workloads.backendbench.syntax import Case, Limits
-from tracegen.workloads.backendbench.triage import Verdict, triage
+from tracegen.workloads.backendbench.triage import triage
 from tracegen.workloads.base import Workload
 
 MOTIF = "backendbench"
+DATA_SET = "GPUMODE/backendbench_tests"
+REVISION = "ca7b1361b162d1499cb22ea4ad589dae506ead5d"
+FILE = "backend_bench_problems.parquet"
 _LONGEST_SHAPES = 100
 _SYNTHETIC = "synthetic, so no model makes this call; kernel.synthetic=true runs it"
 
@@ -42,7 +43,7 @@ def workloads(
         _require_count("max_per_class", max_per_class)
     if not isinstance(synthetic, bool):
         raise InputError(f"kernel.synthetic={synthetic} is not valid; give true or false")
-    path = download() if source is None else user_path(source)
+    path = _download() if source is None else user_path(source)
     entries, refusals = read_catalogue(path, Limits(max_argument_bytes, max_argument_depth))
     yield from refusals
     if not entries:
@@ -68,7 +69,7 @@ def _require_count(setting: str, value: object) -> None:
 
 def _workload(entry: Entry, synthetic: bool) -> tuple[Label, Workload]:
     case = entry.case
-    label, skip = Verdict(UNLABELLED, _SYNTHETIC) if entry.is_synthetic and not synthetic else triage(case)
+    label, skip = (UNLABELLED, _SYNTHETIC) if entry.is_synthetic and not synthetic else triage(case)
     return label, Workload(
         MOTIF,
         f"{case.operator}/{digest(case.text)}",
@@ -90,3 +91,16 @@ def _group(case: Case) -> str:
     """Overloads and in-place forms run the same kernels, so they share a group."""
     shapes = ",".join("x".join(map(str, spec.shape)) or "scalar" for spec in case.tensors)
     return f"{MOTIF}:{case.name.strip('_')}:{shapes if len(shapes) <= _LONGEST_SHAPES else digest(shapes)}"
+
+
+def _download() -> Path:
+    """Return the path of the Parquet file at the pinned revision. Once it is cached, this needs no network."""
+    import huggingface_hub
+
+    try:
+        return Path(huggingface_hub.hf_hub_download(DATA_SET, FILE, repo_type="dataset", revision=REVISION))
+    except Exception as error:  # which errors mean "offline" depends on the HTTP library of the hub's version
+        raise InputError(
+            f"{FILE} could not be downloaded ({type(error).__name__}); fetch "
+            f"https://huggingface.co/datasets/{DATA_SET}/resolve/{REVISION}/{FILE} elsewhere and pass source=FILE"
+        ) from None

@@ -50,12 +50,11 @@ class Unrecognised(InputError):
     """The file is in none of the formats."""
 
 
-def read_records(path: str | Path, limits: Limits) -> Iterator[Record]:
+def read_records(path: Path, limits: Limits) -> Iterator[Record]:
     """Yield the calls in one file, which may be gzipped.
 
     An `InputError` from here names the line or row, but not the file. The caller adds that.
     """
-    path = Path(path)
     try:
         with path.open("rb") as file:
             stream: Any = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file

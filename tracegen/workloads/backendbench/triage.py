@@ -1,7 +1,7 @@
 """Finds, on meta tensors, whether a case launches a kernel and of which class."""
 
 import warnings
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,11 +9,9 @@ from torch import Tensor
 from tracegen.labels.call import Call
 from tracegen.labels.operators import label_calls
 from tracegen.labels.taxonomy import UNLABELLED, Label
-from tracegen.workloads.backendbench.overloads import find, modernise, named_arguments
-from tracegen.workloads.backendbench.replay import call, make_arguments, written_by
+from tracegen.workloads.backendbench.replay import call, find, make_arguments, modernise, named_arguments, written_by
 from tracegen.workloads.backendbench.syntax import Case
-from tracegen.workloads.base import LAUNCHES_NOTHING, Skip
-from tracegen.workloads.tensors import tensors_in
+from tracegen.workloads.base import LAUNCHES_NOTHING, Skip, tensors_in
 
 _META = torch.device("meta")
 _NO_KERNEL = (
@@ -35,23 +33,16 @@ _TYPES = {
 """As the PyTorch profiler names them."""
 
 
-class Verdict(NamedTuple):
-    """A call's class, and the reason to skip it, which is None for a call that launches a kernel."""
-
-    label: Label
-    skip: str | None
-
-
-def triage(recorded: Case) -> Verdict:
-    """Run the call on meta tensors, which needs no GPU, and return its class or the reason to skip it."""
+def triage(recorded: Case) -> tuple[Label, str | None]:
+    """Run the call on meta tensors, which needs no GPU. Returns its class, and the reason to skip it if any."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            return Verdict(_label_if_it_launches(modernise(recorded)), None)
+            return _label_if_it_launches(modernise(recorded)), None
     except Skip as reason:
-        return Verdict(UNLABELLED, str(reason))
+        return UNLABELLED, str(reason)
     except Exception as error:  # meta kernels reject arguments with errors of every type
         cause = str(error).strip().partition("\n")[0][:200]
-        return Verdict(UNLABELLED, f"PyTorch rejects its arguments ({type(error).__name__}: {cause})")
+        return UNLABELLED, f"PyTorch rejects its arguments ({type(error).__name__}: {cause})"
 
 
 def _label_if_it_launches(case: Case) -> Label:

@@ -97,14 +97,14 @@ def fill_for(operator: str, argument: str, position: int, spec: Spec, arguments:
     return _ZEROS if argument in _INDEX_NAMES else _between(1, 8)
 
 
-def is_mask(index: Spec | None) -> bool:
-    """Say whether a tensor used as an index is a boolean mask rather than a list of positions."""
+def _is_mask(index: Spec | None) -> bool:
+    """Whether a tensor used as an index is a boolean mask rather than a list of positions."""
     return index is not None and index.dtype in (torch.bool, torch.uint8)
 
 
 def _advanced_index(a: Arguments, position: int) -> Fill:
     """One of the indices in `x[i, :, j]`. A mask spans as many axes as it has, and selects everything."""
-    if is_mask(a["indices"][position]):
+    if _is_mask(a["indices"][position]):
         return _ONES
-    axis = sum(len(index.shape) if is_mask(index) else 1 for index in a["indices"][:position])
+    axis = sum(len(index.shape) if _is_mask(index) else 1 for index in a["indices"][:position])
     return _between(0, a["self"].shape[axis])

@@ -14,9 +14,8 @@ import torch
 from tracegen.system.errors import InputError
 from tracegen.system.files import safe_name, user_path
 from tracegen.workloads.base import LAUNCHES_NOTHING, Program, Workload
-from tracegen.workloads.bench_cases.formula import evaluate
 from tracegen.workloads.bench_cases.operators import OPERATORS, Operator
-from tracegen.workloads.bench_cases.schema import BenchFile, Case
+from tracegen.workloads.bench_cases.schema import BenchFile, Case, evaluate
 
 _BlockSizes = list[Annotated[int, msgspec.Meta(ge=1, le=1024)]]
 _TUNED = "WORKGROUP_SIZE"

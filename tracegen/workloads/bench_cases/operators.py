@@ -86,5 +86,6 @@ def _expand_tuned(case: Case, device: torch.device, threads: int) -> Run:
 
 OPERATORS = {
     "GroupNormalization": Operator("normalization_groupnorm", _group_norm),
+    # It writes its output to memory instead of returning a view, so it is a copy.
     "Expand": Operator("memory_movement_copy", _expand, _expand_tuned, "expand"),
 }

@@ -1,6 +1,9 @@
-"""An operator benchmark file, and the tensors that it describes."""
+"""An operator benchmark file, the tensors that it describes, and its bandwidth formulas."""
 
+import ast
 import math
+import operator
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -10,6 +13,12 @@ from torch import Tensor
 DTYPES = {
     name: getattr(torch, name)
     for name in ("float16", "bfloat16", "float32", "float64", "int8", "int32", "int64", "uint8", "uint32", "bool")
+}
+_ARITHMETIC: dict[type, Callable[[float, float], float]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
 }
 
 Size = Annotated[int, msgspec.Meta(ge=0, lt=2**40)]
@@ -65,10 +74,7 @@ class Operand(msgspec.Struct):
 
 
 class Metric(msgspec.Struct):
-    """A figure that a case asks for.
-
-    Only the type `bandwidth` is used; its `value` is a formula for the bytes moved.
-    """
+    """A figure that a case asks for. Only the type `bandwidth` is used: its `value` is a formula for bytes moved."""
 
     type: str = ""
     value: str | float = ""
@@ -102,3 +108,39 @@ class BenchFile(msgspec.Struct):
 
     cases: list[Case]
     tunable_space: dict[str, list[Any]] = msgspec.field(default_factory=dict, name="tunableSpace")
+
+
+def evaluate(formula: str, names: Mapping[str, Mapping[str, Any]], max_bytes: int, max_depth: int) -> float:
+    """The value of `formula` over `args.*` and `shapes.*`. Raises ValueError for anything else in it."""
+
+    def value(node: ast.expr, depth: int) -> Any:
+        if depth > max_depth:
+            raise ValueError(f"it is nested more deeply than kernel.max_formula_depth={max_depth}")
+        match node:
+            case ast.Constant(int() | float() | str() as constant):
+                return constant
+            case ast.Attribute(ast.Name(space), key) if key in names.get(space, {}):
+                return names[space][key]
+            case ast.Subscript(shape, index):
+                return value(shape, depth + 1)[int(value(index, depth + 1))]
+            case ast.UnaryOp(ast.USub(), operand):
+                return -float(value(operand, depth + 1))
+            case ast.BinOp(left, sign, right) if type(sign) in _ARITHMETIC:
+                return _ARITHMETIC[type(sign)](float(value(left, depth + 1)), float(value(right, depth + 1)))
+            case ast.Call(ast.Name("numel"), [argument], []):
+                return math.prod(map(float, value(argument, depth + 1)))
+            case ast.Call(ast.Name("dtypeBytes"), [argument], []):
+                return DTYPES[value(argument, depth + 1)].itemsize
+        written = (ast.get_source_segment(formula, node) or "")[:60]
+        raise ValueError(f"{written!r} is not a number, + - * /, numel, dtypeBytes, or one of its args.* or shapes.*")
+
+    formula = formula.strip()
+    if len(formula.encode(errors="replace")) > max_bytes:
+        raise ValueError(f"it is longer than kernel.max_formula_bytes={max_bytes}")
+    try:
+        result = float(value(ast.parse(formula, mode="eval").body, 0))
+    except (SyntaxError, RecursionError, MemoryError, TypeError, LookupError, ArithmeticError) as error:
+        raise ValueError(f"it cannot be evaluated ({type(error).__name__}: {error})") from None
+    if not 0 <= result < math.inf:
+        raise ValueError(f"it gives {result}, which is not a number of bytes")
+    return result

@@ -7,7 +7,6 @@ import re
 import shutil
 import signal
 import subprocess
-import tempfile
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -19,9 +18,9 @@ from filelock import FileLock, Timeout
 
 from tracegen.system.console import notice
 from tracegen.system.errors import InputError
-from tracegen.system.files import user_path, write_json, write_text
+from tracegen.system.files import scratch_path, user_path, write_json
+from tracegen.system.nvidia import CUTLASS_INCLUDES, Compiler, require_cutlass, require_nvcc
 from tracegen.system.resources import cache_dir, usable_cores
-from tracegen.workloads.cuda.toolchain import CUTLASS_INCLUDES, Compiler, require_cutlass, require_nvcc
 from tracegen.workloads.edits import digest
 
 SOURCES = Path(__file__).resolve().parent / "src"
@@ -37,10 +36,8 @@ _PREBUILT = "prebuilt.json"
 
 @dataclass(frozen=True)
 class Library:
-    """A shared library to compile: its `.cu` file, the GPUs that it supports, and whether it needs CUTLASS."""
+    """What the library of one `.cu` file in `SOURCES` needs: which GPUs, which nvcc, and whether CUTLASS."""
 
-    source: str
-    """A file in `SOURCES`."""
     oldest: int = 0
     """The lowest compute capability that it supports, as in 80 for sm_80."""
     only: str | None = None
@@ -57,18 +54,18 @@ class Library:
 
 
 LIBRARIES = {
-    "cutlass_fmha": Library("cutlass_fmha.cu", only=HOPPER, cutlass=True),
-    "cutlass_gemm": Library("cutlass_gemm.cu", oldest=80, cutlass=True),
-    "cutlass_ws_overlap": Library("cutlass_ws_overlap.cu", only=HOPPER, cutlass=True),
-    "cutlass_fp8_gemm": Library("cutlass_fp8_gemm.cu", only=HOPPER, cutlass=True),
-    "cutlass_sparse_gemm": Library("cutlass_sparse_gemm.cu", only=HOPPER, cutlass=True, cuda=(12, 2)),
-    "cutlass_grouped_gemm": Library("cutlass_grouped_gemm.cu", only=HOPPER, cutlass=True, cuda=(12, 3)),
-    "vector_add": Library("vector_add.cu"),
-    "gather": Library("gather.cu"),
-    "scatter": Library("scatter.cu"),
-    "reduction": Library("reduction.cu"),
-    "expand": Library("expand.cu"),
-    "wgmma": Library("wgmma.cu", only=HOPPER),
+    "cutlass_fmha": Library(only=HOPPER, cutlass=True),
+    "cutlass_gemm": Library(oldest=80, cutlass=True),
+    "cutlass_ws_overlap": Library(only=HOPPER, cutlass=True),
+    "cutlass_fp8_gemm": Library(only=HOPPER, cutlass=True),
+    "cutlass_sparse_gemm": Library(only=HOPPER, cutlass=True, cuda=(12, 2)),
+    "cutlass_grouped_gemm": Library(only=HOPPER, cutlass=True, cuda=(12, 3)),
+    "vector_add": Library(),
+    "gather": Library(),
+    "scatter": Library(),
+    "reduction": Library(),
+    "expand": Library(),
+    "wgmma": Library(only=HOPPER),
 }
 
 
@@ -131,16 +128,15 @@ def prebuilt_folder() -> Path | None:
     return user_path(named).resolve()
 
 
-def export_libraries(built: Mapping[str, str | Path], arch: str, folder: str | Path) -> None:
+def export_libraries(built: Mapping[str, Path], arch: str, folder: Path) -> None:
     """Copy libraries that were built for `arch` into `folder`, with an index.
 
     With `TRACEGEN_LIBRARIES` set to that folder, another machine uses them whichever nvcc it has, or without one.
     """
-    folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
     for path in built.values():
         shutil.copy(path, folder)
-    write_json(folder / _PREBUILT, {_digest(name, arch): Path(path).name for name, path in built.items()})
+    write_json(folder / _PREBUILT, {_digest(name, arch): path.name for name, path in built.items()})
 
 
 def _prebuilt(name: str, arch: str) -> Path | None:
@@ -154,7 +150,7 @@ def _flags(arch: str) -> list[str]:
 
 
 def _sources(name: str) -> list[bytes]:
-    return [path.read_bytes() for path in sorted(_with_headers(SOURCES / LIBRARIES[name].source))]
+    return [path.read_bytes() for path in sorted(_with_headers(SOURCES / f"{name}.cu"))]
 
 
 def source_digest(name: str) -> str:
@@ -209,7 +205,7 @@ def _build(name: str, arch: str, driver_cuda: tuple[int, int] | None, stop: thre
     if isinstance(tools := _tools(name, arch, driver_cuda), str):
         return tools
     nvcc, cutlass = tools
-    flags, source = _flags(arch), SOURCES / LIBRARIES[name].source
+    flags, source = _flags(arch), SOURCES / f"{name}.cu"
     headers = [(cutlass / "include/cutlass/version.h").read_bytes()] if cutlass else []
     key = hashlib.sha256(repr([nvcc.banner, flags, *_sources(name), *headers]).encode()).hexdigest()
     target = cache_dir("cuda") / f"{name}-{arch}-{key[:16]}.so"
@@ -218,7 +214,6 @@ def _build(name: str, arch: str, driver_cuda: tuple[int, int] | None, stop: thre
 
     includes = [f"-I{cutlass / folder}" for folder in CUTLASS_INCLUDES] if cutlass else []
     wheel_libraries = f"-L{nvcc.path.parent.parent / 'lib'}"  # nvcc itself looks in lib64
-    target.parent.mkdir(parents=True, exist_ok=True)
     while not stop.is_set():
         with suppress(Timeout), FileLock(target.with_suffix(".lock"), timeout=_POLL_S):
             if target.is_file():
@@ -239,19 +234,18 @@ def _with_headers(source: Path) -> set[Path]:
 
 
 def _compile(name: str, command: list[str], target: Path, stop: threading.Event) -> Path | str:
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=target.parent) as folder:
-        partial, printed = Path(folder) / target.name, Path(folder) / "printed"
-        with printed.open("wb") as stream:
-            # A process group of its own, since nvcc leaves the work to its children.
-            done = subprocess.Popen([*command, "-o", partial], stdout=stream, stderr=stream, process_group=0)
+    log = target.with_suffix(".log")
+    with scratch_path(target.parent) as partial, log.open("w", errors="replace") as stream:
+        print(*command, file=stream, flush=True)
+        # A process group of its own, since nvcc leaves the work to its children.
+        done = subprocess.Popen([*command, "-o", partial], stdout=stream, stderr=stream, process_group=0)
         while done.poll() is None:
             if stop.wait(_POLL_S):
                 os.killpg(done.pid, signal.SIGKILL)
                 done.wait()
                 return f"{name} was not compiled in time"
-        output, log = printed.read_text(errors="replace"), target.with_suffix(".log")
-        write_text(log, f"{' '.join(command)}\n{output}")
         if done.returncode == 0:
             return partial.replace(target)
-    errors = (line.strip() for line in output.splitlines() if re.search(r"\b(error|fatal)\b", line))
+    printed = log.read_text(errors="replace").splitlines()[1:]
+    errors = (line.strip() for line in printed if re.search(r"\b(error|fatal)\b", line))
     return f"{name} does not compile: {next(errors, f'nvcc ended with status {done.returncode}')[:300]}; see {log}"

@@ -42,11 +42,6 @@ class _Micro(Problem, frozen=True):
         """The size and the threads per block, as in `N4M_T256`."""
         return f"{self.size_name}_T{self.threads}"
 
-    @property
-    def group(self) -> str:
-        """The motif and the size. Variants that differ only in other settings stay on one side of a split."""
-        return f"{self.motif}:{self.size_name}"
-
 
 class VectorAdd(_Micro, frozen=True):
     """The settings of a kernel that adds two fp32 vectors of `size` elements."""

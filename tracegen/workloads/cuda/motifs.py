@@ -8,9 +8,8 @@ import msgspec
 
 from tracegen.system.errors import InputError, unknown_setting
 from tracegen.workloads.base import Workload
-from tracegen.workloads.cuda.attention import Attention
 from tracegen.workloads.cuda.build import source_digest
-from tracegen.workloads.cuda.gemm import Fp8Gemm, Gemm, GroupedGemm, OverlappedGemm, SparseGemm
+from tracegen.workloads.cuda.cutlass import Attention, Fp8Gemm, Gemm, GroupedGemm, OverlappedGemm, SparseGemm
 from tracegen.workloads.cuda.micro import Gather, Reduction, Scatter, VectorAdd, Wgmma
 from tracegen.workloads.cuda.problem import Problem
 from tracegen.workloads.edits import CODE

@@ -25,7 +25,7 @@ class _Request(ctypes.Structure):
     )
 
 
-def load(path: str | Path) -> ctypes.CDLL:
+def load(path: Path) -> ctypes.CDLL:
     """Open the compiled library at `path`, and declare the signatures of its three C functions."""
     library = ctypes.CDLL(str(path))
     library.tracegen_create.argtypes = [ctypes.POINTER(_Request), ctypes.POINTER(ctypes.c_void_p)]

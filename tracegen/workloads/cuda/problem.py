@@ -36,16 +36,23 @@ class Problem(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     motif: ClassVar[str]
     """Also the name of its library."""
     declared: ClassVar[str]
+    family: ClassVar[str] = ""
+    """What its groups are named after, if it shares them with other motifs."""
+
+    @property
+    def size_name(self) -> str:
+        """The settings that give the operation's size, as they appear in names."""
+        raise NotImplementedError
 
     @property
     def variant(self) -> str:
         """The name of these settings, which is the workload's folder in a corpus."""
-        raise NotImplementedError
+        return self.size_name
 
     @property
     def group(self) -> str:
         """The operation and its size, without launch options. A split keeps the variants of a group together."""
-        raise NotImplementedError
+        return f"{self.family or self.motif}:{self.size_name}"
 
     def operands(self, device: torch.device) -> Operands:
         """Make the inputs and the output on `device`, which may be CUDA, CPU or meta."""

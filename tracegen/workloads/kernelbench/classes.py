@@ -4,6 +4,7 @@ import re
 
 _TITLES = {
     "matmul_bmm": "Batched_matrix_multiplication",
+    # The 3D and 4D products have one matrix as their right operand.
     "matmul_gemm": "3D_tensor_matrix_multiplication 4D_tensor_matrix_multiplication "
     "Matmul_for_lower_triangular_matrices Matmul_for_symmetric_matrices Matmul_for_upper_triangular_matrices "
     "Matmul_with_irregular_shapes Matmul_with_large_K_dimension Matmul_with_small_K_dimension "
@@ -11,6 +12,7 @@ _TITLES = {
     "Standard_matrix_multiplication Tall_skinny_matrix_multiplication",
     "matmul_matvec": "Matrix_vector_multiplication",
     "conv_conv1d_standard": "conv_standard_1D conv_standard_1D_dilated_strided",
+    # One class must cover the separable convolution, although a pointwise one follows.
     "conv_conv2d_depthwise": "conv_depthwise_2D_asymmetric_input_asymmetric_kernel "
     "conv_depthwise_2D_asymmetric_input_square_kernel conv_depthwise_2D_square_input_asymmetric_kernel "
     "conv_depthwise_2D_square_input_square_kernel conv_depthwise_separable_2D",
@@ -75,7 +77,7 @@ _TITLES = {
     "loss_mse": "MSELoss",
     "loss_triplet_margin": "TripletMarginLoss",
     "elementwise_scalar_multiplication": "Matrix_scalar_multiplication",
-    "elementwise_scaling": "Matmul_with_diagonal_matrices",
+    "elementwise_scaling": "Matmul_with_diagonal_matrices",  # it runs `A.unsqueeze(1) * B`
 }
 
 CLASSES = {title: l2 for l2, titles in _TITLES.items() for title in titles.split()}

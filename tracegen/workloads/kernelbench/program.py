@@ -1,9 +1,12 @@
-"""Turns a problem file into a Program on one device, at one dtype."""
+"""Reads a problem file, checks its form, and turns it into a Program on one device, at one dtype."""
 
+import ast
+import symtable
 import sys
 import traceback
+import warnings
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
 from functools import partial
 from pathlib import Path
@@ -14,21 +17,22 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
-from tracegen.workloads.base import Program, Skip
-from tracegen.workloads.kernelbench.loading import loaded
-from tracegen.workloads.tensors import tensors_in
+from tracegen.system.text import as_utf8
+from tracegen.workloads.base import Program, Skip, tensors_in
+
+_REQUIRED = ("Model", "get_inputs", "get_init_inputs")
+_MODULE = "tracegen_problem"
 
 
-def build(path: str | Path, dtype: torch.dtype | None, seed: int, device: torch.device) -> Program:
+def build(path: Path, dtype: torch.dtype | None, seed: int, device: torch.device) -> Program:
     """Run a problem file, create its model and inputs on `device`, and return a Program for one forward pass.
 
     Floating-point tensors are converted to `dtype`. If that is None, they keep the types that the file gives them.
     """
-    path = Path(path)
     place = partial(_placed, device=device, dtype=dtype)
     torch.manual_seed(seed)
     with _users_code(path, device, dtype):
-        with device, loaded(path) as module:
+        with device, _loaded(path) as module:
             _place_attributes(module, place)
             model = _model(module, device).to(device=device)
             for part in model.modules():
@@ -121,3 +125,54 @@ def _overwritten(model: nn.Module, inputs: list[Any], device: torch.device) -> l
     with suppress(*([RuntimeError] if device.type == "meta" else [])):
         model(*inputs)
     return [i for i, tensor in enumerate(tensors_in(inputs)) if tensor._version != before[i]]
+
+
+def read_code(path: Path) -> bytes:
+    """Return the file's code with UTF-16 converted to UTF-8, no byte-order mark, and CRLF turned into LF."""
+    with path.open("rb") as file:
+        return as_utf8(file).read().replace(b"\r\n", b"\n")
+
+
+def flaw_in(code: bytes, path: Path) -> str | None:
+    """Return why this code is not a valid problem file, or None if it is. The code is parsed, but not run."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(code)
+            names = symtable.symtable(ast.unparse(tree), path.name, "exec").get_identifiers()
+    except (SyntaxError, ValueError, RecursionError) as error:
+        return f"{path.name} is not valid Python: {error}"
+    imports_all = any(isinstance(node, ast.alias) and node.name == "*" for node in ast.walk(tree))
+    return None if imports_all else _missing(names, path)
+
+
+@contextmanager
+def _loaded(path: Path) -> Iterator[ModuleType]:
+    """The file as a fresh module. Within the block it can import its neighbours, and no bytecode is written."""
+    module = ModuleType(_MODULE)
+    module.__file__ = str(path)
+    known, search, no_bytecode = set(sys.modules), sys.path, sys.dont_write_bytecode
+    sys.modules[_MODULE], sys.path, sys.dont_write_bytecode = module, [*search, str(path.parent)], True
+    try:
+        exec(compile(read_code(path), path, "exec"), vars(module))
+        if reason := _missing(vars(module), path):
+            raise Skip(reason)
+        yield module
+    finally:
+        sys.path, sys.dont_write_bytecode = search, no_bytecode
+        # Another folder may have a neighbour of the same name, and another variant needs its own tensors.
+        new = set(sys.modules) - known
+        for name in [name for name in new if _is_neighbour(name, path.parent)]:
+            del sys.modules[name]
+        sys.modules.pop(_MODULE, None)
+
+
+def _is_neighbour(name: str, folder: Path) -> bool:
+    top = name.partition(".")[0]
+    spec = getattr(sys.modules.get(top), "__spec__", None)
+    places = [spec.origin, *(spec.submodule_search_locations or ())] if spec else []
+    return str(folder / f"{top}.py") in places or str(folder / top) in places
+
+
+def _missing(names: Container[str], path: Path) -> str | None:
+    absent = [name for name in _REQUIRED if name not in names]
+    return f"{path.name} lacks {', '.join(absent)}; a problem defines all of {', '.join(_REQUIRED)}" if absent else None

@@ -13,8 +13,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tracegen.workloads.ops.shapes import Shape
+from tracegen.workloads.streams import Run
 
-Run = Callable[[], Any]
 Maker = Callable[[Shape, torch.dtype, torch.device], Run]
 Input = Callable[[Shape, torch.dtype, torch.device], Tensor]
 

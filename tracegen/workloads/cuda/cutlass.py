@@ -1,4 +1,4 @@
-"""The CUTLASS GEMMs: D = A B^T + beta C."""
+"""The CUTLASS motifs: GEMMs, D = A B^T + beta C, and fused attention."""
 
 from collections.abc import Callable
 from functools import partial
@@ -16,6 +16,8 @@ Extent = Annotated[int, msgspec.Meta(gt=0, lt=2**31, multiple_of=16)]
 _RASTERS = "HMN"
 _TOLERANCE = 1e-2
 _USUAL_COUNT = 8
+_SHARPNESS = 3
+"""Scales the queries. A flat softmax would average every result to near 0, and hide a wrong mask."""
 
 
 class _Product(Problem, frozen=True):
@@ -28,16 +30,6 @@ class _Product(Problem, frozen=True):
     def size_name(self) -> str:
         """M, N and K, as in `m1024_n8192_k4096`."""
         return "m{}_n{}_k{}".format(*self.shape)
-
-    @property
-    def variant(self) -> str:
-        """The shape alone, for a GEMM that has no other settings."""
-        return self.size_name
-
-    @property
-    def group(self) -> str:
-        """The shape without the motif, so that the dense GEMMs of one shape stay on one side of a split."""
-        return f"gemm:{self.size_name}"
 
     def _matrices(self, device: torch.device, *batch: int) -> tuple[Tensor, Tensor, Tensor]:
         """A, B and C, scaled so that the product and C both have a variance of 1."""
@@ -67,9 +59,12 @@ class Gemm(_Product, frozen=True):
 
     raster: Literal["H", "M", "N"]
     swizzle: Literal[1, 2, 4, 8]
+    """An upper limit: 2, 4 and 8 need 2, 3 and 6 tiles along both sides. On Hopper, CUTLASS pads the tiles along M to
+    a multiple of twice the swizzle, so 8 with 8 such tiles schedules twice as many as the shape needs."""
     beta: Annotated[int, msgspec.Meta(ge=0, le=9)]
 
     motif = "cutlass_gemm"
+    family = "gemm"  # the dense GEMMs of one shape stay on one side of a split
 
     @property
     def variant(self) -> str:
@@ -93,6 +88,7 @@ class Fp8Gemm(_Product, frozen=True):
     """The settings of a GEMM with e4m3 inputs and an fp16 result."""
 
     motif = "cutlass_fp8_gemm"
+    family = "gemm"
 
     def operands(self, device: torch.device) -> Operands:
         """Make random A and B in e4m3. The PyTorch equivalent is `_scaled_mm` with scales of 1."""
@@ -105,11 +101,6 @@ class SparseGemm(_Product, frozen=True):
     """The settings of an fp16 GEMM whose A has 2:4 structured sparsity."""
 
     motif = "cutlass_sparse_gemm"
-
-    @property
-    def group(self) -> str:
-        """The motif and the shape, which keeps it apart from the dense GEMMs of that shape."""
-        return f"{self.motif}:{self.size_name}"
 
     def operands(self, device: torch.device) -> Operands:
         """Make random fp16 matrices, and zero two of every four elements of A. The library compresses A itself."""
@@ -142,3 +133,46 @@ class GroupedGemm(_Product, frozen=True):
         """Make `count` random fp16 matrices for each of A, B and C. The PyTorch equivalent is `bmm`."""
         a, b, c = self._matrices(device, self.count)
         return self._operands((a, b, c), partial(torch.bmm, a, b.mT))
+
+
+class Attention(Problem, frozen=True):
+    """The settings of CUTLASS's fused fp16 attention, forward only. `depth` is the head dimension."""
+
+    batch_heads: tuple[Count, Count]
+    length: Annotated[int, msgspec.Meta(gt=0, lt=2**31, multiple_of=128)]
+    depth: Literal[64, 128]
+    causal: bool
+
+    motif = "cutlass_fmha"
+    declared = "attention_scaled_dot_product"
+
+    @property
+    def size_name(self) -> str:
+        """Batch, heads, sequence length and head dimension, as in `b4h16_q1024_d128`."""
+        return "b{}h{}_q{}_d{}".format(*self.batch_heads, self.length, self.depth)
+
+    @property
+    def variant(self) -> str:
+        """The size and the mask, as in `b4h16_q1024_d128_causal`; `no` stands for no mask."""
+        return f"{self.size_name}_{'causal' if self.causal else 'no'}"
+
+    def operands(self, device: torch.device) -> Operands:
+        """Make random fp16 queries, keys and values of shape [batch, heads, length, depth]."""
+        shape = (*self.batch_heads, self.length, self.depth)
+        q, k, v = torch.randn(3, *shape, dtype=torch.float16, device=device)
+        q.mul_(_SHARPNESS)
+
+        def reference() -> Tensor:
+            return torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=self.causal)
+
+        def expected() -> Tensor:
+            heads = zip(*(x.flatten(0, 1).float() for x in (q, k, v)), strict=True)
+            return torch.stack([self._head(*head) for head in heads]).view(shape)
+
+        return Operands((q, k, v), torch.empty_like(q), (*shape, self.causal), reference, expected, 1e-2)
+
+    def _head(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        scores = q @ k.T * self.depth**-0.5
+        if self.causal:
+            scores.masked_fill_(torch.ones_like(scores, dtype=torch.bool).triu_(1), -torch.inf)
+        return scores.softmax(-1) @ v
