@@ -74,9 +74,10 @@ def _recording(database: Database, path: Path) -> Recording:
     if not any(database.rows(_KERNEL, ["start"])):
         remedy = "record it with `nsys profile --trace=cuda,nvtx --cuda-graph-trace=node`"
         raise refusal(path, "it has no kernels" + " but those inside CUDA graphs" * has_graphs, remedy, NoKernels)
+    samples = read_samples(database)  # first, since it takes the most memory on the way
     strings = {key: str(value) for key, value in database.rows("StringIds", ["id", "value"])}
     events, names, shapes = _events(database, strings)
-    builder, samples = Builder(path, events, names), read_samples(database)
+    builder = Builder(path, events, names)
     del events
     shared = _arrange(builder, database, samples.device)
     flags = ("graphs_not_expanded",) * has_graphs + ("processes_share_gpu",) * shared
