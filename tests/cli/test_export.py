@@ -219,7 +219,7 @@ def test_a_failed_or_killed_export_leaves_no_corpus_and_a_rerun_finishes(tmp_pat
     small_corpus(root)
 
     def full_disk(_):
-        with pytest.raises(InputError, match="another export"):
+        with pytest.raises(InputError, match="another `export`"):
             export_corpus(root, out)
         shutil.copytree(out, tmp_path / "killed")
         raise OSError(28, "No space left on device")

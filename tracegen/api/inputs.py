@@ -9,14 +9,14 @@ from tracegen.system.errors import InputError
 from tracegen.system.files import visible_files
 
 
-def expand(paths: Sequence[str | Path]) -> list[Path]:
+def expand(paths: Sequence[Path]) -> list[Path]:
     """`paths`, with each folder replaced by the files in it, and one file for each stored trace.
 
     An empty folder stays in the list, so that `for_each_file` names it.
     """
     if not paths:
         raise InputError("no file given; name one or more profiles, or a folder of them")
-    return [path for given in map(Path, paths) for path in (list(_inside(given)) if given.is_dir() else []) or [given]]
+    return [path for given in paths for path in (list(_inside(given)) if given.is_dir() else []) or [given]]
 
 
 def _inside(folder: Path) -> Iterator[Path]:
@@ -36,10 +36,10 @@ def not_a_folder(path: Path) -> Path:
     return path
 
 
-def for_each_file(paths: Sequence[str | Path], handle: Callable[[Path], None]) -> int:
+def for_each_file(paths: Sequence[Path], handle: Callable[[Path], None]) -> int:
     """Call `handle` on every path, and print each `InputError` without stopping. Returns 2 after any, else 0."""
     status = 0
-    for path in map(Path, paths):
+    for path in paths:
         try:
             handle(not_a_folder(path))
         except InputError as error:

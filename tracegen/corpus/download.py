@@ -15,9 +15,8 @@ REVISION = "d8cd8e804e5b619aadbb082a1fb3a8791b60a680"
 _NEEDED = ["splits/*.json", "kernels/*/tensor_input.npz", "kernels/*/labels.npz", "README.md", "LICENSE*"]
 
 
-def download_kernelsight(root: str | Path) -> None:
+def download_kernelsight(root: Path) -> None:
     """Download the files of KernelSight that `root` lacks. If it has them all, no network is needed."""
-    root = Path(root)
     if _is_whole(root):
         return
     import huggingface_hub
@@ -46,9 +45,8 @@ def _is_whole(root: Path) -> bool:
     return all(present.issuperset(read_listing(file)[0]) for file in files)
 
 
-def without_split(root: str | Path, name: str) -> Path:
+def without_split(root: Path, name: str) -> Path:
     """Make a corpus `<root>-<name>` with links to the traces of `root` and its tags, but no split. Returns its root."""
-    root = Path(root)
     other = root.with_name(f"{root.name}-{name}")
     with corpus_lock(other):
         if not (other / "kernels").exists():

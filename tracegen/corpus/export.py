@@ -15,11 +15,11 @@ from tracegen.corpus.layout import IMPORTED, Location, profile_window
 from tracegen.corpus.privacy import Redactor, hosts_in, placeholder
 from tracegen.corpus.public_copy import Copy, copy_trace
 from tracegen.corpus.splits import Split, arrange, current_split, read_tags, write_listing, write_split
-from tracegen.corpus.staging import require_empty, staged
 from tracegen.corpus.store import stored_provenance
 from tracegen.system.console import track
 from tracegen.system.errors import InputError
-from tracegen.system.files import safe_name, write_text
+from tracegen.system.files import is_scratch, move_all, safe_name, scratch_path, write_text
+from tracegen.system.outputs import sole_writer
 from tracegen.traces.npz import MAX_ARRAY_BYTES
 from tracegen.traces.recording import Credit
 
@@ -67,7 +67,7 @@ def export_corpus(
     root, out = Path(root), Path(out)
     if any(out.resolve().is_relative_to(folder.resolve()) for folder in (root, root / "kernels")):
         raise InputError(f"{out}: is inside the corpus {root}, which it would become part of; give an out=DIR outside")
-    require_empty(out)
+    _require_empty(out)
     entries = read_index(root, max_bytes)
     source = common_source(entries)
     original = current_split(root, entries, rule)
@@ -76,7 +76,7 @@ def export_corpus(
     redactor = Redactor(hosts, [hide] if isinstance(hide, str) else map(str, hide))
     part_of = {entry.path: name for name, part in original.parts.items() for entry in part}
 
-    with staged(out) as folder:
+    with sole_writer(out, "export"), scratch_path(out) as folder:
         copies = _copy_traces(entries, folder, redactor, published or {})
         parts = {copies[path].entry.path: part for path, part in part_of.items()}
         split = arrange([copy.entry for copy in copies.values()], parts, original.rule)
@@ -88,6 +88,9 @@ def export_corpus(
             record_failure(Location(folder, IMPORTED, name), failure)
         write_text(folder / CARD, data_card(list(copies.values()), split, tags, left_out, licence))
         _write_checksums(folder)
+        _require_empty(out)
+        # The traces come last, so that `out` never looks like a corpus before it is whole.
+        move_all((path, out / path.name) for path in sorted(folder.iterdir(), key=lambda path: path.name == "kernels"))
     return Exported(
         out,
         source,
@@ -97,6 +100,15 @@ def export_corpus(
         hidden_groups=len({entry.group for entry in entries} - {copy.entry.group for copy in copies.values()}),
         root=root,
     )
+
+
+def _require_empty(out: Path) -> None:
+    """Refuse `out` unless it is absent, or a folder that holds nothing but the hidden files of an export."""
+    if out.is_dir():
+        if found := sorted(path.name for path in out.iterdir() if not is_scratch(path) and path.name != ".export.lock"):
+            raise InputError(f"{out}: already holds {found[0]}, and an export overwrites nothing; give a new out=DIR")
+    elif out.exists() or out.is_symlink():
+        raise InputError(f"{out}: is not a folder; give a new or an empty folder as out=DIR")
 
 
 def _copy_traces(entries: Sequence[Entry], folder: Path, redactor: Redactor, published: Published) -> dict[str, Copy]:

@@ -1,7 +1,7 @@
 """The record of workloads and public profiles that gave no trace, or no counters."""
 
 import shutil
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -30,13 +30,12 @@ class _Listed(msgspec.Struct):
     raw_files: list[str] = []
 
 
-def record_failure(location: Location, failure: Failure, raw_files: Iterable[str | Path] = ()) -> None:
+def record_failure(location: Location, failure: Failure, raw_files: Sequence[Path] = ()) -> None:
     """Store `failure` for the trace at `location`, in place of any earlier one, with copies of the `raw_files`."""
     clear_failure(location)
-    paths = list(map(Path, raw_files))
-    listed = {"raw_files": [path.name for path in paths]} if paths else {}
+    listed = {"raw_files": [path.name for path in raw_files]} if raw_files else {}
     write_json(location.failure, msgspec.to_builtins(failure) | listed)
-    for path in paths:
+    for path in raw_files:
         shutil.copyfile(path, location.failure.with_name(path.name))
 
 
@@ -50,7 +49,7 @@ def clear_failure(location: Location) -> None:
     location.failure.unlink(missing_ok=True)
 
 
-def read_failures(root: str | Path, motif: str = "") -> list[Failure]:
+def read_failures(root: Path, motif: str = "") -> list[Failure]:
     """The failures that a corpus has stored, for one `motif` or for all."""
     failures = []
     for path in find_failures(root, motif):
@@ -61,7 +60,7 @@ def read_failures(root: str | Path, motif: str = "") -> list[Failure]:
     return failures
 
 
-def left_out_files(root: str | Path) -> dict[str, str]:
+def left_out_files(root: Path) -> dict[str, str]:
     """The public profiles that the corpus should have and lacks: the reason for each, by its name."""
     return {one.workload: one.reason for one in read_failures(root, IMPORTED) if one.backend == MANIFEST_BACKEND}
 

@@ -9,7 +9,7 @@ from tracegen.corpus.splits import CannotSplit, Split, arrange, how_to_complete,
 from tracegen.system.errors import InputError
 
 
-def cross_validation(entries: Sequence[Entry], folds: int, seed: int = 0) -> list[Split]:
+def cross_validation(entries: Sequence[Entry], folds: int) -> list[Split]:
     """One split per fold, so that every group is tested once. Each class's groups are dealt to the folds in turn.
 
     A quarter of the other folds, and at least one, are the validation part.
@@ -28,7 +28,7 @@ def cross_validation(entries: Sequence[Entry], folds: int, seed: int = 0) -> lis
             f"folds={folds} does not fit {len(classes)} groups: cross-validation needs at least {len(PARTS)} folds, "
             f"and a group for each; give a number from {len(PARTS)} to {len(classes)}"
         )
-    rule = SplitRule(seed=seed)
+    rule = SplitRule()
     leader = {group: min(count, key=lambda name: (-count[name], name)) for group, count in classes.items()}
     order = sorted(classes, key=lambda group: (leader[group], rule.rank(group)))
     fold_of = {group: index % folds for index, group in enumerate(order)}

@@ -68,14 +68,13 @@ class Imported(NamedTuple):
         return f"Imported({len(self.recording)} launches, {self.traces} traces, {self.new} new, {self.updated} updated)"
 
 
-def import_profile(root: str | Path, recording: Recording, name: str, settings: ImportSettings) -> Imported:
+def import_profile(root: Path, recording: Recording, name: str, settings: ImportSettings) -> Imported:
     """Store a profile in the corpus `root` as windows of launches, in a folder named after `name`.
 
     A profile is stored only once. Its traces are rewritten if they are damaged, if `settings` change them, or if this
     file holds more.
     """
-    root = Path(root)
-    windows = list(profile_windows(root, recording, name, recording.provenance.identity))
+    windows = list(profile_windows(root, recording, name))
     stored = [_stored(place) for place, _ in windows]
     earlier = [ImportSettings.of(own) for own in stored if own] or _recovered([place for place, _ in windows])
     recording = settings.applied_to(earlier[0].applied_to(recording) if earlier else recording)

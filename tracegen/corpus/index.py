@@ -52,9 +52,8 @@ def stamp_of(location: Location) -> Stamp:
 class IndexCache:
     """The cached index of one corpus. `rows` is empty where there is none, or where it is damaged."""
 
-    def __init__(self, root: str | Path, row_type: Any, settings: object) -> None:
+    def __init__(self, root: Path, row_type: Any, settings: object) -> None:
         """Load the rows of `root`, each of `row_type`. Each value of `settings` has a cache of its own."""
-        root = Path(root)
         key = hashlib.sha256(ascii((str(root.resolve()), settings)).encode()).hexdigest()[:32]
         self._file = cache_dir("index") / f"{key}.msgpack"
         self.rows: Rows = {}
@@ -93,9 +92,9 @@ class Entry:
     def __repr__(self) -> str:
         return f"Entry({self.location.name!r}, group={self.group!r}, {self.label.name or 'unlabelled'}, {self.source})"
 
-    def moved_to(self, root: str | Path) -> "Entry":
+    def moved_to(self, root: Path) -> "Entry":
         """The same entry in a corpus that lies at `root`."""
-        return replace(self, location=Location(Path(root), self.location.motif, self.location.variant))
+        return replace(self, location=Location(root, self.location.motif, self.location.variant))
 
     @property
     def path(self) -> str:
@@ -168,9 +167,8 @@ def _recorded_sets(location: Location, known: dict[str, bool], max_bytes: int) -
     return sets_of(read_recording(location.recording, max_bytes))
 
 
-def read_index(root: str | Path, max_bytes: int = MAX_ARRAY_BYTES) -> list[Entry]:
+def read_index(root: Path, max_bytes: int = MAX_ARRAY_BYTES) -> list[Entry]:
     """An entry for every trace of the corpus `root`, sorted. Only traces that are new or have changed are read."""
-    root = Path(root)
     locations = find_traces(root)
     if not locations:
         why = "" if root.is_dir() else ", since there is no such folder"

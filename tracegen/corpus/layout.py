@@ -28,8 +28,6 @@ class Location:
     variant: str
 
     def __post_init__(self) -> None:
-        if isinstance(self.root, str):
-            object.__setattr__(self, "root", Path(self.root))
         inside = PurePosixPath(self.motif, self.variant)
         if inside.is_absolute() or ".." in inside.parts:
             raise InputError(f"{str(inside)!r} would leave the corpus; give the workload a plain name")
@@ -75,9 +73,9 @@ class Location:
         return self.root / "failures" / self.motif / self.variant / "failure.json"
 
 
-def trace_at(path: str | Path) -> Location | None:
+def trace_at(path: Path) -> Location | None:
     """The trace whose folder or file `path` is, inside a corpus or not. None for any other path."""
-    path = Path(path).absolute()
+    path = path.absolute()
     for folder in (path, *path.parents[:2]):
         loose = _Loose(folder, "", "")
         if path in (folder, loose.tensor, loose.labels, loose.recording) and (
@@ -95,28 +93,28 @@ class _Loose(Location):
         return _TENSOR
 
 
-def find_traces(root: str | Path) -> list[Location]:
+def find_traces(root: Path) -> list[Location]:
     """The place of every finished trace in the corpus `root`, sorted."""
     return _find(root, _TENSOR)
 
 
-def find_recordings(root: str | Path) -> list[Location]:
+def find_recordings(root: Path) -> list[Location]:
     """The place of every Recording in the corpus `root`, with or without its trace, sorted."""
     return _find(root, _RECORDING)
 
 
-def find_failures(root: str | Path, motif: str = "") -> list[Path]:
+def find_failures(root: Path, motif: str = "") -> list[Path]:
     """Every `failure.json` in the corpus `root`, for one `motif` or for all, sorted."""
     return sorted(Path(root, "failures", motif).rglob("failure.json"))
 
 
-def is_corpus(folder: str | Path) -> bool:
+def is_corpus(folder: Path) -> bool:
     """Whether `folder` is the root of a corpus, with at least one trace or Recording."""
     return bool(find_traces(folder) or find_recordings(folder))
 
 
-def _find(root: str | Path, ending: str) -> list[Location]:
-    root, name = Path(root), PurePosixPath(ending).name
+def _find(root: Path, ending: str) -> list[Location]:
+    name = PurePosixPath(ending).name
     top, found = str(root / "kernels"), []
     for folder, _, files in os.walk(top, followlinks=True):
         if name in files:
@@ -126,7 +124,7 @@ def _find(root: str | Path, ending: str) -> list[Location]:
     return [Location(root, *place) for place in sorted(found)]
 
 
-def split_file(root: str | Path, part: str) -> Path:
+def split_file(root: Path, part: str) -> Path:
     """The file that lists the traces of a part or a tag. It need not exist."""
     return Path(root, "splits", f"{part}.json")
 

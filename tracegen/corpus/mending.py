@@ -26,7 +26,7 @@ def damage_of(location: Location) -> str | None:
     return _refusal(lambda: read_entry(location, _ANY_SIZE)) if location.tensor.exists() else None
 
 
-def mend(root: str | Path, locations: Iterable[Location]) -> None:
+def mend(root: Path, locations: Iterable[Location]) -> None:
     """Leave no damaged trace at these `locations` of the corpus `root`, and nothing anywhere that a kill cut short.
 
     A trace is built again from its Recording. If that is damaged or absent too, the files move to `root/earlier/<n>`,

@@ -87,9 +87,9 @@ class _Stored(NamedTuple):
     """How many rows name a trace whose workload was edited, and now has another group or another name."""
 
 
-def read_listing(path: str | Path) -> tuple[list[str], SplitRule | None]:
+def read_listing(path: Path) -> tuple[list[str], SplitRule | None]:
     """The paths of the traces that a split or tag file lists, and the rule that made it, if it names one."""
-    listing = _read_file(Path(path))
+    listing = _read_file(path)
     return [row.path for row in listing.traces], listing.rule
 
 
@@ -114,19 +114,18 @@ def how_to_split_anew(root: Path) -> str:
     return f"run `tracegen split fresh=true root={shlex.quote(str(root))}`"
 
 
-def read_tags(root: str | Path) -> dict[str, list[str]]:
+def read_tags(root: Path) -> dict[str, list[str]]:
     """The paths of each tag's traces. Every file in `splits/` besides the three parts is a tag."""
     files = sorted(split_file(root, PARTS[0]).parent.glob("[!.]*.json"))
     return {path.stem: read_listing(path)[0] for path in files if path.stem not in PARTS}
 
 
-def current_split(root: str | Path, entries: Sequence[Entry], default: SplitRule | None = None) -> Split:
+def current_split(root: Path, entries: Sequence[Entry], default: SplitRule | None = None) -> Split:
     """The split of the corpus `root`, whose traces are `entries`.
 
     If it has none, one is made by the rule `default` and written. Traces that were added since then extend it, and
     so do those of edited workloads whose group or name has changed.
     """
-    root = Path(root)
     earlier, rule, outdated = _read(root, entries)
     if set(earlier.values()) == set(PARTS) and len(earlier) == len(entries) and not outdated:
         return arrange(entries, earlier, rule)
@@ -150,12 +149,11 @@ def current_split(root: str | Path, entries: Sequence[Entry], default: SplitRule
     return split
 
 
-def make_split(root: str | Path, entries: Sequence[Entry], rule: SplitRule, *, fresh: bool = False) -> Split:
+def make_split(root: Path, entries: Sequence[Entry], rule: SplitRule, *, fresh: bool = False) -> Split:
     """Split the corpus `root` by `rule`, write the files, and return the split.
 
     A split by the same rule is extended, unless `fresh`. Any other is moved to `splits/earlier/`.
     """
-    root = Path(root)
     if not fresh and all(stored == rule for stored in stored_rules(root)):
         return current_split(root, entries, rule)
     split = arrange(entries, _checked(root, entries, assign(entries, rule, {})), rule)
@@ -276,7 +274,7 @@ def arrange(entries: Sequence[Entry], parts: Mapping[str, str], rule: SplitRule 
     return Split({part: [e for e in ordered if parts.get(e.path) == part] for part in PARTS}, rule)
 
 
-def write_split(root: str | Path, split: Split) -> None:
+def write_split(root: Path, split: Split) -> None:
     """Write the three files of `split` into the corpus `root`, and move any that it has to `splits/earlier/`."""
     notes = split.rule.describe() if split.rule else "an outside split, rewritten by tracegen"
     with new_result(split_file(root, PARTS[0]).parent, "split") as folder:
@@ -284,7 +282,7 @@ def write_split(root: str | Path, split: Split) -> None:
             write_json(folder / split_file(root, part).name, _listing(part, split.parts[part], split.rule, notes))
 
 
-def write_listing(root: str | Path, name: str, entries: Sequence[Entry], rule: SplitRule | None, notes: str) -> None:
+def write_listing(root: Path, name: str, entries: Sequence[Entry], rule: SplitRule | None, notes: str) -> None:
     """Write the file of one part or tag, with a row for each of the `entries`, in KernelSight's schema."""
     write_json(split_file(root, name), _listing(name, entries, rule, notes))
 

@@ -19,12 +19,11 @@ _TAR_OVERHEAD = 120
 """A generous figure for what a member's header takes once compressed."""
 
 
-def combine(starter: str | Path, captured: str | Path, root: str | Path) -> None:
+def combine(starter: Path, captured: Path, root: Path) -> None:
     """Make the corpus `root` hold the traces of both `starter` and `captured`, and no others.
 
     Where both have a workload, the captured trace is used, unless only the starter's has counters.
     """
-    starter, captured, root = Path(starter), Path(captured), Path(root)
     origins = {(at.motif, at.variant): at for at in find_recordings(starter)}
     for at in find_traces(captured):
         shipped = origins.get((at.motif, at.variant))

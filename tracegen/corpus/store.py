@@ -18,20 +18,19 @@ from tracegen.traces.trace_file import Trace, make_trace
 from tracegen.traces.versions import UnknownVersion
 
 
-def corpus_lock(root: str | Path) -> FileLock:
+def corpus_lock(root: Path) -> FileLock:
     """The lock that a writer holds on the corpus `root`, which is made if absent. A killed process frees it."""
-    root = Path(root)
     root.mkdir(parents=True, exist_ok=True)
     return FileLock(root / ".lock")
 
 
-def require_source(root: str | Path, source: str) -> None:
+def require_source(root: Path, source: str) -> None:
     """Refuse to add traces that are `measured` (or `simulated`) to a corpus that holds the other kind."""
     if (found := source_of_corpus(root)) not in (None, source):
         raise InputError(f"{root}: holds {found} traces, and these are {source}; give another root=DIR")
 
 
-def source_of_corpus(root: str | Path) -> str | None:
+def source_of_corpus(root: Path) -> str | None:
     """`measured` or `simulated`, going by the first sound trace or Recording in `root`. None if it has neither."""
     for find, source_at in (
         (find_traces, lambda at: read_entry(at).source),
@@ -115,18 +114,15 @@ def copy_files(source: Location, target: Location) -> None:
             shutil.copyfileobj(reader, writer)
 
 
-def profile_windows(
-    root: str | Path, recording: Recording, name: str, digest: str
-) -> Iterator[tuple[Location, Recording]]:
+def profile_windows(root: Path, recording: Recording, name: str) -> Iterator[tuple[Location, Recording]]:
     """Yield the place in the corpus `root` and the Recording of each of a profile's windows of launches.
 
-    The folder is `<name>-<digest>`, where `digest` stands for the profile's content. So a profile is stored once under
-    any file name, and two profiles with one name are both kept.
+    The folder is `<name>-<identity>`, where the identity stands for the profile's content. So a profile is stored
+    once under any file name, and two profiles with one name are both kept.
     """
-    root = Path(root)
-    profiles = Location(root, IMPORTED, "").folder
+    profiles, identity = Location(root, IMPORTED, "").folder, recording.provenance.identity
     with corpus_lock(root):
-        folder = next(profiles.glob(f"*-{digest}"), profiles / f"{safe_name(name)}-{digest}")
+        folder = next(profiles.glob(f"*-{identity}"), profiles / f"{safe_name(name)}-{identity}")
         folder.mkdir(parents=True, exist_ok=True)
     remove_abandoned(folder)
     for index, window in enumerate(recording.windows()):

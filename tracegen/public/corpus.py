@@ -21,13 +21,12 @@ _PROGRAMS = {"nsys-rep": "nsys", "ncu-rep": "ncu"}
 """What it takes to read an original of each form."""
 
 
-def build_corpus(name: str, root: str | Path, source: str | Path | None = None) -> None:
+def build_corpus(name: str, root: Path, source: Path | None = None) -> None:
     """Build the public corpus `name` in `root`, or add the profiles that it still lacks.
 
     They are read from the local copies in `source`, or else downloaded. A file that cannot be had is named, and
     recorded in the corpus as left out. The next call tries it again.
     """
-    root, source = Path(root), Path(source) if source else None
     files = list(filter(CORPORA[name], public_files()))
     require_source(root, "measured")
     with FileLock(root.with_name(f".{root.name}.lock")):  # for the processes of one training run

@@ -46,9 +46,8 @@ def save_files(files: Sequence[PublicFile], out: Path, source: Path | None) -> F
     return saved
 
 
-def local_copies(files: Sequence[PublicFile], source: str | Path) -> Found:
+def local_copies(files: Sequence[PublicFile], source: Path) -> Found:
     """Look for `files` in the folder `source`: at the manifest's `file`, or under the name that `download` gives."""
-    source = Path(source)
     if not source.is_dir():
         raise InputError(f"{source}: is not a folder; name the one that holds the copies, or leave it out to download")
     found = Found({}, {})
@@ -111,9 +110,8 @@ def _offline(missing: Sequence[PublicFile], cache: Path, cause: str) -> InputErr
     )
 
 
-def read_checked(file: PublicFile, path: str | Path) -> Recording:
+def read_checked(file: PublicFile, path: Path) -> Recording:
     """Read the profile at `path`, and refuse it unless its launches are those that the manifest lists for `file`."""
-    path = Path(path)
     remedy = "remove it to go on without it"
     try:
         recording = read_profile(path)

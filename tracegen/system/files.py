@@ -24,7 +24,7 @@ _SCRATCH = re.compile(r"(\.[0-9a-f]{32})\.(partial|lock)")
 
 
 @contextmanager
-def locked(path: str | Path, *, wait: bool = True) -> Iterator[None]:
+def locked(path: Path, *, wait: bool = True) -> Iterator[None]:
     """Hold a lock on the file `path`, and remove that at the end. Without `wait`, a held one raises `TimeoutError`.
 
     The removal is safe since filelock refuses a lock on a removed file (from 3.21), and removes none itself, which
@@ -35,23 +35,27 @@ def locked(path: str | Path, *, wait: bool = True) -> Iterator[None]:
             yield
         finally:
             with suppress(OSError):
-                Path(path).unlink()
+                path.unlink()
 
 
 @contextmanager
-def scratch_path(folder: str | Path) -> Iterator[Path]:
+def scratch_path(folder: Path) -> Iterator[Path]:
     """Yield an unused hidden path in `folder`, for a file or a folder. What is there at the end is removed.
 
     The folder is made if it is missing, and is cleared of what killed writers left in it.
     """
-    folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
     _remove_abandoned(folder, (path.name for path in folder.glob(".*")))
     with _owned(folder, f".{uuid.uuid4().hex}", wait=True) as path:
         yield path
 
 
-def remove_abandoned(root: str | Path) -> None:
+def is_scratch(path: Path) -> bool:
+    """Whether `path` is one that `scratch_path` yields, or its lock."""
+    return bool(_SCRATCH.fullmatch(path.name))
+
+
+def remove_abandoned(root: Path) -> None:
     """Remove what killed writers left at any depth below `root`. The work of living processes stays."""
     for folder, folders, files in os.walk(root):
         _remove_abandoned(Path(folder), folders + files)
@@ -87,7 +91,7 @@ def staged(target: Path) -> Iterator[Path]:
 
     Within a folder that is itself staged, nobody can see the target yet, so it is written in place.
     """
-    if any(map(_SCRATCH.fullmatch, target.parts)):
+    if any(map(is_scratch, target.parents)):
         target.parent.mkdir(parents=True, exist_ok=True)
         yield target
         return
@@ -97,31 +101,31 @@ def staged(target: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def atomic_write(path: str | Path) -> Iterator[BinaryIO]:
+def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """Yield a binary file that replaces `path` only if the block ends without an error. Missing folders are made."""
-    with staged(Path(path)) as partial, partial.open("wb") as stream:
+    with staged(path) as partial, partial.open("wb") as stream:
         yield stream
         stream.flush()
         os.fsync(stream.fileno())
 
 
-def write_bytes(path: str | Path, content: bytes) -> None:
+def write_bytes(path: Path, content: bytes) -> None:
     """Replace the file's content atomically, and make its folder if that is missing."""
     with atomic_write(path) as stream:
         stream.write(content)
 
 
-def write_text(path: str | Path, text: str) -> None:
+def write_text(path: Path, text: str) -> None:
     """Write UTF-8 atomically. Characters that UTF-8 cannot hold, as in some file names, become `?`."""
     write_bytes(path, text.encode(errors="replace"))
 
 
-def write_json(path: str | Path, value: Any) -> None:
+def write_json(path: Path, value: Any) -> None:
     """Write indented JSON atomically. NaN and infinity raise `ValueError`, since JSON has neither."""
     write_text(path, json.dumps(value, indent=2, allow_nan=False) + "\n")
 
 
-def write_csv(path: str | Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """Write a table. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     with atomic_write(path) as stream:
         text = io.TextIOWrapper(stream, encoding="utf-8", errors="replace", newline="")
@@ -153,14 +157,13 @@ def safe_name(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9_.-]+", "_", text).strip("._-")[:100] or "unnamed"
 
 
-def visible_files(folder: str | Path) -> list[Path]:
+def visible_files(folder: Path) -> list[Path]:
     """Return the files at any depth below `folder`, sorted, without hidden files and those in hidden folders."""
-    folder = Path(folder)
     files = (path for path in folder.rglob("*") if path.is_file())
     return sorted(path for path in files if not any(part[0] == "." for part in path.relative_to(folder).parts))
 
 
-def earlier_folder(folder: str | Path) -> Path:
+def earlier_folder(folder: Path) -> Path:
     """Make a new subfolder `earlier/<n>` of `folder`, and return it."""
     return first_free(Path(folder, EARLIER, str(n)) for n in itertools.count(1))
 

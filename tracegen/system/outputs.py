@@ -15,13 +15,12 @@ Files = Callable[[Path], Iterable[Path]]
 
 
 @contextmanager
-def new_result(out: str | Path, what: str, replaces: Files | None = None) -> Iterator[Path]:
+def new_result(out: Path, what: str, replaces: Files | None = None) -> Iterator[Path]:
     """Yield a hidden folder to write a whole result into. If the block ends well, its files move into `out`.
 
     Before that, the files that `replaces` lists and all others that are in the way move to `out/earlier/<n>`, with a
     notice that calls them `what`. After an error, or if nothing was written, `out` is as it was.
     """
-    out = Path(out)
     with _kept_if_filled(out), scratch_path(out) as aside:
         aside.mkdir()
         yield aside
@@ -29,16 +28,16 @@ def new_result(out: str | Path, what: str, replaces: Files | None = None) -> Ite
             _exchange(out, what, replaces, {aside / name: out / name for name in new})
 
 
-def set_aside_result(out: str | Path, what: str, files: Files) -> None:
+def set_aside_result(out: Path, what: str, files: Files) -> None:
     """Move the `files` of `out` to `out/earlier/<n>`, for a result that has to grow in place, such as a run."""
-    if Path(out).is_dir():
-        _exchange(Path(out), what, files, {})
+    if out.is_dir():
+        _exchange(out, what, files, {})
 
 
 @contextmanager
-def sole_writer(out: str | Path, command: str) -> Iterator[None]:
+def sole_writer(out: Path, command: str) -> Iterator[None]:
     """Keep every other `command` out of the folder `out`, which is made if it is missing."""
-    with _kept_if_filled(Path(out)), ExitStack() as stack:
+    with _kept_if_filled(out), ExitStack() as stack:
         try:
             stack.enter_context(locked(Path(out, f".{command}.lock"), wait=False))
         except TimeoutError:
@@ -105,9 +104,8 @@ _REPORTS = {
 }  # fmt: skip
 
 
-def report_files(folder: str | Path) -> list[Path]:
+def report_files(folder: Path) -> list[Path]:
     """The files of the report in `folder`, with those in the subfolders of compared profiles."""
-    folder = Path(folder)
     files = _own_files(folder)
     headers = [_first_line(path) for path in files if path.name in (_COMPARISON, UNCOMPARED)]
     profiles = {title.partition(" ")[0] for header in headers for title in header.removeprefix("class,").split(",")}
