@@ -1,7 +1,6 @@
 """What `predict` leaves out to start quickly, and that leaving it out changes nothing."""
 
 import json
-from types import SimpleNamespace
 
 import pytest
 from builders import kineto_events, run_python, write_profile
@@ -27,7 +26,7 @@ def outcome(command, words):
     """What the command is run with, as text so that 1 differs from True, or else the refusal."""
     calls = []
     try:
-        arguments.run_command(command, SimpleNamespace(TAKES_FILES=True, run=calls.append), words)
+        arguments.run_command(command, calls.append, words)
     except InputError as error:
         return str(error)
     return repr([(call.settings, call.files, call.argv, sorted(call.given), call.command, call.job) for call in calls])

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from tracegen.api.inputs import expand, for_each_file
+from tracegen.api.inputs import expand, not_a_folder
 from tracegen.api.places import CAPTURED
 from tracegen.api.settings import Invocation
 from tracegen.corpus.importing import Imported, ImportSettings, import_profile
@@ -53,14 +53,18 @@ def import_all(
     if files:
         require_source(root, "measured")
         remove_abandoned(root)
-
-    def import_file(path: Path) -> None:
-        if trace_at(path):
-            raise InputError(f"{path}: is part of a stored trace; to merge its corpus, name the folder above `kernels`")
-        recording = read_profile(path, call.get("max_bytes", int))
-        on_imported(path, root, import_profile(root, recording, path.name.partition(".")[0], settings))
-
-    return for_each_file(files, import_file) or status
+    for path in files:
+        try:
+            if trace_at(not_a_folder(path)):
+                raise InputError(
+                    f"{path}: is part of a stored trace; to merge its corpus, name the folder above `kernels`"
+                )
+            recording = read_profile(path, call.get("max_bytes", int))
+            on_imported(path, root, import_profile(root, recording, path.name.partition(".")[0], settings))
+        except InputError as error:
+            complain(error)
+            status = 2
+    return status
 
 
 def _settings(call: Invocation) -> ImportSettings:

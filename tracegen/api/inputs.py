@@ -1,10 +1,9 @@
-"""Several input files, some of which may be bad."""
+"""From the files and folders that a user names to the files to read."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tracegen.corpus.layout import is_corpus, trace_at
-from tracegen.system.console import complain
 from tracegen.system.errors import InputError
 from tracegen.system.files import visible_files
 
@@ -12,7 +11,7 @@ from tracegen.system.files import visible_files
 def expand(paths: Sequence[Path]) -> list[Path]:
     """`paths`, with each folder replaced by the files in it, and one file for each stored trace.
 
-    An empty folder stays in the list, so that `for_each_file` names it.
+    An empty folder stays in the list, so that `not_a_folder` refuses it in its turn.
     """
     if not paths:
         raise InputError("no file given; name one or more profiles, or a folder of them")
@@ -34,15 +33,3 @@ def not_a_folder(path: Path) -> Path:
     if path.is_dir():
         raise InputError(f"{path}: is an empty folder; name a profile, or a folder of them")
     return path
-
-
-def for_each_file(paths: Sequence[Path], handle: Callable[[Path], None]) -> int:
-    """Call `handle` on every path, and print each `InputError` without stopping. Returns 2 after any, else 0."""
-    status = 0
-    for path in paths:
-        try:
-            handle(not_a_folder(path))
-        except InputError as error:
-            complain(error)
-            status = 2
-    return status

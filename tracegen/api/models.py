@@ -6,8 +6,11 @@ from typing import Literal
 from torch import nn
 
 from tracegen.api.corpora import Corpus, folder_of
-from tracegen.api.evaluate import evaluate_part
 from tracegen.api.places import newest
+from tracegen.corpus.assign import PARTS
+from tracegen.corpus.index import read_index
+from tracegen.corpus.splits import current_split
+from tracegen.evaluation import scoring
 from tracegen.evaluation.scoring import Evaluation
 from tracegen.networks.checkpoint import BEST
 from tracegen.networks.model import Model
@@ -45,17 +48,22 @@ def evaluate(
 
     With `out`, the files of `tracegen evaluate` are written into that folder. `architecture` is as in `load_model`.
     """
-    model = as_model(model, architecture)
-    result = evaluate_part(model, folder_of(root), part, max_array_bytes)
+    if isinstance(model, Model) and architecture:
+        raise InputError("the model is loaded already, with its architecture; leave out architecture=")
+    model = model if isinstance(model, Model) else load_model(model, architecture)
+    if part not in (*PARTS, "all"):
+        raise InputError(f"part={part} is unknown; choose from {', '.join(PARTS)}, all")
+    if not (root := folder_of(root)) and not Path(model.meta.corpus).is_absolute():
+        raise InputError(
+            f"{model.path or 'the model'}: was trained on a whole corpus; score it on another with root=DIR part=all"
+        )
+    root = root or Path(model.meta.corpus)
+    if not root.is_dir():
+        raise InputError(f"{root}: no such corpus; name the one to score on with root=DIR")
+    entries = read_index(root, max_array_bytes)
+    result = scoring.evaluate(model, entries if part == "all" else current_split(root, entries).parts[part], part)
     if out:
         from tracegen.report.evaluation import write_evaluation  # only now, since it imports Matplotlib
 
         write_evaluation(user_path(out), model, result)
     return result
-
-
-def as_model(model: str | Path | Model, architecture: str | type[nn.Module] | None) -> Model:
-    """The model itself, or the one that `load_model` finds at that path."""
-    if isinstance(model, Model) and architecture:
-        raise InputError("the model is loaded already, with its architecture; leave out architecture=")
-    return model if isinstance(model, Model) else load_model(model, architecture)

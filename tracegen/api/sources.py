@@ -15,7 +15,6 @@ from tracegen.workloads.base import Source, Workload
 
 _SHORTCUTS = ("source", "op", "max_per_class", "preset", "tune")
 """Settings of some sources that are written without `kernel.` in front."""
-SOURCE_ALIASES = {"model": "kernel.model"}
 
 
 def _source(config: dict[str, Any], changes: dict[str, Any]) -> Source:

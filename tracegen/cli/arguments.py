@@ -1,16 +1,17 @@
 """One parser for every command: Hydra's `key=value` settings, and files by position."""
 
 import argparse
+import inspect
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import zip_longest
 from pathlib import Path
-from types import ModuleType
 from typing import TYPE_CHECKING
 
 from tracegen.api.settings import TEXT_KEYS, Invocation, keys_of, plain_settings
+from tracegen.cli.main import COMMANDS
 from tracegen.system.errors import InputError
 from tracegen.system.files import user_path
 from tracegen.system.resources import bundled, config_groups
@@ -28,34 +29,27 @@ With --config-name NAME too, DIR/NAME.yaml takes the place of the defaults below
 """
 
 
-def run_command(name: str, module: ModuleType, arguments: Sequence[str]) -> int:
-    """Parse a command's arguments, call `module.run`, and return the exit status.
-
-    A module with `TAKES_FILES` gets files, one with `TAKES_COMMAND` the words after `--`, and one with `SWEEPS`
-    accepts `--multirun`. Its `ALIASES` give the full keys of settings that Hydra would take for a config group.
-    """
+def run_command(name: str, run: Callable[[Invocation], int | None], arguments: Sequence[str]) -> int | None:
+    """Parse the arguments of the command `name`, and call `run`. That returns the exit status, or None for 0."""
     start, command = sys.argv[: max(len(sys.argv) - len(arguments), 1)], []
-    if getattr(module, "TAKES_COMMAND", False):
+    if COMMANDS[name].takes == "program":
         cut = next((i for i, word in enumerate(arguments) if word == "--"), len(arguments))
         arguments, command = arguments[:cut], list(arguments[cut + 1 :])
-    flags, words = _flags(arguments, sweeps=getattr(module, "SWEEPS", False))
+    flags, words = _flags(arguments, sweeps=COMMANDS[name].sweeps)
     if not any(vars(flags).values()):
-        files, overrides = _files_and_overrides(name, module, words)
+        files, overrides = _files_and_overrides(name, words)
         if (settings := plain_settings(name, overrides)) is not None:
-            return (
-                module.run(Invocation(settings, files, argv=sys.argv, given=keys_of(overrides), command=command)) or 0
-            )
+            return run(Invocation(settings, files, argv=sys.argv, given=keys_of(overrides), command=command))
 
     from tracegen.api.composing import Configs, quoted
     from tracegen.cli.multirun import multirun
 
     configs = Configs(name, user_path(flags.config_dir) if flags.config_dir else None, flags.config_name)
     if flags.help:
-        print(
-            f"{module.__doc__}\n{_FLAGS}\nSettings, as key=value, with their defaults:\n\n{_defaults(configs, words)}"
-        )
+        print(inspect.getdoc(run), "", _FLAGS, "Settings, as key=value, with their defaults:\n", sep="\n")
+        print(_defaults(configs, words))
         return 0
-    files, overrides = _files_and_overrides(name, module, words)
+    files, overrides = _files_and_overrides(name, words)
     overrides = list(map(quoted, overrides))
     if flags.cfg:
         _print_config(configs, overrides, flags.cfg, flags.resolve)
@@ -65,12 +59,12 @@ def run_command(name: str, module: ModuleType, arguments: Sequence[str]) -> int:
         start += [word for word in words if word.partition("=")[0].lstrip("+") in TEXT_KEYS]
 
         def run_job(config: "DictConfig", job: int, swept: list[str]) -> int:
-            return module.run(configs.invocation(config, overrides, job=job, argv=[*start, *swept])) or 0
+            return run(configs.invocation(config, overrides, job=job, argv=[*start, *swept])) or 0
 
         multirun(configs, overrides, run_job)
         return 0
     config = configs.compose(overrides)
-    return module.run(configs.invocation(config, overrides, files=files, argv=sys.argv, command=command)) or 0
+    return run(configs.invocation(config, overrides, files=files, argv=sys.argv, command=command))
 
 
 def _flags(arguments: Sequence[str], *, sweeps: bool) -> tuple[argparse.Namespace, list[str]]:
@@ -101,16 +95,16 @@ def _flags(arguments: Sequence[str], *, sweeps: bool) -> tuple[argparse.Namespac
     return flags, others
 
 
-def _files_and_overrides(name: str, module: ModuleType, words: Sequence[str]) -> tuple[list[Path], list[str]]:
+def _files_and_overrides(name: str, words: Sequence[str]) -> tuple[list[Path], list[str]]:
     files, overrides = [], []
     for word in words:
         is_setting = _SETTING.fullmatch(word)
         is_file = os.path.lexists(word) or not (is_setting or word.startswith("--"))
-        if is_file and getattr(module, "TAKES_FILES", False):
+        if is_file and COMMANDS[name].takes == "files":
             files.append(Path(word))
         elif is_setting:
             key, _, value = word.partition("=")
-            overrides.append(f"{getattr(module, 'ALIASES', {}).get(key, key)}={value}")
+            overrides.append(f"{COMMANDS[name].aliases.get(key, key)}={value}")
         elif re.fullmatch(r"~[A-Za-z_][\w.]*", word):  # Hydra's way to remove a key
             overrides.append(word)
         else:

@@ -6,29 +6,44 @@ import importlib
 import io
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple
 
 from tracegen.system.console import complain, notice
 from tracegen.system.errors import InputError
 from tracegen.system.process import environment
 
+
+class Command(NamedTuple):
+    """A command. `run_<name>` in its module below `tracegen.cli` runs it, and that function's docstring is its help."""
+
+    module: str
+    summary: str
+    takes: Literal["files", "program", None] = None
+    """What it takes besides settings: files by position, or a program's command line after `--`."""
+    sweeps: bool = False
+    """Whether it accepts `--multirun`."""
+    aliases: Mapping[str, str] = {}
+    """The full keys of settings that Hydra would take for a config group."""
+
+
+_KERNEL_MODEL = {"model": "kernel.model"}
 COMMANDS = {
-    # name: (module, what it does)
-    "predict": ("predict", "say where the GPU's time went in a profile"),
-    "record": ("record", "profile a program with Nsight Compute, then label it"),
-    "show": ("show", "draw a trace, or summarise a corpus"),
-    "capture": ("capture", "run workloads into a corpus"),
-    "list": ("listing", "list workloads"),
-    "download": ("download", "list or fetch public profiles"),
-    "import": ("importing", "turn profiles into labelled traces, or merge corpora"),
-    "split": ("split", "split a corpus into train, val and test"),
-    "export": ("export", "write a corpus to publish, with checksums and a data card"),
-    "train": ("train", "train a model"),
-    "evaluate": ("evaluate", "score a model and write its report"),
-    "benchmark": ("benchmark", "compare the model with baselines, for quality and speed"),
-    "doctor": ("doctor", "check what this machine can capture"),
-    "build": ("build", "compile the CUDA workloads ahead"),
-    "starter": ("starter", "capture the starter corpus into one archive"),
+    "predict": Command("predict", "say where the GPU's time went in a profile", "files"),
+    "record": Command("predict", "profile a program with Nsight Compute, then label it", "program"),
+    "show": Command("corpora", "draw a trace, or summarise a corpus", "files"),
+    "capture": Command("capture", "run workloads into a corpus", sweeps=True, aliases=_KERNEL_MODEL),
+    "list": Command("capture", "list workloads", aliases=_KERNEL_MODEL),
+    "download": Command("corpora", "list or fetch public profiles", "files"),
+    "import": Command("corpora", "turn profiles into labelled traces, or merge corpora", "files"),
+    "split": Command("corpora", "split a corpus into train, val and test"),
+    "export": Command("corpora", "write a corpus to publish, with checksums and a data card"),
+    "train": Command("training", "train a model", sweeps=True, aliases={"+model._target_": "++model._target_"}),
+    "evaluate": Command("training", "score a model and write its report"),
+    "benchmark": Command("training", "compare the model with baselines, for quality and speed"),
+    "doctor": Command("capture", "check what this machine can capture"),
+    "build": Command("capture", "compile the CUDA workloads ahead"),
+    "starter": Command("capture", "capture the starter corpus into one archive"),
 }
 
 
@@ -75,7 +90,7 @@ def _version() -> str:
 def _dispatch(name: str, arguments: list[str]) -> int:
     if name in ("-h", "--help", "help"):
         print("usage: tracegen COMMAND [FILE...] [key=value ...]\n\nWhich operation is this GPU running?\n")
-        print(*(f"  {command:10} {summary}" for command, (_, summary) in COMMANDS.items()), sep="\n")
+        print(*(f"  {word:10} {command.summary}" for word, command in COMMANDS.items()), sep="\n")
         print("\n`tracegen COMMAND --help` lists a command's settings.")
         return 0
     if name == "--version":
@@ -85,4 +100,5 @@ def _dispatch(name: str, arguments: list[str]) -> int:
         raise InputError(f"{name!r} is not a command; use one of {', '.join(COMMANDS)}")
     from tracegen.cli.arguments import run_command
 
-    return run_command(name, importlib.import_module(f"tracegen.cli.{COMMANDS[name][0]}"), arguments)
+    module = importlib.import_module(f"tracegen.cli.{COMMANDS[name].module}")
+    return run_command(name, getattr(module, f"run_{name}"), arguments) or 0

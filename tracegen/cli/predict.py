@@ -1,12 +1,9 @@
-"""usage: tracegen predict FILE... [ckpt=FILE] [step=N] [labels=model] [rules=FILE] [out=DIR]
-
-Labels each launch of a PyTorch profile, an Nsight Compute file, an Nsight Systems export or a trace, and
-says where a step's time goes, how efficient its operators are, and why the GPU is idle. Several files
-are also compared, and among the ranks of one job the slow one is named.
-"""
+"""The commands that label profiles: `predict` and `record`."""
 
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from msgspec import Meta
 
 from tracegen.analysis.comparison import Comparison
 from tracegen.analysis.findings import counted, duration, findings, plain
@@ -17,15 +14,20 @@ from tracegen.api.settings import Invocation
 from tracegen.cli.tables import print_table
 from tracegen.report.comparison import change_tables, rank_table
 from tracegen.report.prediction import class_rows, notes
+from tracegen.system.console import notice
 
-TAKES_FILES = True
 _MOST_FILES = 6
 """With more, a table with a column per file is too wide for a terminal."""
 _RANK_TIMES, _KERNELS, _LONGEST_NAME = 7, 8, 50
 
 
-def run(call: Invocation) -> int:
-    """Label the files. The exit status is 2 if any of them was refused."""
+def run_predict(call: Invocation) -> int:
+    """usage: tracegen predict FILE... [ckpt=FILE] [step=N] [labels=model] [rules=FILE] [out=DIR]
+
+    Labels each launch of a PyTorch profile, an Nsight Compute file, an Nsight Systems export or a trace, and
+    says where a step's time goes, how efficient its operators are, and why the GPU is idle. Several files
+    are also compared, and among the ranks of one job the slow one is named.
+    """
     labeller = labeller_of(call)
     with run_folder(call.path("out")) as out:
         return print_reports(write_reports(profiles_in(call.files, out), labeller.file, out), out)
@@ -92,3 +94,23 @@ def _count(launches: int) -> str:
 
 def _print_list(sentences: list[str], mark: str = "") -> None:
     print("", *(f"{number}. {sentence}{mark}" for number, sentence in enumerate(sentences, 1)), "", sep="\n")
+
+
+def run_record(call: Invocation) -> int:
+    """usage: tracegen record [launches=N] [skip=N] [out=DIR] -- COMMAND...
+
+    Runs any program under Nsight Compute with our metrics, for a bounded number of launches, and labels the result.
+    """
+    from tracegen.capture.ncu import CacheControl
+    from tracegen.capture.record import record
+
+    labeller = labeller_of(call)
+    launches: int = call.get("launches", Annotated[int, Meta(gt=0)])
+    skip: int = call.get("skip", Annotated[int, Meta(ge=0)])
+    stop: bool = call.get("stop", bool)
+    cache_control: CacheControl = call.get("cache_control", CacheControl)
+    with run_folder(call.path("out")) as out:
+        report, status = record(call.command, out, launches, skip, stop, cache_control)
+    if status:
+        notice(f"The program ended with status {status}. Labelling the kernels that it launched until then.")
+    return print_reports(write_reports([report], labeller.file, out), out) or int(status != 0)
