@@ -59,6 +59,14 @@ def tracegen(tmp_path, monkeypatch, capsys):
 
 
 @pytest.fixture
+def forked_workers(monkeypatch):
+    """A capture's workers are forked, which spares each the import of PyTorch."""
+    from forked import fork_workers
+
+    fork_workers(monkeypatch)
+
+
+@pytest.fixture
 def blank_figures(monkeypatch):
     """`evaluate` and `benchmark` write their pictures without drawing them, which is most of their time in a test."""
     from tracegen.report import benchmark, evaluation

@@ -39,7 +39,7 @@ def test_the_package_is_lazy(tmp_path):
     assert not hasattr(api, "predcit")
 
 
-def test_the_examples_in_the_docs_run(tracegen, tmp_path):
+def test_the_examples_in_the_docs_run(tracegen, tmp_path, forked_workers):
     (tmp_path / "profile.json.gz").write_bytes(gzip.compress(json.dumps({"traceEvents": EVENTS}).encode()))
     tracegen("capture", "kernel=ops", "backend=estimate", "only=matmul_[gb]*/dt-fp16")
     names = {}

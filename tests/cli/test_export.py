@@ -92,7 +92,7 @@ def test_nothing_private_is_left_and_all_else_is(tracegen, tmp_path, private):
     assert left_out_files("x").keys() == {"h100_qwen"}
 
     def by_identity(root):
-        own = {(read_recording(e.location.recording).provenance.identity or e.group): e for e in read_index(root)}
+        own = {(read_recording(e.location.recording).provenance.identity or e.group): e for e in read_index(Path(root))}
         return [own[key] for key in sorted(own)]
 
     pairs = list(zip(by_identity("c"), by_identity("x"), strict=True))
@@ -111,7 +111,7 @@ def test_nothing_private_is_left_and_all_else_is(tracegen, tmp_path, private):
     assert contents("again") == contents("x")
 
 
-def test_an_export_trains_as_it_is_and_leaks_are_still_seen(tracegen, private):
+def test_an_export_trains_as_it_is_and_leaks_are_still_seen(tracegen, private, blank_figures):
     tracegen("export", "root=c", "out=x")
     before = contents("x")
     tracegen("train", "root=x", "out=run", "experiment=launch_classifier", *QUICK)
@@ -153,7 +153,7 @@ def test_the_card_states_the_facts_and_shows_names_as_text(tracegen, tmp_path, s
 def test_further_words_are_hidden_on_request(tracegen, tmp_path):
     small_corpus(tmp_path / "c", "codename_{}")
     tracegen("export", "root=c", "out=x", "hide=[other,codename]")
-    assert not found_in("x", ["codename"]) and len({entry.group for entry in read_index("x")}) == 6
+    assert not found_in("x", ["codename"]) and len({entry.group for entry in read_index(Path("x"))}) == 6
 
 
 def test_a_public_profile_gets_its_credit_from_the_manifest(tracegen, tmp_path, shared):
@@ -163,7 +163,7 @@ def test_a_public_profile_gets_its_credit_from_the_manifest(tracegen, tmp_path, 
     )
     tracegen("export", "root=c", "out=x")
     assert "github.com/AMD-AGI/TraceLens/blob/171dd747" in Path("x/README.md").read_text()
-    assert sum("/h100_bert_small-" in entry.path for entry in read_index("x")) == 1
+    assert sum("/h100_bert_small-" in entry.path for entry in read_index(Path("x"))) == 1
     assert not found_in("x", [str(shared), ".py(", "h100_bert_small.json"])
 
 

@@ -24,7 +24,8 @@ from tracegen.corpus.store import store
 from tracegen.networks.checkpoint import read_checkpoint
 from tracegen.traces.recording_file import write_recording
 
-QUICK = ("trainer.max_epochs=1", "fit.min_crops=320", "out=run")
+pytestmark = pytest.mark.usefixtures("forked_workers", "blank_figures")
+QUICK = ("trainer.max_epochs=1", "fit.min_crops=160", "out=run", "model.width=8")
 
 
 def fill(root, source="measured", operators=("aten::mm", "aten::relu"), write=store):
@@ -51,7 +52,7 @@ def test_the_default_corpus_is_the_first_that_holds_traces_and_gains_none(traceg
     assert trained_on(tracegen) == ("combined", {"starter", "captured"})
     monkeypatch.setattr(training_data, "bundled", lambda _: tmp_path / "none")
     assert trained_on(tracegen) == ("captured", {"captured"})
-    assert [len(find_traces(f"data/{name}")) for name in ("captured", "estimated")] == [8, 8]
+    assert [len(find_traces(Path(f"data/{name}"))) for name in ("captured", "estimated")] == [8, 8]
 
 
 def test_the_simulated_corpus_has_a_folder_of_its_own(tracegen, monkeypatch):
@@ -60,7 +61,7 @@ def test_the_simulated_corpus_has_a_folder_of_its_own(tracegen, monkeypatch):
     assert trained_on(tracegen)[0] == "simulated-demo"
     fill("data/estimated", "simulated")
     assert trained_on(tracegen, "data=simulated")[0] == "simulated-demo"
-    assert len(find_traces("data/estimated")) == 8
+    assert len(find_traces(Path("data/estimated"))) == 8
 
 
 @pytest.mark.parametrize("words", [(), ("folds=3",)])
@@ -142,9 +143,9 @@ def test_a_split_for_launches_is_made_and_kept_by_every_way_in(tracegen):
 
 def test_split_says_where_a_stored_split_falls_short_of_a_new_one(tracegen):
     fill("c")
-    entries = read_index("c")
+    entries = read_index(Path("c"))
     parts = {entry.path: {"c_mm0": "test", "c_mm1": "val"}.get(entry.group, "train") for entry in entries}
-    write_split("c", arrange(entries, parts, SplitRule()))
+    write_split(Path("c"), arrange(entries, parts, SplitRule()))
     assert "with fresh=true, mends activation." in tracegen("split", "root=c").out
     assert "mends" not in tracegen("split", "root=c", "fresh=true").out
 

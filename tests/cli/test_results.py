@@ -26,6 +26,7 @@ from tracegen.system.files import locked, remove_abandoned, write_text
 from tracegen.system.outputs import new_result, sole_writer
 from tracegen.traces.recording_file import write_recording
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
 QUICK = ("fit.min_crops=320", "fit.batch_size=64", "model.width=16", "trainer.max_epochs=1")
 OUT = Path("o")
 
@@ -65,7 +66,7 @@ def started(*words):
 
 def together(script, *argument_lists):
     """Runs the script once per list. At `meet()`, each process waits for the others. Returns what each printed."""
-    script = f"import sys\ndef meet(): print(flush=True); input()\n{script}"
+    script = f"import sys\nfrom pathlib import Path\ndef meet(): print(flush=True); input()\n{script}"
     with contextlib.ExitStack() as stack:
         processes = [stack.enter_context(started("-c", script, *words)) for words in argument_lists]
         for process in processes:
@@ -154,7 +155,7 @@ def test_a_users_file_in_the_way_is_kept(tracegen):
     tracegen("predict", "a.json", "out=o")
     assert held(OUT / "earlier/1") == {"report.html": b"mine"}
     store(Location(Path("c"), "m", "v"), recording([(0, 9)]))
-    write_text("p/t.png", "mine")
+    write_text(Path("p/t.png"), "mine")
     tracegen("show", "c/kernels/m/_out/v", "out=p/t.png")
     assert held("p/earlier/1") == {"t.png": b"mine"}
 
@@ -242,7 +243,7 @@ def test_processes_that_write_one_folder_each_keep_a_whole_result():
         "from tracegen.system.outputs import new_result; from tracegen.system.files import write_text\n"
         "meet()\n"
         "for n in range(10):\n"
-        "    with new_result('o', 'result') as aside:\n"
+        "    with new_result(Path('o'), 'result') as aside:\n"
         "        for name in 'xyz': write_text(aside / name, f'{sys.argv[1]}{n}')"
     )
     together(script, "a", "b", "c")
@@ -271,13 +272,15 @@ def start_a_run():
         pass
 
 
-@pytest.mark.parametrize("block", ["atomic_write('runs/r/x')", "new_result('runs/r', 'result')"])
-@pytest.mark.parametrize("clear", [lambda: write_text("runs/r/y", ""), lambda: remove_abandoned("."), start_a_run])
+@pytest.mark.parametrize("block", ["atomic_write(Path('runs/r/x'))", "new_result(Path('runs/r'), 'result')"])
+@pytest.mark.parametrize(
+    "clear", [lambda: write_text(Path("runs/r/y"), ""), lambda: remove_abandoned(Path()), start_a_run]
+)
 def test_partial_files_go_once_their_writer_is_dead(block, clear):
-    write_text("runs/r/.mine.partial", "")
+    write_text(Path("runs/r/.mine.partial"), "")
     script = (
         "from tracegen.system.files import atomic_write; from tracegen.system.outputs import new_result\n"
-        f"with {block}: print(flush=True); input()"
+        f"from pathlib import Path\nwith {block}: print(flush=True); input()"
     )
     with started("-c", script) as writer:
         writer.stdout.readline()
@@ -309,7 +312,7 @@ def test_an_archive_is_replaced_only_if_the_corpus_holds_all_of_it():
 
 def test_clearing_a_failure_removes_only_its_own_files():
     place = Location(Path("c"), "m", "v")
-    record_failure(place, Failure("m/v", "failed", "why", "nsight"), ["a.json"])
+    record_failure(place, Failure("m/v", "failed", "why", "nsight"), [Path("a.json")])
     write_text(place.failure.with_name("notes.txt"), "mine")
     clear_failure(place)
     assert held("c") == {"failures/m/v/notes.txt": b"mine"}

@@ -6,6 +6,7 @@ from local_hub import RESET_S
 
 from tracegen.corpus.download import DATA_SET, REVISION, download_kernelsight
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
 TRAIN = ("train", "data=kernelsight", "trainer.max_epochs=1", "fit.min_crops=160", "model.width=8")
 
 

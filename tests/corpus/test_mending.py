@@ -44,7 +44,7 @@ def profile(tmp_path):
 @pytest.mark.parametrize("stated", ["group=g label=conv", "labels=names", "label=loss_mse"])
 def test_importing_again_mends_a_trace_and_keeps_its_settings(tracegen, profile, damage, name, stated):
     tracegen("import", profile, "root=c", *stated.split())
-    (place,) = find_traces("c")
+    (place,) = find_traces(Path("c"))
     before = arrays(place)
     damage(getattr(place, name))
     assert damage_of(place)
@@ -54,11 +54,11 @@ def test_importing_again_mends_a_trace_and_keeps_its_settings(tracegen, profile,
 
 def test_settings_that_the_damage_took_are_not_dropped_in_silence(tracegen, profile):
     tracegen("import", profile, "root=c", "group=g")
-    (place,) = find_traces("c")
+    (place,) = find_traces(Path("c"))
     for name in FILES:
         getattr(place, name).write_bytes(b"")
     assert "give them again" in tracegen("import", profile, "root=c").err
-    assert len(read_index("c")) == 1
+    assert len(read_index(Path("c"))) == 1
 
 
 @pytest.mark.parametrize("name", FILES)
@@ -66,22 +66,22 @@ def test_merging_again_mends_a_trace(tracegen, profile, name):
     tracegen("import", profile, "root=other", "group=g")
     store(Location(Path("other"), "m", "v"), recording([(0, 9)]))
     tracegen("import", "other", "root=c")
-    for place in find_traces("c"):
+    for place in find_traces(Path("c")):
         DAMAGE["cut short"](getattr(place, name))
     assert "is damaged" in tracegen("import", "other", "root=c").err
-    assert list(map(arrays, find_traces("c"))) == list(map(arrays, find_traces("other")))
+    assert list(map(arrays, find_traces(Path("c")))) == list(map(arrays, find_traces(Path("other"))))
 
 
 @pytest.mark.slow
 def test_capturing_again_mends_a_trace(tracegen):
     command = ("capture", "kernel=gather", "only=gather", "backend=estimate", "root=c")
     tracegen(*command)
-    (place,) = find_traces("c")
+    (place,) = find_traces(Path("c"))
     for name in FILES:
         assert "1 were there already" in tracegen(*command).out
         DAMAGE["cut short"](getattr(place, name))
         assert tracegen(*command).out.startswith("1 new" if name == "recording" else "0 new")
-        assert len(read_index("c")[0].load("launch", "launches"))
+        assert len(read_index(Path("c"))[0].load("launch", "launches"))
 
 
 @each_damage
@@ -98,7 +98,7 @@ def test_a_damaged_recording_is_kept_and_counts_as_missing(tmp_path, damage):
 
 def test_a_file_that_may_not_be_read_is_no_damage(tracegen, profile, monkeypatch):
     tracegen("import", profile, "root=c")
-    (place,) = find_traces("c")
+    (place,) = find_traces(Path("c"))
     before, open_zip = place.recording.stat().st_ino, zipfile.ZipFile
 
     def forbidding(file, *arguments, **options):  # permissions do not bind root, who may run the tests
@@ -107,7 +107,7 @@ def test_a_file_that_may_not_be_read_is_no_damage(tracegen, profile, monkeypatch
         return open_zip(file, *arguments, **options)
 
     monkeypatch.setattr(zipfile, "ZipFile", forbidding)
-    mend("c", [place])
+    mend(Path("c"), [place])
     assert "change its permissions" in tracegen("import", profile, "root=c", status=2).err
     assert place.recording.stat().st_ino == before
     with pytest.raises(InputError, match="may not be read"):
@@ -127,7 +127,10 @@ def test_a_recording_of_a_later_version_is_no_damage(tmp_path):
 def test_the_remedies_for_damaged_split_files_work(tracegen):
     planted_corpus(Path("c"))
     tracegen("split", "root=c")
-    for spoil in (lambda: Path("c/splits/val.json").write_text("{"), lambda: shutil.rmtree(find_traces("c")[0].folder)):
+    for spoil in (
+        lambda: Path("c/splits/val.json").write_text("{"),
+        lambda: shutil.rmtree(find_traces(Path("c"))[0].folder),
+    ):
         spoil()
         tracegen(*re.search("`tracegen (.*)`", tracegen("split", "root=c", status=2).err)[1].split())
         tracegen("split", "root=c")

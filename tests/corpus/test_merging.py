@@ -33,7 +33,7 @@ def test_corpora_of_every_kind_merge_among_files_and_only_once(tracegen, tmp_pat
     arguments = ("import", "in", STORED / "v2/corpus", "starter", profile(2), "root=c")
     tracegen(*arguments)
     merged = contents("c")
-    assert len(read_index("c")) == 4 + 2 + 6 + 1 + 2
+    assert len(read_index(Path("c"))) == 4 + 2 + 6 + 1 + 2
     assert all(contents(other).items() <= merged.items() for other in ("in/deep/kernelsight", "in/old"))
     assert tracegen(*arguments).out.count(": 0 new measured traces") == 4
     assert contents("c") == merged
@@ -56,7 +56,7 @@ def test_another_run_of_a_workload_is_kept_beside_the_first_in_its_group(tracege
             write_kernelsight_trace(tmp_path / root, "m", "v", np.full((24, 8), value), np.ones(8, int))
     before = contents("c")
     assert "1 are further runs" in tracegen("import", "other", "root=c").out
-    first, second = read_index("c")
+    first, second = read_index(Path("c"))
     assert first.group == second.group and before.items() < contents("c").items()
     assert [merge_corpus(*pair).new for pair in (("c", "other"), ("other", "c"), ("other", "c"), ("c", "other"))] == [
         0, 1, 0, 0,
@@ -68,14 +68,14 @@ def test_groups_stay_whole_and_the_corpus_keeps_its_own_labels(tracegen):
     tracegen("import", profile(1), profile(2), "root=other", "group=theirs", "label=matmul")
     printed = tracegen("import", "other", "root=c").out
     assert "1 joined a group" in printed and "1 have other labels" in printed
-    entries = read_index("c")
+    entries = read_index(Path("c"))
     assert [(entry.group, entry.label.name) for entry in entries] == [("ours", "matmul"), ("ours", "conv")]
     assert read_recording(entries[0].location.recording).provenance.group == "ours"
 
     tracegen("import", profile(1), profile(2), "root=apart")
     tracegen("import", profile(3), "root=other", "group=theirs")
     assert "with one group=NAME" in tracegen("import", "other", "root=apart", status=2).err
-    assert len(read_index("apart")) == 2
+    assert len(read_index(Path("apart"))) == 2
 
 
 def test_simulated_and_measured_never_mix(tracegen, tmp_path):
@@ -87,7 +87,7 @@ def test_simulated_and_measured_never_mix(tracegen, tmp_path):
     assert "holds simulated" in tracegen("import", "simulated", profile(1), "root=d", status=2).err
     assert "give it a root=DIR of its own" in tracegen("import", STORED / "v1/corpus", status=2).err
     assert "6 new simulated traces" in tracegen("import", STORED / "v1/corpus", "root=d").out
-    assert [{entry.source for entry in read_index(root)} for root in "cd"] == [{"measured"}, {"simulated"}]
+    assert [{entry.source for entry in read_index(Path(root))} for root in "cd"] == [{"measured"}, {"simulated"}]
 
 
 @pytest.mark.parametrize(
@@ -104,7 +104,7 @@ def test_simulated_and_measured_never_mix(tracegen, tmp_path):
 def test_a_mistake_is_refused_before_anything_is_added(tracegen, tmp_path, arguments, cause):
     for name in "ab":
         store(Location(tmp_path / "other", "m", name), recording([(0, 9)]))
-    Location(shutil.copytree("other", "damaged"), "m", "b").recording.write_text("damaged")
+    Location(shutil.copytree("other", Path("damaged")), "m", "b").recording.write_text("damaged")
     assert cause in tracegen("import", *arguments.split(), status=2).err
     assert not Path("c").exists()
 
@@ -138,4 +138,4 @@ def test_a_hidden_group_is_the_group_that_it_stands_for(tracegen, ours, theirs):
     tracegen("import", profile(0), "root=c", f"group={ours}")
     tracegen("import", profile(1), profile(2), "root=other", f"group={theirs}")
     assert merge_corpus("c", "other").regrouped == 2
-    assert {entry.group for entry in read_index("c")} == {ours}
+    assert {entry.group for entry in read_index(Path("c"))} == {ours}

@@ -98,7 +98,9 @@ def test_launches_take_their_operator_else_the_manifests_label_else_their_name(s
     assert server.requests == []
 
 
-def test_files_that_cannot_be_had_are_named_in_every_result_and_tried_again(tracegen, server, monkeypatch):
+def test_files_that_cannot_be_had_are_named_in_every_result_and_tried_again(
+    tracegen, server, monkeypatch, blank_figures
+):
     server.faults = {"p6.json": 404}
     monkeypatch.setattr(corpus, "find_program", lambda name: None)
     printed = tracegen(*TRAIN)

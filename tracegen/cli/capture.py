@@ -18,7 +18,6 @@ from tracegen.labels.taxonomy import L2
 from tracegen.system.console import notice
 from tracegen.system.errors import InputError
 from tracegen.workloads.cuda.build import LIBRARIES, build_libraries, prebuilt_folder
-from tracegen.workloads.cuda.motifs import MOTIFS
 
 if TYPE_CHECKING:
     from tracegen.capture.starter import Stage
@@ -85,11 +84,12 @@ def run_starter(call: Invocation) -> int:
     Captures the starter corpus within a time budget, one variant of every group first, and packs its Recordings into an
     archive after each batch. With that archive unpacked in the current folder, it captures only what is still missing.
     """
+    from tracegen.capture.ncu import NoCounters
+    from tracegen.workloads.cuda.motifs import MOTIFS
+
     statuses = []
 
     def print_stage(stage: Stage, root: Path) -> None:
-        from tracegen.capture.ncu import NoCounters
-
         print(f"\nWith backend={stage.backend.name}:")
         failed = report(replace(stage.tally, left=0) if stage.ended_by else stage.tally, stage.backend.source, root)
         if not isinstance(stage.ended_by, NoCounters):
