@@ -84,18 +84,19 @@ def run_starter(call: Invocation) -> int:
     Captures the starter corpus within a time budget, one variant of every group first, and packs its Recordings into an
     archive after each batch. With that archive unpacked in the current folder, it captures only what is still missing.
     """
-    from tracegen.capture.ncu import NoCounters
-    from tracegen.workloads.cuda.motifs import MOTIFS
-
     statuses = []
 
     def print_stage(stage: Stage, root: Path) -> None:
+        from tracegen.capture.ncu import NoCounters
+
         print(f"\nWith backend={stage.backend.name}:")
         failed = report(replace(stage.tally, left=0) if stage.ended_by else stage.tally, stage.backend.source, root)
         if not isinstance(stage.ended_by, NoCounters):
             statuses.append(1 if stage.ended_by else failed)
 
     root, source, covered, refusal, status = starter(call, print_stage, _print_archives)
+    from tracegen.workloads.cuda.motifs import MOTIFS  # only now, so that importing PyTorch counts within budget_s
+
     print(f"\n{root} now holds these {source} recordings:")
     print_table(["suite", "groups", "recordings", "with counters", "groups with counters"], covered.by_suite)
     print(
