@@ -82,8 +82,8 @@ class Configs:
         cause = (str(error).strip() or str(error.__cause__)).splitlines()[0].rstrip(".")
         see_help = f"`tracegen {self.command} --help` lists the settings"
         if isinstance(error, MissingConfigException) and error.options:
-            own = "" if self.folder else ", or add a folder of your own configs with --config-dir DIR"
-            return InputError(f"{cause}; choose from {', '.join(error.options)}{own}")
+            or_yours = "" if self.folder else ", or add a folder of your own configs with --config-dir DIR"
+            return InputError(f"{cause}; choose from {', '.join(error.options)}{or_yours}")
         if self.primary and "No match in the defaults list" in cause:
             return InputError(f"{cause}; {self.primary} has no such group, so set its keys, as in model.width=32")
         if "Ambiguous value" in cause:

@@ -16,8 +16,8 @@ OPEN_SECTIONS = ("model", "kernel", "trainer", "logger", "callbacks")
 def known_keys(command: str, config: DictConfig) -> set[str]:
     """The dotted keys that the command reads in this config, and the names of its config groups."""
     keys, groups = _declared(command)
-    own = set(_dotted(_tree(config)))
-    keys |= groups | {key for key in own if key.partition(".")[0] in groups & set(OPEN_SECTIONS)}
+    present = set(_dotted(_tree(config)))
+    keys |= groups | {key for key in present if key.partition(".")[0] in groups & set(OPEN_SECTIONS)}
     for group in groups - {*OPEN_SECTIONS, "experiment"}:
         options = config_groups()[group]
         chosen = options.get(str(OmegaConf.select(config, f"{group}.name")))
@@ -28,19 +28,19 @@ def known_keys(command: str, config: DictConfig) -> set[str]:
 
 def require_known_keys(command: str, config: DictConfig) -> None:
     """Refuse a config with a key that the command does not read, or without one that it needs."""
-    known, own = known_keys(command, config), list(_dotted(_tree(config)))
-    unknown = [key for key in own if key not in known]
+    known, present = known_keys(command, config), list(_dotted(_tree(config)))
+    unknown = [key for key in present if key not in known]
     for key in (key for key in unknown if not any(other.startswith(f"{key}.") for other in unknown)):
         if key.startswith("experiment.") and key.removeprefix("experiment.") in known:
             raise InputError(f"{key} is not a setting; begin the experiment's file with the line `# @package _global_`")
         raise unknown_setting(key, known, f"`tracegen {command} --help` lists the settings")
     keys, groups = _declared(command)
     names = {f"{group}.name" for group in groups - {*OPEN_SECTIONS, "experiment"}}
-    for key in sorted((keys | groups | names) - {"experiment", "logger", "callbacks", *own}):
+    for key in sorted((keys | groups | names) - {"experiment", "logger", "callbacks", *present}):
         raise InputError(
             f"the config has no {key}; set it, or start your own file with `defaults: [{command}, _self_]`"
         )
-    for group in groups & set(own):
+    for group in groups & set(present):
         if not isinstance(config[group], DictConfig):
             raise InputError(f"{group} is a config group; write {group}=NAME, or `override {group}: NAME` in defaults")
 

@@ -54,12 +54,12 @@ def _included_sources(config: dict[str, Any], changes: dict[str, Any]) -> list[S
     settings = config | changes
     names: list[str] = typed(settings.pop("include"), list[str], "kernel.include")
     included = list(map(_config, names))
-    if not all("module" in own for own in included):
+    if not all("module" in kernel for kernel in included):
         raise InputError("kernel.include names a list of other kernels; name those themselves")
     for key, value in settings.items():
-        if value is not None and not any(key in own for own in included):
+        if value is not None and not any(key in kernel for kernel in included):
             raise _not_taken(key)
-    return [_source(own, {key: value for key, value in settings.items() if key in own}) for own in included]
+    return [_source(kernel, {key: value for key, value in settings.items() if key in kernel}) for kernel in included]
 
 
 def gather(sources: Sequence[Source]) -> tuple[list[Workload], int]:

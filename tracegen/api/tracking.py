@@ -54,9 +54,9 @@ def _built(config: DictConfig, group: str, kind: type) -> list[Any]:
             raise InputError(f"{key} has no _target_; give each entry of {group} one, as in _target_: module.Class")
         # `instantiate` resolves `${...}` twice, which breaks a folder name with those signs. It builds the nested ones.
         arguments = {
-            str(own): hydra.utils.instantiate(value, _convert_="all") if OmegaConf.is_config(value) else value
-            for own, value in entry.items()
-            if own != "_convert_"
+            str(argument): hydra.utils.instantiate(value, _convert_="all") if OmegaConf.is_config(value) else value
+            for argument, value in entry.items()
+            if argument != "_convert_"
         }
         maker = class_named(str(arguments.pop("_target_")))
         require_parameters(maker, key, arguments)

@@ -44,13 +44,13 @@ def training_settings(call: Invocation) -> "TrainSettings":
     name: str = typed(
         call.get("data", dict).get("name"), Literal["default", "simulated", "kernelsight", *CORPORA], "data.name"
     )
-    if call.path("root") or not (own := _CHANNELS_OF.get(name)):
+    if call.path("root") or not (channels := _CHANNELS_OF.get(name)):
         return settings
     if "channels" not in call.given or settings.channels == "auto":
-        notice(f"data={name} reads the `{own}` channels.")
-        return replace(settings, channels=own)
-    if not sets_in(str(settings.channels)).keys() <= sets_in(own).keys():
-        raise InputError(f"data={name} is for the `{own}` channels; leave out channels=, or use data=public")
+        notice(f"data={name} reads the `{channels}` channels.")
+        return replace(settings, channels=channels)
+    if not sets_in(str(settings.channels)).keys() <= sets_in(channels).keys():
+        raise InputError(f"data={name} is for the `{channels}` channels; leave out channels=, or use data=public")
     return settings
 
 

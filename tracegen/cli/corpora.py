@@ -188,7 +188,8 @@ def _print_contents(root: Path, contents: Contents) -> None:
         if groups:
             print()
             print_table(
-                [title, "traces", "groups"], ([n, len(own), len(set(own))] for n, own in sorted(groups.items()))
+                [title, "traces", "groups"],
+                ([n, len(members), len(set(members))] for n, members in sorted(groups.items())),
             )
     print(f"\n{len(failures)} workloads or files failed or were skipped.")
     if failures:

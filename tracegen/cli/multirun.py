@@ -25,10 +25,10 @@ def multirun(configs: Configs, overrides: Sequence[str], run: Callable[[DictConf
         if configs.folder:  # a launcher may run the job in a new process
             search_in(configs.folder)
         number = int(HydraConfig.get().job.num)
-        own = [word for word in HydraConfig.get().overrides.task if quoted(word) == word]
-        notice(f"Job {number}: {' '.join(own)}")
+        swept = [word for word in HydraConfig.get().overrides.task if quoted(word) == word]
+        notice(f"Job {number}: {' '.join(swept)}")
         with command_line(argv):
-            status = run(config, number, own)
+            status = run(config, number, swept)
         if status:
             raise InputError(f"job {number} ended with status {status}; see its messages above")
 

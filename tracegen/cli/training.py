@@ -82,8 +82,8 @@ def _print_slices(scores: Mapping[str, float]) -> None:
 _SCORES = ("accuracy", "macro-F1", "majority accuracy", "majority macro-F1")
 
 
-def _scores(own: dict[str, Any]) -> list[float | None]:
-    return [side[score] for side in (own, own["majority"]) for score in ("accuracy", "macro_f1")]
+def _scores(scores: dict[str, Any]) -> list[float | None]:
+    return [side[score] for side in (scores, scores["majority"]) for score in ("accuracy", "macro_f1")]
 
 
 def run_evaluate(call: Invocation) -> None:
@@ -110,10 +110,10 @@ def run_evaluate(call: Invocation) -> None:
     elif steps["by_origin"]["name"]["n"]:
         print("\nScores by label origin. Labels from kernel or file names are less sure than the others.")
         rows = [
-            [unit, level.upper(), origin.replace("_", " "), own["n"], *_scores(own)]
+            [unit, level.upper(), origin.replace("_", " "), scores["n"], *_scores(scores)]
             for unit, level in result.confusions
-            for origin, own in metrics[unit][level]["by_origin"].items()
-            if own["n"]
+            for origin, scores in metrics[unit][level]["by_origin"].items()
+            if scores["n"]
         ]
         print_table(["per", "level", "labels", "count", *_SCORES], rows, 3)
     print(f"Architecture: {described(model.meta.architecture)}")
@@ -138,7 +138,7 @@ def run_benchmark(call: Invocation) -> None:
     models = part["models"]
     print(f"{data['n_traces']} {data['source']} traces, {data['method']} ({headline}):")
     print(f"The model called tracegen has the {training.model.name} architecture.")
-    rows = [[name, *(_value(own[name]) for own in models.values())] for name in next(iter(models.values()))]
+    rows = [[name, *(_value(scores[name]) for scores in models.values())] for name in next(iter(models.values()))]
     for key in ("training_s", "traces_per_s"):
         rows.append([key, *(f"{result['speed'][m][key]:.1f}" if m in result["speed"] else None for m in models)])
     print_table(["measure", *models], rows)
@@ -148,8 +148,8 @@ def run_benchmark(call: Invocation) -> None:
         print(f"{name}: tracegen is {lead['value']:+.3f} against {lead['over']}{interval}.")
     print("\nstep.l1.macro_f1 by slice:")
     rows = [
-        [name, own["n_traces"], *(_value(own["models"].get(model, {}).get("step.l1.macro_f1")) for model in models)]
-        for name, own in result["slices"].items()
+        [name, part["n_traces"], *(_value(part["models"].get(model, {}).get("step.l1.macro_f1")) for model in models)]
+        for name, part in result["slices"].items()
     ]
     print_table(["slice", "traces", *models], rows)
     if data["n_without_channels"]:

@@ -102,8 +102,8 @@ def assign(entries: Sequence[Entry], rule: SplitRule, earlier: Mapping[str, str]
 def _count_classes(entries: Sequence[Entry], steps: StepKind) -> Counter[str]:
     """How many of the traces count for each class. An L1 class with all that lies below it is `any NAME`."""
     labels = [entry.classes(steps) for entry in entries]
-    names = ({name for label in own for name in (str(label.name), _ANY + L1[label.l1])} for own in labels)
-    return Counter(name for own in names for name in sorted(own))
+    names = ({name for label in of_trace for name in (str(label.name), _ANY + L1[label.l1])} for of_trace in labels)
+    return Counter(name for of_trace in names for name in sorted(of_trace))
 
 
 def _wishes(

@@ -68,7 +68,7 @@ def data_card(
         parts=_table(
             ["Part", "Traces", "Groups"], [[n, len(p), len({e.group for e in p})] for n, p in split.parts.items()]
         ),
-        tag_table=_table(["Tag", "Traces", "Holds"], [[name, *own] for name, own in tags.items()]),
+        tag_table=_table(["Tag", "Traces", "Holds"], [[name, *cells] for name, cells in tags.items()]),
         classes=per_part("Dominant class", lambda entry: [entry.label.name or "(unlabelled)"]),
         l1_table=_table(["workload_l1", "L1 class", "Traces"], [[i, name, l1[name]] for i, name in enumerate(L1)]),
         l2_table=_table(

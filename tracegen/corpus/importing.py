@@ -41,15 +41,15 @@ class ImportSettings:
 
     def applied_to(self, recording: Recording) -> Recording:
         """A copy of `recording` with these settings. Where one is None, the Recording keeps its own."""
-        own = replace(
+        merged = replace(
             ImportSettings.of(recording), **{key: value for key, value in vars(self).items() if value is not None}
         )
-        group = own.group or f"profile:{recording.provenance.identity}"
+        group = merged.group or f"profile:{recording.provenance.identity}"
         return replace(
             recording,
-            declared=own.label or None,
-            label_policy=LabelPolicy(bool(own.label), own.fallback or None, bool(own.names)),
-            provenance=structs.replace(recording.provenance, group=group, credit=own.credit),
+            declared=merged.label or None,
+            label_policy=LabelPolicy(bool(merged.label), merged.fallback or None, bool(merged.names)),
+            provenance=structs.replace(recording.provenance, group=group, credit=merged.credit),
         )
 
 
@@ -76,18 +76,18 @@ def import_profile(root: Path, recording: Recording, name: str, settings: Import
     """
     windows = list(profile_windows(root, recording, name))
     stored = [_stored(place) for place, _ in windows]
-    earlier = [ImportSettings.of(own) for own in stored if own] or _recovered([place for place, _ in windows])
+    earlier = [ImportSettings.of(old) for old in stored if old] or _recovered([place for place, _ in windows])
     recording = settings.applied_to(earlier[0].applied_to(recording) if earlier else recording)
     settings = ImportSettings.of(recording)
     new = updated = 0
-    for (place, window), own in zip(windows, stored, strict=True):
-        kept = own if own and read_header(place.recording).format_version == RECORDING.version else None
+    for (place, window), old in zip(windows, stored, strict=True):
+        kept = old if old and read_header(place.recording).format_version == RECORDING.version else None
         window = settings.applied_to(_merged(kept, window) if kept else window)
         if not place.tensor.exists():
             new += store(place, window)
         elif not kept or ImportSettings.of(kept) != settings or _amount(window) > _amount(kept) or damage_of(place):
             updated += store(place, window, overwrite=True)
-    return Imported(recording, len(windows), new, updated, any(own.group != settings.group for own in earlier))
+    return Imported(recording, len(windows), new, updated, any(old.group != settings.group for old in earlier))
 
 
 def _stored(place: Location) -> Recording | None:

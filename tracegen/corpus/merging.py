@@ -57,10 +57,10 @@ def merge_corpus(root: str | Path, other: str | Path, max_bytes: int = MAX_ARRAY
         with corpus_lock(root):
             _require_source(root, other, source)
             places = _places(root, entries)
-            own = {entry.path: entry for entry in read_index(root, max_bytes)} if find_traces(root) else {}
-            present = [(entry, own[places[entry.path].path]) for entry in entries if places[entry.path].path in own]
-            new = [entry for entry in entries if places[entry.path].path not in own]
-            groups = _groups(new, present, {entry.group for entry in own.values()})
+            held = {entry.path: entry for entry in read_index(root, max_bytes)} if find_traces(root) else {}
+            present = [(entry, held[places[entry.path].path]) for entry in entries if places[entry.path].path in held]
+            new = [entry for entry in entries if places[entry.path].path not in held]
+            groups = _groups(new, present, {entry.group for entry in held.values()})
             for entry in track(new, "Merging"):
                 _add(entry, places[entry.path], groups[entry.group])
         return Merged(
@@ -150,10 +150,10 @@ def _digest(location: Location, max_bytes: int) -> str:
     return hashlib.sha256(b"".join(array.tobytes() for array in arrays.values())).hexdigest()[:12]
 
 
-def _groups(new: Sequence[Entry], present: Sequence[tuple[Entry, Entry]], own: set[str]) -> dict[str, str]:
+def _groups(new: Sequence[Entry], present: Sequence[tuple[Entry, Entry]], held: set[str]) -> dict[str, str]:
     """The name that each group of the `new` traces takes.
 
-    It is that of its traces which the corpus has already, or else the one among `own` with the same placeholder.
+    It is that of its traces which the corpus has already, or else the one among `held` with the same placeholder.
     """
     names: dict[str, set[str]] = defaultdict(set)
     for theirs, ours in present:
@@ -165,7 +165,7 @@ def _groups(new: Sequence[Entry], present: Sequence[tuple[Entry, Entry]], own: s
                 f"in the groups {' and '.join(map(repr, sorted(names[entry.group])))}; import those profiles again "
                 "with one group=NAME, then merge"
             )
-    known = {placeholder(name): name for name in sorted(own)}
+    known = {placeholder(name): name for name in sorted(held)}
     return {e.group: min(names[e.group], default=known.get(placeholder(e.group), e.group)) for e in new}
 
 

@@ -45,7 +45,10 @@ def placeholder(text: str) -> str:
 
 
 def hosts_in(provenance: Provenance) -> Iterator[str]:
-    """The host names that a Recording gives away, in its profile's file name or under any key such as `host`."""
+    """The host names that a Recording gives away, in its profile's file name or under any key such as `host`.
+
+    A Recording of format version 1 has no `host_name`, so its host may need `hide=`.
+    """
     if named := _PROFILE_FILE.fullmatch(str(provenance.details.get("file"))):
         yield named[1]
     yield from _hosts_under("", [provenance.details, provenance.device])
@@ -53,11 +56,11 @@ def hosts_in(provenance: Provenance) -> Iterator[str]:
 
 def _hosts_under(key: str, value: Any) -> Iterator[str]:
     if isinstance(value, Mapping):
-        for inner, own in value.items():
-            yield from _hosts_under(inner, own)
+        for inner, item in value.items():
+            yield from _hosts_under(inner, item)
     elif isinstance(value, list | tuple):
-        for own in value:
-            yield from _hosts_under(key, own)
+        for item in value:
+            yield from _hosts_under(key, item)
     elif isinstance(value, str) and _HOST_KEY.search(key):
         yield value
 
@@ -99,7 +102,7 @@ class Redactor:
     def value(self, value: Any) -> Any:
         """A JSON value with its texts redacted, and without keys such as `uuid`, `host` and `file`."""
         if isinstance(value, Mapping):
-            return {self.text(key): self.value(own) for key, own in value.items() if not _PRIVATE_KEY.search(key)}
+            return {self.text(key): self.value(item) for key, item in value.items() if not _PRIVATE_KEY.search(key)}
         if isinstance(value, list | tuple):
             return tuple(map(self.value, value))
         return self.text(value) if isinstance(value, str) else value

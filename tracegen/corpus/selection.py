@@ -42,7 +42,7 @@ def _by_majority(entries: Sequence[Entry]) -> tuple[str, str]:
 def parts_without(parts: Mapping[str, Sequence[Entry]], channel_set: str, kind: StepKind) -> list[str]:
     """The parts that have labelled traces, but none with those channels."""
     offered = {name: {e.offers(channel_set, kind) for e in part if e.label.l1 >= 0} for name, part in parts.items()}
-    return [name for name, own in offered.items() if own == {False}]
+    return [name for name, offers in offered.items() if offers == {False}]
 
 
 def with_channels(entries: Sequence[Entry], channel_set: str, kind: StepKind) -> list[Entry]:

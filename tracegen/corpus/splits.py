@@ -62,7 +62,9 @@ class Split:
         labels = [[entry.classes(steps) for entry in self.parts[part]] for part in PARTS]
 
         def per_class(level: str, names: Sequence[str]) -> dict[str, list[int]]:
-            counts = [Counter(i for own in part for i in {getattr(one, level) for one in own}) for part in labels]
+            counts = [
+                Counter(i for of_trace in part for i in {getattr(one, level) for one in of_trace}) for part in labels
+            ]
             return {name: [c[i] for c in counts] for i, name in enumerate(names) if any(c[i] for c in counts)}
 
         return per_class("l1", L1), per_class("l2", L2)

@@ -56,9 +56,9 @@ def _stored(root: Path) -> tuple[dict[str, str], Counter[str]]:
     names: dict[str, str] = {}
     launches: Counter[str] = Counter()
     for entry in read_index(root) if find_traces(root) else ():
-        if own := profile_window(entry.path):
-            names[own.identity] = own.name
-            launches[own.name] += entry.n_kernels
+        if window := profile_window(entry.path):
+            names[window.identity] = window.name
+            launches[window.name] += entry.n_kernels
     return names, launches
 
 

@@ -109,7 +109,7 @@ def report_files(folder: Path) -> list[Path]:
     files = _own_files(folder)
     headers = [_first_line(path) for path in files if path.name in (_COMPARISON, UNCOMPARED)]
     profiles = {title.partition(" ")[0] for header in headers for title in header.removeprefix("class,").split(",")}
-    return [path for own in sorted(folder.iterdir()) if own.name in profiles for path in _own_files(own)] + files
+    return [path for inner in sorted(folder.iterdir()) if inner.name in profiles for path in _own_files(inner)] + files
 
 
 def _own_files(folder: Path) -> list[Path]:
