@@ -25,7 +25,7 @@ endif
 	$(BIN)/python evaluate.py
 
 test: install
-	$(BIN)/pytest -q -n 2 -m "not slow and not gpu"
+	$(BIN)/pytest -q -n 2 --dist worksteal -m "not slow and not gpu"
 
 test-slow: install
 	$(BIN)/pytest -q -m slow
