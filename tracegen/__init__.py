@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from tracegen.traces.recording import Recording
     from tracegen.workloads.base import Program, Workload
 
+__version__ = "0.1.0"
+
 __all__ = [
     "L1", "L2", "Corpus", "Evaluation", "InputError", "Model", "Program", "Recording", "Result", "Results",
     "TraceDataset", "Windowed", "Workload", "evaluate", "load_model", "open_corpus", "predict", "read_profile", "train",
@@ -52,4 +54,4 @@ if not TYPE_CHECKING:  # a type checker would take any misspelt name for one of 
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, "__version__"]

@@ -5,6 +5,7 @@ import shutil
 import pytest
 from builders import REPOSITORY, planted_corpus, run_python
 
+from tracegen import __version__
 from tracegen.corpus.index import read_index
 from tracegen.corpus.layout import find_traces
 from tracegen.system.files import write_csv
@@ -56,6 +57,7 @@ def test_help_shows_the_settings_of_the_chosen_groups(tracegen):
     assert all(key in tracegen("train", "--help").out for key in ("patience: 10", "max_epochs: 20", "members: "))
     assert "threads: 256" in tracegen("capture", "kernel=gather", "--help").out
     assert re.fullmatch(r"tracegen \d+\.\d+\.\d+\n", tracegen("--version").out)
+    assert tracegen("--version").out.split()[1] == __version__
 
 
 def test_only_takes_a_name_as_it_is_listed(tracegen):

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
+from tracegen import __version__
 from tracegen.system.console import complain, notice
 from tracegen.system.errors import InputError
 from tracegen.system.process import environment
@@ -78,15 +79,6 @@ def _tune_process() -> None:
         importlib.import_module("numpy")
 
 
-def _version() -> str:
-    from importlib import metadata
-
-    try:
-        return metadata.version("gpu-tracegen")
-    except metadata.PackageNotFoundError:
-        return "(a checkout that is not installed)"
-
-
 def _dispatch(name: str, arguments: list[str]) -> int:
     if name in ("-h", "--help", "help"):
         print("usage: tracegen COMMAND [FILE...] [key=value ...]\n\nWhich operation is this GPU running?\n")
@@ -94,7 +86,7 @@ def _dispatch(name: str, arguments: list[str]) -> int:
         print("\n`tracegen COMMAND --help` lists a command's settings.")
         return 0
     if name == "--version":
-        print(f"tracegen {_version()}")
+        print(f"tracegen {__version__}")
         return 0
     if name not in COMMANDS:
         raise InputError(f"{name!r} is not a command; use one of {', '.join(COMMANDS)}")
