@@ -220,7 +220,7 @@ def test_every_shared_profile_gives_its_counts_or_its_refusal(shared, real):
         assert all(sum(device["time_ns"].values()) == device["span_ns"] for device in s["devices"])
         compared += [s["name_rules"]["agreeing"], s["name_rules"]["compared"]] if "kineto" in path.parent.name else 0
         if name == "b200_eager":
-            assert s["sources"]["model"]["time_ns"] < 0.1 * sum(own["time_ns"] for own in s["sources"].values())
+            assert s["sources"]["model"]["time_ns"] < 0.1 * sum(source["time_ns"] for source in s["sources"].values())
         if name == "h100_qwen":
             assert "Qwen2RMSNorm" in [module["name"] for module in s["modules"]]
     assert compared[0] / compared[1] >= 0.97

@@ -44,7 +44,9 @@ def test_real_steps_and_phases(tracegen, shared, tmp_path, name, steps, shortest
     assert times == {step["step"]: step["summed_ns"] for step in s["steps"]}
     assert (min(times.values()) / 1e6, max(times.values()) / 1e6) == pytest.approx((shortest, longest), abs=0.07)
     ranges = {entry["name"]: entry["time_ns"] for entry in s["ranges"]}
-    assert [ranges[f"ProfilerStep#{n}"] for n in steps] == pytest.approx([own["time_ns"] for own in s["steps"]], abs=2)
+    assert [ranges[f"ProfilerStep#{n}"] for n in steps] == pytest.approx(
+        [step["time_ns"] for step in s["steps"]], abs=2
+    )
     assert name != "v100_resnet" or ranges["## backward ##"] > 313e6
 
 

@@ -142,8 +142,8 @@ def test_other_names_come_out_under_hoppers(read):
         "smsp__average_warp_latency_per_inst_issued.ratio": "cycle",
     }
     expected = {METRICS["hmma_pct"]: [10], METRICS["dram_read_pct"]: [20], METRICS["barrier_pct"]: [25]}
-    own = {name: [value] for name, value in zip(columns, [1, 10, 20, 2, 8], strict=True)}
-    np.testing.assert_equal(read(raw(columns, [1, 10, 20, 2, 8])).metrics, own | expected)
+    as_given = {name: [value] for name, value in zip(columns, [1, 10, 20, 2, 8], strict=True)}
+    np.testing.assert_equal(read(raw(columns, [1, 10, 20, 2, 8])).metrics, as_given | expected)
 
 
 def test_occupancy_is_the_pytorch_profilers_estimate(read):

@@ -41,8 +41,8 @@ def test_counts_and_encodings(shared, read, name):
 def test_the_raw_page_keeps_every_numeric_column(shared):
     path = shared / "profiles/ncu/raw_page.csv"
     names, units, *rows = csv.reader(line for line in path.read_text().splitlines() if line.startswith('"'))
-    columns = [own for own in zip(names, units, *rows, strict=True) if "__" in own[0]]
-    numeric = [own for own in columns if all(re.fullmatch(r"[\d,.]+", text) for text in own[2:])]
+    columns = [column for column in zip(names, units, *rows, strict=True) if "__" in column[0]]
+    numeric = [column for column in columns if all(re.fullmatch(r"[\d,.]+", text) for text in column[2:])]
     recording = read_profile(path)
     assert len(recording.metrics) == len(numeric) > 240
     for name, unit, *texts in numeric:

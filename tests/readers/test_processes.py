@@ -74,7 +74,7 @@ def test_ranks_without_host_events_are_told_apart_by_pid(tmp_path):
 
 def test_a_new_number_is_no_other_device_of_the_file(tmp_path):
     r = read_profile(write_profile(tmp_path / "p", rank(0), rank(1), rank(2, gpu=1, device=1)))
-    assert {device: own[-1] for device, own in timelines(r).items()} == {0: "k0", 1: "k2", 2: "k1"}
+    assert {device: names[-1] for device, names in timelines(r).items()} == {0: "k0", 1: "k2", 2: "k1"}
 
 
 def test_ranks_that_nothing_tells_apart_are_flagged_and_get_no_operator(tmp_path):
@@ -87,12 +87,12 @@ def test_ranks_that_nothing_tells_apart_are_flagged_and_get_no_operator(tmp_path
 def test_real_profiles_appended_to_each_other_read_as_they_do_alone(shared, read, names):
     paths = [shared / f"public/kineto/{name}.json.gz" for name in names]
     events = (msgspec.json.decode(gzip.decompress(path.read_bytes()))["traceEvents"] for path in paths)
-    merged = read(msgspec.json.encode([event for own in events for event in own]))
+    merged = read(msgspec.json.encode([event for of_rank in events for event in of_rank]))
     for alone in map(read_profile, paths):
-        own = merged.take(merged.process == alone.process[0])
-        assert len(set(own.device.tolist())) == 1 and np.array_equal(own.duration_ns, alone.duration_ns)
-        assert [own.contexts[i] for i in own.context_id] == [alone.contexts[i] for i in alone.context_id]
-        assert (merged.transfers.device == own.device[0]).sum() == len(alone.transfers)
+        part = merged.take(merged.process == alone.process[0])
+        assert len(set(part.device.tolist())) == 1 and np.array_equal(part.duration_ns, alone.duration_ns)
+        assert [part.contexts[i] for i in part.context_id] == [alone.contexts[i] for i in alone.context_id]
+        assert (merged.transfers.device == part.device[0]).sum() == len(alone.transfers)
     assert set(merged.device.tolist()) == {0, 1}
 
 

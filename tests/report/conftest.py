@@ -21,8 +21,8 @@ _ROWS = """
 _PLACE = """
     const [title, time] = arguments, canvas = document.getElementById("timeline"), { from, to } = canvas.dataset;
     const lane = [...document.getElementById("lane-titles").children].find((node) => node.textContent === title);
-    const box = canvas.getBoundingClientRect(), own = lane.getBoundingClientRect();
-    return [(time - from) / (to - from) * box.width, own.top - box.top, own.height, box.width, box.height];
+    const box = canvas.getBoundingClientRect(), laneBox = lane.getBoundingClientRect();
+    return [(time - from) / (to - from) * box.width, laneBox.top - box.top, laneBox.height, box.width, box.height];
 """
 _PIXEL = "return [...document.getElementById('timeline').getContext('2d').getImageData(...arguments, 1, 1).data]"
 

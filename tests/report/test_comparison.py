@@ -13,9 +13,9 @@ def rows(path):
 
 
 def ranks(tmp_path, *options):
-    for rank, own in enumerate(options):
+    for rank, of_rank in enumerate(options):
         job = {"distributedInfo": {"rank": rank, "world_size": 8}}
-        training(**job | own).write(tmp_path / f"r{rank}.json")
+        training(**job | of_rank).write(tmp_path / f"r{rank}.json")
     return sorted(tmp_path.glob("r*.json"))
 
 

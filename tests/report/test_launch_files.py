@@ -50,4 +50,4 @@ def test_slices_on_a_track_never_overlap_and_the_class_is_that_of_the_latest_ker
     assert {ns: name for start, end, name in tracks.pop(1, []) for ns in range(start, end)} == latest
     kernels = [(titles[tid], start, end) for tid, track in tracks.items() for start, end, _ in track]
     streams = launches.recording.stream
-    assert sorted(kernels) == sorted((f"stream {own}", *pair) for own, pair in zip(streams, times, strict=True))
+    assert sorted(kernels) == sorted((f"stream {stream}", *pair) for stream, pair in zip(streams, times, strict=True))

@@ -170,7 +170,7 @@ def _work(launches: Launches, calls: OperatorCalls, peaks: Peaks | None) -> Iter
 def _traits(r: Recording, calls: OperatorCalls) -> Ints:
     """What the names of each call's kernels tell. Without shapes there is no use for it."""
     name_id, bits = r.name_id[calls.launches], np.zeros(len(r.names), np.int64)
-    if any(own.call.dims for own in calls.signatures):
+    if any(signature.call.dims for signature in calls.signatures):
         used = np.flatnonzero(np.bincount(name_id))
         bits[used] = [kernel_names.traits(r.names[i]) for i in used]
     return np.bitwise_or.reduceat(bits[name_id], calls.first)

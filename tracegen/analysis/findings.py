@@ -56,7 +56,7 @@ def _kernel_ns(summary: Summary) -> int:
 
 
 def _step(s: Summary) -> Iterator[str]:
-    steps, phases = s["steps"], {name: own["summed_ns"] for name, own in s["phases"].items()}
+    steps, phases = s["steps"], {name: totals["summed_ns"] for name, totals in s["phases"].items()}
     whole = s["data"]["kernel_ns"]
     if steps:
         phases = {name: sum(step["phases"].get(name, 0) for step in steps) for name in phases}
@@ -135,10 +135,10 @@ def _idle(s: Summary) -> Found:
 
 
 def _communication(s: Summary) -> Found:
-    if own := s["communication"]:
-        yield own["exposed_ns"], (
-            f"Collectives are under way for {duration(own['time_ns'])}. Of that, {duration(own['exposed_ns'])} "
-            f"({percent(own['exposed_ns'], own['time_ns'])}) is exposed: no other kernel runs beside it."
+    if times := s["communication"]:
+        yield times["exposed_ns"], (
+            f"Collectives are under way for {duration(times['time_ns'])}. Of that, {duration(times['exposed_ns'])} "
+            f"({percent(times['exposed_ns'], times['time_ns'])}) is exposed: no other kernel runs beside it."
         )  # fmt: skip
 
 

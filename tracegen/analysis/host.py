@@ -159,9 +159,9 @@ class Host:
                 continue
             main = max(threads, key=lambda thread: (not self.is_autograd[thread], self._time_in_ranges(thread)))
             for thread in threads[threads != main]:
-                own = callers[(callers == thread) | (callers == main)] == thread
-                runs = np.count_nonzero(np.diff(own, prepend=False) & own)
-                if self.is_autograd[thread] or own.sum() >= _LEAST_RUN * runs:
+                by_thread = callers[(callers == thread) | (callers == main)] == thread
+                runs = np.count_nonzero(np.diff(by_thread, prepend=False) & by_thread)
+                if self.is_autograd[thread] or by_thread.sum() >= _LEAST_RUN * runs:
                     leader[thread] = main
         return leader
 

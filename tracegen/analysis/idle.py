@@ -55,10 +55,10 @@ class Gaps:
         self._others = others = schedule.others
         self.known = "end_to_end" not in r.provenance.flags
         start, end, device = (
-            np.concatenate([getattr(own, key) for own in (r, moves, others)])
+            np.concatenate([getattr(events, key) for events in (r, moves, others)])
             for key in ("start_ns", "end_ns", "device")
         )
-        pairs = [_around_gaps(np.flatnonzero(device == own), start, end) for own in np.unique(device)]
+        pairs = [_around_gaps(np.flatnonzero(device == gpu), start, end) for gpu in np.unique(device)]
         self._before, self._after = np.concatenate(pairs, axis=1)
         self._start, self._device = end[self._before], device[self._after]
         self.duration_ns: Ints = start[self._after] - self._start
@@ -116,19 +116,19 @@ class Gaps:
         rows = np.flatnonzero(spans.end_ns[: np.searchsorted(spans.start_ns, end)] > start)
         rows = rows[~np.isin(rows, host.named(STEP_MARK))]
         threads = (thread, host.leader[thread])
-        parts = [rows[spans.thread_id[rows] == own] for own in threads]
-        for own in parts:
-            inside = np.minimum(spans.end_ns[own], end) - np.maximum(spans.start_ns[own], start)
-            if len(long := own[inside >= (end - start) / 2]):
+        parts = [rows[spans.thread_id[rows] == caller] for caller in threads]
+        for part in parts:
+            inside = np.minimum(spans.end_ns[part], end) - np.maximum(spans.start_ns[part], start)
+            if len(long := part[inside >= (end - start) / 2]):
                 return " > ".join(host.name(row)[:200] for row in long[-_NAMED_SPANS:])
-        if not len(own := np.concatenate(parts)):
+        if not len(rows := np.concatenate(parts)):
             return None
-        inside = np.minimum(spans.end_ns[own], end) - np.maximum(spans.start_ns[own], start)
-        busy = np.diff(covered_before(spans.start_ns[own], spans.end_ns[own], np.array([start, end])))[0]
+        inside = np.minimum(spans.end_ns[rows], end) - np.maximum(spans.start_ns[rows], start)
+        busy = np.diff(covered_before(spans.start_ns[rows], spans.end_ns[rows], np.array([start, end])))[0]
         if 2 * busy < end - start:
             return "code that the profile does not record"
         return (
-            f"many short calls, above all {spans.labels[np.bincount(spans.label_id[own], inside).argmax()].name[:200]}"
+            f"many short calls, above all {spans.labels[np.bincount(spans.label_id[rows], inside).argmax()].name[:200]}"
         )
 
 
@@ -147,9 +147,10 @@ def communication(launches: Launches) -> Communication | None:
         return None
     time = exposed = 0
     for device in np.unique(r.device[talks]):
-        own, last = r.device == device, r.end_ns.max(keepdims=True)
+        on_device, last = r.device == device, r.end_ns.max(keepdims=True)
         talking, others, both = (
-            int(covered_before(r.start_ns[rows], r.end_ns[rows], last)[0]) for rows in (own & talks, own & ~talks, own)
+            int(covered_before(r.start_ns[rows], r.end_ns[rows], last)[0])
+            for rows in (on_device & talks, on_device & ~talks, on_device)
         )
         time, exposed = time + talking, exposed + both - others
     return {"time_ns": time, "overlapped_ns": time - exposed, "exposed_ns": exposed}

@@ -69,15 +69,15 @@ def operator_calls(r: Recording) -> OperatorCalls:
 def _locate(host: Host, rows: Ints, signature: Ints, signatures: list[Signature]) -> tuple[Ints, Bools]:
     """For each launch, the span of its call or -1, and whether that call is whole."""
     ids = {label: i for i, label in enumerate(host.spans.labels)}
-    labels = np.array([ids.get(SpanLabel("operator", own.call.name), -1) for own in signatures])
-    levels = np.where(labels < 0, -1, [own.level for own in signatures])
+    labels = np.array([ids.get(SpanLabel("operator", s.call.name), -1) for s in signatures])
+    levels = np.where(labels < 0, -1, [s.level for s in signatures])
     span = np.full(len(rows), -1)
     for level in set(levels.tolist()) - {-1}:
-        if len(own := np.flatnonzero((levels == level)[signature])):
-            span[own] = host.enclosing(rows[own], labels[signature[own]], level)
+        if len(at_level := np.flatnonzero((levels == level)[signature])):
+            span[at_level] = host.enclosing(rows[at_level], labels[signature[at_level]], level)
     whole = span >= 0
     # Only a call with a cost needs all of its kernels.
-    wanted = np.array([bool(own.call.dims) and has_formula(own.call.name) for own in signatures])
+    wanted = np.array([bool(s.call.dims) and has_formula(s.call.name) for s in signatures])
     if len(checked := np.flatnonzero(whole & wanted[signature])):
         order, first = _runs(span[checked], signature[checked])
         checked, launches = checked[order], np.diff(first, append=len(checked))

@@ -119,7 +119,7 @@ def mean_step(launches: Launches, averaged: Averaged, gaps: Gaps) -> MeanStep:
 def phases(launches: Launches, time: Floats) -> dict[str, Totals]:
     """The entry `phases` of `summary.json`. `time` is each launch's own; see `summary.own_time`."""
     totals = _totals(launches, time, launches.schedule.phase + 1, len(PHASES) + 1)[1:]
-    return {phase: own for phase, own in zip(PHASES, totals, strict=True) if own["launches"]}
+    return {phase: total for phase, total in zip(PHASES, totals, strict=True) if total["launches"]}
 
 
 def steps(launches: Launches, time: Floats) -> list[Step]:
@@ -145,10 +145,12 @@ def table(row: Ints, rows: int, column: Ints, columns: int, weights: Any) -> Any
 
 def _totals(launches: Launches, time: Floats, group: Ints, groups: int) -> list[Totals]:
     classes = table(group, groups, launches.shown, len(ROWS), time)
-    counts, summed = (np.bincount(group, own, groups).tolist() for own in (None, launches.recording.duration_ns))
+    counts, summed = (
+        np.bincount(group, weights, groups).tolist() for weights in (None, launches.recording.duration_ns)
+    )
     return [
-        {"launches": count, "time_ns": round(own.sum()), "summed_ns": round(ns), "classes": ranked(ROWS, own)}
-        for count, ns, own in zip(counts, summed, classes, strict=True)
+        {"launches": count, "time_ns": round(row.sum()), "summed_ns": round(ns), "classes": ranked(ROWS, row)}
+        for count, ns, row in zip(counts, summed, classes, strict=True)
     ]
 
 
@@ -157,8 +159,8 @@ def copies(moves: Transfers, averaged: Averaged) -> list[Copies]:
     rows: list[Copies] = []
     durations = (moves.end_ns - moves.start_ns).astype(float)
     for kind in set(moves.kind.tolist()):
-        own = moves.kind == kind
-        size, time, counted = moves.size[own], durations[own], averaged.copies[own]
+        of_kind = moves.kind == kind
+        size, time, counted = moves.size[of_kind], durations[of_kind], averaged.copies[of_kind]
         moved = sum(size.tolist()) if size.min() >= 0 else None
         band = np.searchsorted(list(_SIZES.values())[:-1], size, "right")
         sizes: list[CopySize] = [

@@ -62,13 +62,13 @@ def _only_step(launches: Launches, step: int, path: Path) -> Launches:
         listed = ", ".join(map(str, known)) if len(known) <= 10 else f"its {len(known):,}, {known[0]} to {known[-1]}"
         raise InputError(f"{path}: has no launch in step {step}; choose one of {listed}")
     recording = replace(r.take(rows), transfers=r.transfers.take(copies))
-    own = (schedule.step[rows], schedule.phase[rows], schedule.copy_step[copies], schedule.steps_from)
+    of_step = (schedule.step[rows], schedule.phase[rows], schedule.copy_step[copies], schedule.steps_from)
     columns = ("l1", "l2", "confidence", "l2_confidence", "sure_of", "source")
     return Launches(
         recording,
         [launches.operators[i] for i in np.unique(r.context_id[rows])],
         **{column: getattr(launches, column)[rows] for column in columns},
-        found=Schedule(*own, find_marks(Host(recording)), _meanwhile(r, np.append(schedule.step == step, copies))),
+        found=Schedule(*of_step, find_marks(Host(recording)), _meanwhile(r, np.append(schedule.step == step, copies))),
     )
 
 
@@ -78,8 +78,8 @@ def _meanwhile(r: Recording, chosen: NDArray[np.bool_]) -> Transfers:
     start, end, device, stream = (
         np.append(getattr(r, key), getattr(r.transfers, key)) for key in ("start_ns", "end_ns", "device", "stream")
     )
-    for own in np.unique(device):
-        there = device == own
+    for gpu in np.unique(device):
+        there = device == gpu
         first, last = start[there & chosen].min(initial=end.max()), end[there & chosen].max(initial=start.min())
         start[there], end[there] = start[there].clip(first), end[there].clip(max=last)
     rows = np.flatnonzero(~chosen & (start < end))

@@ -31,8 +31,8 @@ def with_leaders_ranges(launches: Launches, host: Host) -> Launches:
     pairs, context_id = np.unique(r.context_id * len(stacks) + stack_id, return_inverse=True)
     outer, (old, added) = list(stacks), (part.tolist() for part in np.divmod(pairs, len(stacks)))
     contexts = tuple(
-        Context(own.operators, own.modules, outer[stack] + own.ranges) if stack else own
-        for own, stack in zip((r.contexts[i] for i in old), added, strict=True)
+        Context(context.operators, context.modules, outer[stack] + context.ranges) if stack else context
+        for context, stack in zip((r.contexts[i] for i in old), added, strict=True)
     )
     recording = replace(r, context_id=context_id, contexts=contexts)
     return replace(launches, recording=recording, operators=[launches.operators[i] for i in old])
@@ -55,9 +55,9 @@ def find_marks(host: Host) -> Marks:
 
     def depth_in(thread: int, rows: Ints) -> Ints:
         """How many of the thread's ranges are open where each of the ranges at `rows` starts."""
-        own = ranges[spans.thread_id[ranges] == thread]
-        closed = np.searchsorted(np.sort(spans.end_ns[own]), spans.start_ns[rows], "right")
-        return np.maximum(np.searchsorted(own, rows) - closed, 0)
+        of_thread = ranges[spans.thread_id[ranges] == thread]
+        closed = np.searchsorted(np.sort(spans.end_ns[of_thread]), spans.start_ns[rows], "right")
+        return np.maximum(np.searchsorted(of_thread, rows) - closed, 0)
 
     for thread in np.flatnonzero(np.bincount(spans.thread_id[ranges])):
         rows = ranges[spans.thread_id[ranges] == thread]
@@ -66,11 +66,13 @@ def find_marks(host: Host) -> Marks:
         called = np.flatnonzero((host.thread == thread) | (host.leader[host.thread] == thread))
         called = called[np.argsort(host.call_ns[called], kind="stable")]
         for device in np.unique(r.device[called]):
-            own = called[r.device[called] == device]
-            bounds = np.searchsorted(host.call_ns[own], np.column_stack([spans.start_ns[rows], spans.end_ns[rows]]))
+            launches = called[r.device[called] == device]
+            bounds = np.searchsorted(
+                host.call_ns[launches], np.column_stack([spans.start_ns[rows], spans.end_ns[rows]])
+            )
             if (filled := bounds[:, 0] < bounds[:, 1]).any():
                 start, end = (
-                    extreme.reduceat(np.append(times[own], 0), bounds[filled].ravel())[::2]
+                    extreme.reduceat(np.append(times[launches], 0), bounds[filled].ravel())[::2]
                     for extreme, times in ((np.minimum, r.start_ns), (np.maximum, r.end_ns))
                 )
                 parts.append([start, end, np.full(len(start), device), depth[filled], spans.label_id[rows[filled]]])

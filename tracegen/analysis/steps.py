@@ -136,8 +136,8 @@ def _are_layers(host: Host, rows: Ints, found: Repeats) -> bool:
     def layers_in(start: int) -> set[str]:
         first, last = host.call_ns[rows[[max(start - 1, 0), start + length - 1]]]
         spans = slice(*np.searchsorted(host.spans.start_ns, [first, last])) if first > NO_TIME else slice(0)
-        own = host.process_of[host.spans.thread_id[spans]] == host.process[rows[0]]
-        names = (host.spans.labels[i].name for i in set(host.spans.label_id[spans][own].tolist()))
+        in_process = host.process_of[host.spans.thread_id[spans]] == host.process[rows[0]]
+        names = (host.spans.labels[i].name for i in set(host.spans.label_id[spans][in_process].tolist()))
         return {name for name in names if _LAYER.search(name)}
 
     one, other = map(layers_in, starts[-2:])
@@ -168,8 +168,11 @@ def _copies(host: Host, step: Ints) -> Ints:
     r, moves = host.recording, host.recording.transfers
     found, feeds = np.full(len(moves), -1), np.char.endswith(moves.kind, "HtoD") | (moves.kind == "Memset")
     for device in set(moves.device.tolist()):
-        own, copies = r.device == device, moves.device == device
-        at, steps = np.searchsorted(r.start_ns[own], moves.start_ns[copies]), np.pad(step[own], 1, constant_values=-1)
+        launches, copies = r.device == device, moves.device == device
+        at, steps = (
+            np.searchsorted(r.start_ns[launches], moves.start_ns[copies]),
+            np.pad(step[launches], 1, constant_values=-1),
+        )
         found[copies] = np.where(np.minimum(steps[at], steps[at + 1]) < 0, -1, steps[at + feeds[copies]])
     return found
 

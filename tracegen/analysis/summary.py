@@ -144,9 +144,9 @@ def summarise(file: str, launches: Launches, labelling: Labelling, step: int | N
     r, shown, time = launches.recording, launches.shown, np.zeros(len(launches.recording))
     devices = []
     for device in np.union1d(r.device, r.transfers.device).tolist():
-        own = r.device == device
-        time[own] = own_time(r.start_ns[own], r.end_ns[own])
-        devices.append(_device(launches, device, shown[own], time[own]))
+        on_device = r.device == device
+        time[on_device] = own_time(r.start_ns[on_device], r.end_ns[on_device])
+        devices.append(_device(launches, device, shown[on_device], time[on_device]))
     fine = launches.shown_l2 >= 0
     averaged, gaps = Averaged(launches), Gaps(launches)
     operators, rates = efficiency(launches)
@@ -184,11 +184,14 @@ def summarise(file: str, launches: Launches, labelling: Labelling, step: int | N
 
 def _device(launches: Launches, device: int, shown: Ints, time: Floats) -> Device:
     r = launches.recording
-    own, moves = r.device == device, r.transfers.take(r.transfers.device == device)
-    start, end = np.concatenate([r.start_ns[own], moves.start_ns]), np.concatenate([r.end_ns[own], moves.end_ns])
+    on_device, moves = r.device == device, r.transfers.take(r.transfers.device == device)
+    start, end = (
+        np.concatenate([r.start_ns[on_device], moves.start_ns]),
+        np.concatenate([r.end_ns[on_device], moves.end_ns]),
+    )
     last = end.max(keepdims=True)
     kernels, anything = (
-        int(covered_before(*pair, last)[0]) for pair in ((r.start_ns[own], r.end_ns[own]), (start, end))
+        int(covered_before(*pair, last)[0]) for pair in ((r.start_ns[on_device], r.end_ns[on_device]), (start, end))
     )
     span = int(end.max()) - int(start.min())
     if others := launches.schedule.others.take(launches.schedule.others.device == device):
@@ -196,7 +199,7 @@ def _device(launches: Launches, device: int, shown: Ints, time: Floats) -> Devic
         with_others = covered_before(np.append(start, others.start_ns), np.append(end, others.end_ns), last)[0]
         span -= int(with_others) - anything
     rounded = np.diff(np.bincount(shown, time, len(ROWS)).cumsum().round(), prepend=0)  # so that the sum is kept
-    summed = np.bincount(shown, r.duration_ns[own], len(ROWS))
+    summed = np.bincount(shown, r.duration_ns[on_device], len(ROWS))
     return {
         "device": device,
         "span_ns": span,
@@ -242,11 +245,11 @@ def _scopes(
     stack_id = np.array([ids.setdefault(stack, len(ids)) for stack in stacks])[launches.recording.context_id]
     inside: dict[str, Floats] = defaultdict(lambda: np.zeros(len(ROWS)))
     innermost: dict[str, float] = defaultdict(float)
-    for stack, own in zip(ids, per_step.table(stack_id, len(ids), launches.shown, len(ROWS), time), strict=True):
+    for stack, by_class in zip(ids, per_step.table(stack_id, len(ids), launches.shown, len(ROWS), time), strict=True):
         if names := list(map(title, stack)):
-            innermost[names[-1]] += own.sum()
+            innermost[names[-1]] += by_class.sum()
             for name in dict.fromkeys(names):
-                inside[name] += own
+                inside[name] += by_class
     return [
         {
             "name": name,

@@ -57,7 +57,7 @@ class Host:
         parts = defaultdict(list)
         for (process, _), calls in self._calls.items():
             parts[process].append(table(calls, 4)[:, 2])
-        return {process: np.concatenate(own) for process, own in parts.items()}
+        return {process: np.concatenate(ids) for process, ids in parts.items()}
 
     def threads(self, processes: Iterable[str]) -> tuple[Thread, ...]:
         """The threads that have an event, sorted, and one without an id in every process, for launches with no call."""
@@ -101,15 +101,15 @@ class Host:
         return found
 
     def _callers(self, correlations: Ints, process: str | None, threads: Sequence[Thread]) -> Ints:
-        own = [(i, t) for i, t in enumerate(threads) if t in self._calls and process in (None, t.process)]
-        processes = {thread.process for _, thread in own}
+        calling = [(i, t) for i, t in enumerate(threads) if t in self._calls and process in (None, t.process)]
+        processes = {thread.process for _, thread in calling}
         owner = process or (min(processes) if len(processes) == 1 else "")
         unknown = Thread(owner) if Thread(owner) in threads else Thread()
         found = np.tile([[threads.index(unknown)], [NO_TIME]], len(correlations))
-        if own:
-            tables = [table(self._calls[thread], 4) for _, thread in own]
+        if calling:
+            tables = [table(self._calls[thread], 4) for _, thread in calling]
             start, id_ = (np.concatenate([rows[:, column] for rows in tables]) for column in (0, 2))
-            thread_id = np.repeat([i for i, _ in own], list(map(len, tables)))
+            thread_id = np.repeat([i for i, _ in calling], list(map(len, tables)))
             order = np.lexsort((start, thread_id, id_))
             first, end = (np.searchsorted(id_[order], correlations, side) for side in ("left", "right"))
             called = np.flatnonzero(first < end)

@@ -105,7 +105,7 @@ def _commonest(counts: Ints, names: Sequence[str]) -> list[Row]:
 def _only_l1(per_trace: Sequence[Row]) -> dict[str, list[Row]]:
     """The traces whose L1 class is sure and whose L2 class is not, by L1 class."""
     rows = [row for row in per_trace if row["sure_of"] == "l1"]
-    return {name: own for name in L1 if (own := [row for row in rows if row["l1"] == name])}
+    return {name: of_class for name in L1 if (of_class := [row for row in rows if row["l1"] == name])}
 
 
 def _examples(per_trace: Sequence[Row]) -> list[int]:

@@ -85,19 +85,19 @@ def _name(kind: str, pid: int, tid: int, name: str) -> bytes:
 def _events(launches: Launches, device: int, pid: int, origin: int) -> Iterator[bytes]:
     """The text of one GPU's events, each after a comma."""
     r, moves = launches.recording, launches.recording.transfers.take(launches.recording.transfers.device == device)
-    own = np.flatnonzero(r.device == device)
-    start, end, shown = r.start_ns[own] - origin, r.end_ns[own] - origin, launches.shown[own]
+    rows = np.flatnonzero(r.device == device)
+    start, end, shown = r.start_ns[rows] - origin, r.end_ns[rows] - origin, launches.shown[rows]
     yield b",\n" + _name("thread_name", pid, pid, "classes")
     begins, ends, row = _class_slices(start, end, shown)
     yield from _slices(pid, np.full(len(row), pid), begins, ends, _texts_at(_quoted(ROWS), row))
     del begins, ends, row
 
     tracks = _Tracks(first=pid + 1)
-    tid = tracks.place_all("stream {}", r.stream[own], start, end)
-    names = _texts_at(_quoted(map(short_name, r.names)), r.name_id[own])
+    tid = tracks.place_all("stream {}", r.stream[rows], start, end)
+    names = _texts_at(_quoted(map(short_name, r.names)), r.name_id[rows])
     args = [f',"args":{{"class":"{name}","source":"{by}"}}'.encode() for name in (*ROWS, *L2) for by in SOURCES]
-    fine = launches.shown_l2[own]
-    which = np.where(fine >= 0, len(ROWS) + fine, shown) * len(SOURCES) + launches.source[own] % len(SOURCES)
+    fine = launches.shown_l2[rows]
+    which = np.where(fine >= 0, len(ROWS) + fine, shown) * len(SOURCES) + launches.source[rows] % len(SOURCES)
     yield from _slices(pid, tid, start, end, names, _texts_at(args, which))
 
     start, end = moves.start_ns - origin, moves.end_ns - origin
@@ -166,7 +166,7 @@ class _Tracks:
             alone[rows] = _alone(start[rows], end[rows])
         alone[first] = False  # it opens the track on which those lie that are alone
         others = rows_of(group[~alone], start[~alone], end[~alone])
-        tid[~alone] = [self._place(title.format(own), begins, ends) for own, begins, ends in others]
+        tid[~alone] = [self._place(title.format(key), begins, ends) for key, begins, ends in others]
         return np.where(alone, tid[first][group_id], tid)
 
     def _place(self, title: str, start: int, end: int) -> int:

@@ -119,8 +119,8 @@ def _streams(launches: Launches) -> Ints:
     """Each launch's stream; a device's less busy streams share a lane."""
     r, lanes = launches.recording, launches.recording.stream.copy()
     for device in np.unique(r.device):
-        own = r.device == device
-        streams, index = np.unique(r.stream[own], return_inverse=True)
-        busiest = streams[np.argsort(-np.bincount(index, r.duration_ns[own]))[:_STREAMS_PER_DEVICE]]
-        lanes[own & ~np.isin(r.stream, busiest)] = _OTHERS
+        on_device = r.device == device
+        streams, index = np.unique(r.stream[on_device], return_inverse=True)
+        busiest = streams[np.argsort(-np.bincount(index, r.duration_ns[on_device]))[:_STREAMS_PER_DEVICE]]
+        lanes[on_device & ~np.isin(r.stream, busiest)] = _OTHERS
     return lanes

@@ -51,11 +51,11 @@ def find_owners(
         index = np.where(index == _UNKNOWN, further, index)
     unclear = claims > 1
     for pid in range(len(pids)):
-        own = events.process == pid
-        votes = np.bincount(index[own & (index != _UNKNOWN)], minlength=len(processes))
+        of_pid = events.process == pid
+        votes = np.bincount(index[of_pid & (index != _UNKNOWN)], minlength=len(processes))
         if len(pids) >= len(processes) and votes.max() > _NEARLY_ALL * votes.sum():
-            index[own] = votes.argmax()
-        unclear |= own & (np.count_nonzero(votes) > 1)
+            index[of_pid] = votes.argmax()
+        unclear |= of_pid & (np.count_nonzero(votes) > 1)
     return Owners(processes, index, unclear & (index == _UNKNOWN))
 
 

@@ -91,21 +91,21 @@ class _Collector:
         self._has_counter_ranges |= _COUNTER_RANGE in role
         if on_gpu.any():
             self._add_rows(_those(events, on_gpu), role[on_gpu] == _KERNEL)
-        for own, are_calls in ((role == _CALL, True), (role == _SPAN, False)):
-            if own.any():
-                self._add_to_host(_those(events, own), position[own], are_calls)
+        for chosen, are_calls in ((role == _CALL, True), (role == _SPAN, False)):
+            if chosen.any():
+                self._add_to_host(_those(events, chosen), position[chosen], are_calls)
 
     def _add_rows(self, events: list[Event], is_kernel: NDArray[np.bool_]) -> None:
         args = [event.args or NO_ARGS for event in events]
         names, size = [event.name or "" for event in events], np.full(len(events), -1)
-        device, stream = integers([own.device for own in args]), integers([own.stream for own in args])
+        device, stream = integers([arg.device for arg in args]), integers([arg.stream for arg in args])
         for i in np.flatnonzero(~is_kernel).tolist():
             names[i], size[i] = names[i].partition(" (")[0][:64], integer(args[i].size)
         device[device < 0] = [integer(event.pid, 0) for event in _those(events, device < 0)]
         stream[stream < 0] = [integer(event.tid, 0) for event in _those(events, stream < 0)]
         columns = (
             *intervals(events), device, stream, self._names.of(names), size,
-            integers([own.correlation for own in args]),
+            integers([arg.correlation for arg in args]),
             self._pids.of([f"{event.pid}" for event in events]),
             np.where(is_kernel, self._shapes.of(shape_keys(args)), -1),
         )  # fmt: skip
@@ -114,7 +114,7 @@ class _Collector:
     def _add_to_host(self, events: list[Event], position: Ints, are_calls: bool) -> None:
         """Add CUDA calls or other spans, and note how far each process reaches in the file."""
         times, args = intervals(events), [event.args or NO_ARGS for event in events]
-        keys = integers([own.correlation for own in args] if are_calls else [own.external_id for own in args])
+        keys = integers([arg.correlation for arg in args] if are_calls else [arg.external_id for arg in args])
         usable = (times[0] > NO_TIME) & ((keys >= 0) | (not are_calls))
         events, keys, position = _those(events, usable), keys[usable], position[usable]
         labels = [("api", event.name or "") for event in events] if are_calls else map(_label, events)
@@ -127,7 +127,7 @@ class _Collector:
             self._stretches[process] = [min(reach), max(reach)]
         if are_calls:
             shaped = [(i, event.args) for i, event in enumerate(events) if event.args and event.args.grid]
-            for (i, _), key in zip(shaped, shape_keys(own for _, own in shaped), strict=True):
+            for (i, _), key in zip(shaped, shape_keys(arg for _, arg in shaped), strict=True):
                 self._call_shapes.setdefault(str(events[i].pid), {})[int(keys[i])] = self._shapes[key]
 
     def recording(self, metadata: dict[str, Any]) -> Recording:

@@ -195,10 +195,10 @@ def _duration_from_cycles(table: Table, launch: Launch) -> float:
 def _pairs(launch: Launch) -> Iterator[tuple[tuple[str, str], float]]:
     """The names of cycles and of a rate that the same unit counted, and the share by which the two may disagree."""
     for name in launch.cycles:
-        counter, _, own = name.rpartition(".")
-        for rollup in _ALIKE if own in _ALIKE else (own,):
+        counter, _, suffix = name.rpartition(".")
+        for rollup in _ALIKE if suffix in _ALIKE else (suffix,):
             if (rate := f"{counter}.{rollup}{names.PER_SECOND}") in launch.cycles:
-                yield (name, rate), 0 if rollup == own else _SPREAD
+                yield (name, rate), 0 if rollup == suffix else _SPREAD
 
 
 def _reading(table: Table, launch: Launch, name: str) -> tuple[float, float] | None:

@@ -126,8 +126,8 @@ def _ordinals(rows: Ints, pid: Ints, device: Ints) -> Ints:
 
     Such a process numbers the devices that CUDA_VISIBLE_DEVICES leaves it, so several may have a device 0.
     """
-    own = [p for p in np.unique(rows[:, 0]) if not np.isin(device[pid == p], rows[rows[:, 0] == p, 2]).all()]
-    return rows[np.isin(rows[:, 0], own)]
+    renumbering = [p for p in np.unique(rows[:, 0]) if not np.isin(device[pid == p], rows[rows[:, 0] == p, 2]).all()]
+    return rows[np.isin(rows[:, 0], renumbering)]
 
 
 def _shape(columns: Ints) -> Floats:

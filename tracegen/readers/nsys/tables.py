@@ -121,7 +121,7 @@ def _of_one_gpu(database: Database, type_id: int, names: dict[int, str]) -> Samp
     end = start + np.r_[np.where(gaps > _LONGEST_PERIOD * usual, usual, gaps), usual]
     metrics = {}
     for metric, name in names.items():
-        if (own := rows["metric"] == metric).any():
+        if (of_metric := rows["metric"] == metric).any():
             metrics[name] = np.full(len(start), np.nan)
-            metrics[name][place[own]] = rows["value"][own]
+            metrics[name][place[of_metric]] = rows["value"][of_metric]
     return Samples(start, end, np.full(len(start), type_id & _GPU_BITS), metrics)
