@@ -196,7 +196,7 @@ def test_any_truncation_is_refused_as_cut_short(read, length):
         read(CLEAN[:length])
 
 
-@settings(max_examples=150)
+@settings(max_examples=300)
 @given(st.sampled_from([CLEAN, gzip.compress(CLEAN)]), st.floats(0, 1), st.integers(0, 9), st.binary(max_size=4))
 def test_damaged_bytes_give_a_recording_or_a_refusal(read, content, where, length, junk):
     at = int(where * len(content))
@@ -206,7 +206,7 @@ def test_damaged_bytes_give_a_recording_or_a_refusal(read, content, where, lengt
         assert "\n" not in str(error)
 
 
-@settings(max_examples=100)
+@settings(max_examples=200)
 @given(st.data(), st.recursive(st.none() | st.integers() | st.floats() | st.text(), st.lists, max_leaves=4))
 def test_odd_values_give_a_recording_or_a_refusal(read, data, value):
     document = json.loads(CLEAN)

@@ -69,7 +69,7 @@ TEXTS = st.text(st.sampled_from("\"\\\n\t {}[]:,'aé"), max_size=8)
 KEYS = ["ts", "dur", "pid", "tid", "name", "cat", "ph", "args", "correlation", "device", "stream", "External id"]
 
 
-@settings(max_examples=250)
+@settings(max_examples=500)
 @given(st.integers(0, 12), st.sampled_from(KEYS), ODD | TEXTS, st.booleans(), st.sampled_from([None, 1]))
 def test_a_change_to_one_pytorch_event_leaves_the_other_launches_alone(
     folder, read, index, key, value, escaped, indent
