@@ -47,7 +47,10 @@ def list_width(bits: int) -> int | None:
 
 
 def precision(dtype: str, bits: int, offered: Collection[str]) -> str | None:
-    """The one of a GPU's `offered` precisions in which a product of `dtype` ran, or None if that is unknown."""
+    """The one of a GPU's `offered` precisions in which a product of `dtype` ran, or None if that is unknown.
+
+    On GeForce cards, `fp16_accumulate` applies where a kernel's name shows it, and `fp8` is the higher of two rates.
+    """
     used = _PRECISIONS.get(dtype)
     if used == "fp16" and bits & _BITS["fp16_accumulate"] and "fp16_accumulate" in offered:
         return "fp16_accumulate"

@@ -44,7 +44,10 @@ Formula = Callable[[Call], Cost]
 
 
 class Tensor(NamedTuple):
-    """A tensor's sizes, and its element type by PyTorch's name, which is empty if unknown."""
+    """A tensor's sizes, and its element type by PyTorch's name, which is empty if unknown.
+
+    Strides are not read, so a tensor made by `expand` counts at its full shape. One that is passed twice counts twice.
+    """
 
     shape: Shape
     dtype: str

@@ -42,6 +42,7 @@ _BY_NAME = {
     "batch_norm_gather_stats_with_counts batch_norm_update_stats",
     "normalization_frobeniusnorm": "frobenius_norm",
     "normalization_groupnorm": "group_norm",
+    # PyTorch reports instance norm's backward pass as batch norm's, so it is labelled so.
     "normalization_instancenorm": "instance_norm",
     "normalization_layernorm": "layer_norm",
     "normalization_rmsnorm": "rms_norm",

@@ -128,6 +128,7 @@ def labels_by_name(r: Recording, user_classes: Sequence[str | None] = ()) -> Int
     products = after[follows & named(prepares_a_convolution)[before] & (l1[after] == CLASSES.index("matmul"))]
     l1[products], l2[products] = conv
     # PyTorch adds a convolution's bias, and sums that bias's gradient, in kernels of its own.
+    # Where ATen splits the add of a very large tensor into several launches, only the first becomes conv.
     biases = after[follows & (l1[before] == conv.l1) & named(may_serve_a_bias)[after]]
     l1[biases], l2[biases] = conv
     return by_name

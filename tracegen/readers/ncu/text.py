@@ -52,7 +52,10 @@ _WORD = re.compile(r"[^ \t\r\n]+")
 
 
 def recognises(head: bytes) -> bool:
-    """Say whether the start of a file has a line of ncu's log, a CSV header of ncu's, or a launch heading."""
+    """Say whether the start of a file has a line of ncu's log, a CSV header of ncu's, or a launch heading.
+
+    The start is the first 64 KiB, so a file with more program output before that line is not recognised.
+    """
     lines = head.decode(errors="replace").splitlines()
     if any(_LOG.match(line) for line in lines):
         return True
