@@ -21,7 +21,7 @@ FLOPS = 2 * 1000**3
 
 
 def analysed(recording):
-    launches = Launches.unlabelled(recording, by_rules.operator_names(recording))
+    launches = Launches.unlabelled(recording)
     by_rules.label(launches, UserRules())
     launches.sure_of[launches.source < 0] = 0
     operators, rates = efficiency(launches)

@@ -11,7 +11,7 @@ from builders import REPOSITORY, kineto_events, write_profile
 
 from tracegen import InputError, Model, predict
 from tracegen.analysis import by_model
-from tracegen.analysis.inputs import profile_of, read_input
+from tracegen.analysis.inputs import Profile, read_input
 from tracegen.networks.architectures.registry import architecture_of
 from tracegen.networks.checkpoint import write_model
 from tracegen.networks.features import Scaling
@@ -99,7 +99,7 @@ def test_a_shipped_model_of_counters_runs_in_numpy(shipped, tmp_path):
     profile = read_input(write_profile(tmp_path / "p.json", kineto_events([("k", 9, 5, None)])), 1 << 20, 1 << 20)
     shutil.copy(LAUNCH, shipped)
     untrained(shipped / "counters.ckpt", "counters", "bins", {"context": 3})
-    counted = profile_of(profile.recording, counters=np.ones((24, 1)))
+    counted = Profile(profile.recording, {"counters": np.ones((24, 1))})
     for own, channel_set in ((profile, "launch"), (counted, "counters")):
         model = by_model.choose_quick(own, None, Path())
         assert (type(model), model.meta.channel_set) == (NumpyModel, channel_set)

@@ -31,7 +31,7 @@ def test_the_first_source_with_a_label_wins():
 )
 def test_a_name_overrules_an_operator_only_in_predict(operator, kernel, stored, predicted):
     r = replace(recording([(0, 9)], [operator]), names=(kernel,), label_policy=LabelPolicy(names=True))
-    launches = Launches.unlabelled(r, by_rules.operator_names(r))
+    launches = Launches.unlabelled(r)
     by_rules.label(launches, UserRules())
     assert CLASSES[CODE_L1[launch_codes(r, declared_wins=False)[0]]] == stored
     assert CLASSES[launches.l1[0]] == predicted

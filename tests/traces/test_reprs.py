@@ -25,15 +25,7 @@ def is_short(result):
 def test_everything_made_from_a_real_profile(shared, name):
     r = read_profile(shared / name)
     steps = make_steps(r, "launch", "launches")
-    results = [
-        r,
-        r.transfers,
-        r.samples,
-        r.spans,
-        steps,
-        Launches.unlabelled(r, []),
-        Confusion.of(steps.l2, steps.l2, 73),
-    ]
+    results = [r, steps, Launches.unlabelled(r), Confusion.of(steps.l2, steps.l2, 73)]
     assert [type(result) for result in results if not is_short(result)] == []
     assert f"{len(r):,} launches" in repr(r)
 

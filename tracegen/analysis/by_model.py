@@ -2,7 +2,7 @@
 
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypedDict
 
 import numpy as np
 
@@ -20,6 +20,23 @@ if TYPE_CHECKING:
     from tracegen.networks.model import Model
 
 _WINDOWS_AT_ONCE = 64
+
+
+class ModelFacts(TypedDict):
+    """The model that was asked. `unreliable_on` is the GPU's vendor, if the model failed on that vendor's GPUs."""
+
+    source: str
+    channels: str
+    threshold: float
+    unreliable_on: str | None
+
+
+class Labelling(TypedDict):
+    """How the launches were labelled. `name_rules` is None if no rules were used."""
+
+    name_rules: dict[str, int] | None
+    model: ModelFacts
+    missing_channels: dict[str, list[str]]
 
 
 @cache
@@ -96,10 +113,11 @@ def label(launches: Launches, profile: Profile, model: "Model | NumpyModel") -> 
             confidence[guessed] = np.minimum(confidence[guessed], accuracy)
 
 
-def describe(profile: Profile, model: "Model | NumpyModel") -> dict[str, Any]:
-    """Return the entries `model` and `missing_channels` of `summary.json`."""
+def describe(profile: Profile, model: "Model | NumpyModel", name_rules: dict[str, int] | None) -> Labelling:
+    """Return the entries of `summary.json` on labelling. `name_rules` is what `by_rules.label` returned."""
     meta = model.meta
     return {
+        "name_rules": name_rules,
         "model": {
             "source": meta.source,
             "channels": meta.channel_set,

@@ -1,33 +1,30 @@
 """Labels launches without a model: from their operators, their twins and their kernel names.
 
-A launch's twins are the profile's other launches with the same kernel name, grid and block.
+A launch's twins are the profile's other launches with the same kernel name, grid and block. It also says which of a
+user's rules labelled nothing, and why.
 """
 
+import re
 from collections import defaultdict
+from collections.abc import Collection, Iterator
 from functools import cache, partial
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tracegen.labels.demangling import short_name
 from tracegen.labels.names import COMMUNICATION
-from tracegen.labels.user_rules import UserRules
+from tracegen.labels.user_rules import UserRules, matches
 from tracegen.networks.batches import distinct
 from tracegen.system.console import notice
 from tracegen.traces.arrays import Ints
 from tracegen.traces.labelling import by_precedence, labels_by_name, labels_by_operator
 from tracegen.traces.launches import CLASSES, SOURCES, Launches
-from tracegen.traces.recording import Recording
 
 _GRID_AND_BLOCK = slice(6)
 _COMMUNICATION = CLASSES.index(COMMUNICATION)
-
-
-def operator_names(recording: Recording) -> list[str]:
-    """Return an operator name for each of the Recording's contexts, or an empty string where it has no operator.
-
-    It is the collective if there is one, else the operator that gives the class, else the innermost.
-    """
-    return labels_by_operator(recording)[1]
+_OTHER = {"kernels": "operators", "operators": "kernels"}
+_REGEX = re.compile(r"\.[*+]|[|\\]|^\^|\$$")
 
 
 def label(launches: Launches, rules: UserRules) -> dict[str, int]:
@@ -83,3 +80,42 @@ def _by_twins(launches: Launches, by_context: Ints, labelled: NDArray[np.bool_])
         if len(l1) == 1 and 1 in (len(l2), len(operators)):
             labels[key] = l1.pop(), l2.pop() if len(l2) == 1 else -1
     return labels[twin].T
+
+
+def unused_rules(launches: Launches, rules: UserRules) -> Iterator[str]:
+    """Yield a sentence for each rule that had no effect on `launches`, which `rules` have labelled."""
+    r = launches.recording
+    around = {name for c in r.contexts for name in (*(call.name for call in c.operators), *c.ranges)}
+    names = {"kernels": set(r.names), "operators": around}
+    by_operator = launches.source == SOURCES.index("operator")
+    deciding = {launches.operators[i] for i in np.unique(r.context_id[by_operator])}
+    for section, globs in (("kernels", rules.kernels), ("operators", rules.operators)):
+        taken: dict[str, str] = {}
+        for glob in globs:
+            found = sorted(name for name in names[section] if matches(section, glob, name))
+            won = {name for name in found if taken.setdefault(name, glob) == glob}
+            rule = f"Your rule {glob[:200]!r} under `{section}`"
+            if not found:
+                yield f"{rule} matched nothing: {_why_no_match(section, glob, names)}."
+            elif not won:
+                yield f"{rule} is not used: earlier rules, such as {taken[found[0]][:200]!r}, match first; move it up."
+            elif section == "operators" and not won & deciding:
+                yield f"{rule} is not used: a rule for another operator or range, or the kernel's name, comes first."
+
+
+def _why_no_match(section: str, glob: str, names: dict[str, set[str]]) -> str:
+    def anywhere(pattern: str, among: Collection[str]) -> bool:
+        return any(matches("kernels", pattern, name) for name in among)
+
+    listed, other = names[section], _OTHER[section]
+    escaped, lower = glob.replace("[", "[[]"), [name.lower() for name in listed]
+    reasons = (
+        (anywhere(glob, listed), f"it must match a whole name; write {f'*{glob[:200]}*'!r}"),
+        (anywhere(escaped, listed), f"in a pattern, [...] means one of the characters inside; write {escaped[:200]!r}"),
+        (anywhere(glob.lower(), lower), "patterns are case-sensitive, and this profile has the name in another case"),
+        (anywhere(glob, names[other]), f"it fits a name of the other kind; move it to `{other}`"),
+        (not listed, "this profile has no operators or ranges; use `kernels`"),
+        (glob in map(short_name, listed), "reports shorten names; take a part of the whole name in launches.csv"),
+        (_REGEX.search(glob), "patterns are not regular expressions; use * for any text, and a rule for each choice"),
+    )
+    return next((reason for holds, reason in reasons if holds), "no launch has such a name; see launches.csv")

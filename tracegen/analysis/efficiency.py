@@ -13,7 +13,7 @@ from tracegen.costs.peaks import Peaks, peaks_of
 from tracegen.costs.tensors import Cost, element_type
 from tracegen.labels.call import Call
 from tracegen.traces.channels import REGISTRY, sampled_metrics
-from tracegen.traces.formulas import METRICS, THROUGHPUT
+from tracegen.traces.formulas import DRAM_THROUGHPUT, METRICS, THROUGHPUT, first_metric
 from tracegen.traces.launches import ROWS, Launches
 from tracegen.traces.recording import Floats, Ints, Recording
 
@@ -27,7 +27,7 @@ _ABOVE_PEAK = (
 _COUNTERS = {
     "SM throughput": (THROUGHPUT["sm"],),
     "Memory throughput": (THROUGHPUT["memory"],),
-    "DRAM throughput": (THROUGHPUT["dram"], THROUGHPUT["dram"].replace("gpu__dram_", "dram__")),
+    "DRAM throughput": DRAM_THROUGHPUT,
     "DRAM read throughput": (METRICS["dram_read_pct"],),
     "DRAM write throughput": (METRICS["dram_write_pct"],),
     "Tensor cores active": (METRICS["tensor_pct"],),
@@ -310,10 +310,7 @@ def utilisation(launches: Launches) -> list[Utilisation]:
 
 def _percentages(r: Recording) -> Iterator[tuple[str, Floats]]:
     for title, names in _COUNTERS.items():
-        values = np.full(len(r), np.nan)
-        for name in filter(r.metrics.__contains__, names):
-            values = np.where(np.isnan(values), r.metrics[name], values)
-        yield title, values
+        yield title, first_metric(r, *names)
     present = sampled_metrics(r)
     for title, names in _SAMPLED.items():
         for name in filter(present.__contains__, names):

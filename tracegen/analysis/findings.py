@@ -1,6 +1,6 @@
 """The largest findings in a profile's summary, as sentences. The terminal and the page start with them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from statistics import median_low
 
 from tracegen.analysis.summary import Summary
@@ -17,7 +17,8 @@ _UNEVEN, _NEARLY_ALL = 1.2, 0.8
 
 def findings(summary: Summary) -> list[str]:
     """Return up to five sentences: where a step goes, if that is known, and then the others by their time."""
-    found = sorted((pair for find in _FINDERS for pair in find(summary)), key=lambda pair: -pair[0])
+    finders = (_classes, _efficiency, _utilisation, _kernel, _idle, _communication, _copies, _uneven_steps)
+    found = sorted((pair for find in finders for pair in find(summary)), key=lambda pair: -pair[0])
     first, least = list(_step(summary)), _WORTH_SAYING * sum(summary["time_ns"].values())
     large = [text for i, (ns, text) in enumerate(found, len(first)) if ns >= least or i < _LEAST]
     return [*first, *large][:_MOST]
@@ -169,8 +170,3 @@ def _utilisation(s: Summary) -> Found:
     if row := max(s["utilisation"], key=lambda row: row["time_ns"], default=None):
         shares = ", ".join(f"{title} {percent(share, 1)}" for title, share in list(row["measured"].items())[:3])
         yield row["time_ns"], f"Measured while {row['l1']} kernels run: {shares}."
-
-
-_FINDERS: tuple[Callable[[Summary], Found], ...] = (
-    _classes, _efficiency, _utilisation, _kernel, _idle, _communication, _copies, _uneven_steps,
-)  # fmt: skip

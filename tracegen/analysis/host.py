@@ -37,8 +37,8 @@ class Host:
         processes = [thread.process for thread in recording.threads]
         # The last entry of each table by thread serves the thread -1, which stands for unknown.
         self.process_of: Ints = np.unique([*processes, ""], return_inverse=True)[1]
-        self.thread, self.call_ns = calls_of(recording)
-        self.copy_thread, self.copy_call_ns = calls_of(recording.transfers)
+        self.thread, self.call_ns = _calls_of(recording)
+        self.copy_thread, self.copy_call_ns = _calls_of(recording.transfers)
         self.process = self.process_of[self.thread]
         self._size = len(self.spans) + 1
         self._named: dict[re.Pattern[str], Ints] = {}
@@ -175,7 +175,12 @@ class Host:
         return int(covered_before(self.spans.start_ns[rows], self.spans.end_ns[rows], last)[0])
 
 
-def calls_of(events: Recording | Transfers) -> tuple[Ints, Ints]:
+def joined_events(*parts: Recording | Transfers) -> Iterator[Ints]:
+    """The start, end and device of these launches and copies, and the thread and time of their calls."""
+    return map(np.concatenate, zip(*((p.start_ns, p.end_ns, p.device, *_calls_of(p)) for p in parts), strict=True))
+
+
+def _calls_of(events: Recording | Transfers) -> tuple[Ints, Ints]:
     """The thread and the time of each event's call, which are -1 and `NO_TIME` where unknown."""
     if events.thread_id is None or events.call_ns is None:
         return np.full(len(events), -1), np.full(len(events), NO_TIME)

@@ -4,9 +4,9 @@ from typing import TypedDict
 
 import numpy as np
 
-from tracegen.analysis.host import STEP_MARK, Host, calls_of
+from tracegen.analysis.host import STEP_MARK, Host, joined_events
 from tracegen.traces.arrays import NO_TIME, Ints
-from tracegen.traces.binning import covered_before
+from tracegen.traces.binning import covered
 from tracegen.traces.launches import ROWS, Launches
 
 _LONGEST_GAPS = 20
@@ -51,13 +51,10 @@ class Gaps:
 
     def __init__(self, launches: Launches) -> None:
         r, moves, schedule = launches.recording, launches.recording.transfers, launches.schedule
-        self._host = host = Host(r)
+        self._host = Host(r)
         self._others = others = schedule.others
         self.known = "end_to_end" not in r.provenance.flags
-        start, end, device = (
-            np.concatenate([getattr(events, key) for events in (r, moves, others)])
-            for key in ("start_ns", "end_ns", "device")
-        )
+        start, end, device, thread, called = joined_events(r, moves, others)
         pairs = [_around_gaps(np.flatnonzero(device == gpu), start, end) for gpu in np.unique(device)]
         self._before, self._after = np.concatenate(pairs, axis=1)
         self._start, self._device = end[self._before], device[self._after]
@@ -65,9 +62,7 @@ class Gaps:
         step = np.concatenate([schedule.step, schedule.copy_step, np.full(len(others), schedule.step[0])])
         self.step: Ints = np.where(step[self._before] < 0, -1, step[self._after])
         self.between_steps = step[self._before] != step[self._after]
-        thread, called = calls_of(others)
-        self._thread = np.concatenate([host.thread, host.copy_thread, thread])[self._after]
-        called = np.concatenate([host.call_ns, host.copy_call_ns, called])[self._after]
+        self._thread, called = thread[self._after], called[self._after]
         self._waiting = np.where(called > NO_TIME, self._until_queued(called), -1)
 
     def _until_queued(self, called: Ints) -> Ints:
@@ -115,21 +110,18 @@ class Gaps:
         host, spans = self._host, self._host.spans
         rows = np.flatnonzero(spans.end_ns[: np.searchsorted(spans.start_ns, end)] > start)
         rows = rows[~np.isin(rows, host.named(STEP_MARK))]
-        threads = (thread, host.leader[thread])
-        parts = [rows[spans.thread_id[rows] == caller] for caller in threads]
+        since, until = np.maximum(spans.start_ns[rows], start), np.minimum(spans.end_ns[rows], end)
+        inside = until - since
+        parts = [np.flatnonzero(spans.thread_id[rows] == i) for i in (thread, host.leader[thread])]
         for part in parts:
-            inside = np.minimum(spans.end_ns[part], end) - np.maximum(spans.start_ns[part], start)
-            if len(long := part[inside >= (end - start) / 2]):
+            if len(long := rows[part][inside[part] >= (end - start) / 2]):
                 return " > ".join(host.name(row)[:200] for row in long[-_NAMED_SPANS:])
-        if not len(rows := np.concatenate(parts)):
+        if not len(both := np.concatenate(parts)):
             return None
-        inside = np.minimum(spans.end_ns[rows], end) - np.maximum(spans.start_ns[rows], start)
-        busy = np.diff(covered_before(spans.start_ns[rows], spans.end_ns[rows], np.array([start, end])))[0]
-        if 2 * busy < end - start:
+        if 2 * covered(since[both], until[both]) < end - start:
             return "code that the profile does not record"
-        return (
-            f"many short calls, above all {spans.labels[np.bincount(spans.label_id[rows], inside).argmax()].name[:200]}"
-        )
+        busiest = spans.labels[np.bincount(spans.label_id[rows[both]], inside[both]).argmax()]
+        return f"many short calls, above all {busiest.name[:200]}"
 
 
 def _around_gaps(events: Ints, start: Ints, end: Ints) -> Ints:
@@ -147,10 +139,7 @@ def communication(launches: Launches) -> Communication | None:
         return None
     time = exposed = 0
     for device in np.unique(r.device[talks]):
-        on_device, last = r.device == device, r.end_ns.max(keepdims=True)
-        talking, others, both = (
-            int(covered_before(r.start_ns[rows], r.end_ns[rows], last)[0])
-            for rows in (on_device & talks, on_device & ~talks, on_device)
-        )
+        here = r.device == device
+        talking, others, both = (covered(r.start_ns[x], r.end_ns[x]) for x in (here & talks, here & ~talks, here))
         time, exposed = time + talking, exposed + both - others
     return {"time_ns": time, "overlapped_ns": time - exposed, "exposed_ns": exposed}

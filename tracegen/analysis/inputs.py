@@ -1,6 +1,7 @@
 """Reads what `predict` is given: a profile, or a trace of a corpus."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -18,10 +19,13 @@ class Profile:
     """A Recording to label, with the channel values that a model can read from it."""
 
     recording: Recording
-    sets: tuple[str, ...]
-    """The channel sets of which the file has at least one channel."""
-    stored: dict[str, Floats]
+    stored: dict[str, Floats] = field(default_factory=dict)
     """[channels, launches] of a set that the file holds as such. Others are computed only if a model needs them."""
+
+    @cached_property
+    def sets(self) -> tuple[str, ...]:
+        """The channel sets of which the file has at least one channel."""
+        return tuple(dict.fromkeys([SHAPE_SET, *sets_of(self.recording), *self.stored]))
 
     def read_as(self, channel_set: str) -> Floats:
         """Return a model's input as [channels, launches], NaN where missing. `channel_set` may join sets with `+`."""
@@ -37,11 +41,6 @@ class Profile:
         return list(missing_channels(self.recording, channel_set) if channel_set in self.sets else names)
 
 
-def profile_of(recording: Recording, **stored: Floats) -> Profile:
-    """Return a Recording as an input of `predict`. `stored` has the values of channel sets that are not computed."""
-    return Profile(recording, tuple(dict.fromkeys([SHAPE_SET, *sets_of(recording), *stored])), stored)
-
-
 def read_input(path: Path, max_bytes: int, max_array_bytes: int) -> Profile:
     """Read a profiler's file, a stored Recording or a trace of a corpus. Raises `InputError` for anything else.
 
@@ -50,7 +49,7 @@ def read_input(path: Path, max_bytes: int, max_array_bytes: int) -> Profile:
     if trace := trace_at(path):
         path = trace.fullest
     if not trace and not is_archive(path):
-        return profile_of(read_profile(path, max_bytes))
+        return Profile(read_profile(path, max_bytes))
     arrays = array_names(path)
     if arrays and not arrays & {"launches", "data"}:
         raise InputError(
@@ -59,7 +58,7 @@ def read_input(path: Path, max_bytes: int, max_array_bytes: int) -> Profile:
     if "launches" in arrays:
         from tracegen.traces.recording_file import read_recording
 
-        return profile_of(read_recording(path, max_array_bytes))
+        return Profile(read_recording(path, max_array_bytes))
     return _from_tensor(path, max_array_bytes)
 
 
@@ -95,4 +94,4 @@ def _from_tensor(path: Path, max_bytes: int) -> Profile:
         ),
     )
     middle = (np.searchsorted(edges, (start + end) // 2, "right") - 1).clip(0, len(edges) - 2)
-    return profile_of(recording, **{tensor.channel_set: tensor.steps.values[:, middle].astype(float)})
+    return Profile(recording, {tensor.channel_set: tensor.steps.values[:, middle].astype(float)})

@@ -145,12 +145,10 @@ def table(row: Ints, rows: int, column: Ints, columns: int, weights: Any) -> Any
 
 def _totals(launches: Launches, time: Floats, group: Ints, groups: int) -> list[Totals]:
     classes = table(group, groups, launches.shown, len(ROWS), time)
-    counts, summed = (
-        np.bincount(group, weights, groups).tolist() for weights in (None, launches.recording.duration_ns)
-    )
+    counts, summed = np.bincount(group, minlength=groups), np.bincount(group, launches.recording.duration_ns, groups)
     return [
         {"launches": count, "time_ns": round(row.sum()), "summed_ns": round(ns), "classes": ranked(ROWS, row)}
-        for count, ns, row in zip(counts, summed, classes, strict=True)
+        for count, ns, row in zip(counts.tolist(), summed.tolist(), classes, strict=True)
     ]
 
 

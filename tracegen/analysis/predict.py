@@ -2,22 +2,22 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tracegen.analysis import by_model, by_rules
-from tracegen.analysis.host import Host
+from tracegen.analysis.host import Host, joined_events
 from tracegen.analysis.inputs import Profile
 from tracegen.analysis.phases import find_phases
 from tracegen.analysis.ranges import find_marks, with_leaders_ranges
 from tracegen.analysis.steps import find_steps
-from tracegen.analysis.summary import Labelling, Summary, summarise
-from tracegen.analysis.unused_rules import unused_rules
+from tracegen.analysis.summary import Summary, summarise
 from tracegen.labels.user_rules import UserRules
 from tracegen.system.console import notice
 from tracegen.system.errors import InputError
+from tracegen.traces.labelling import labels_by_operator
 from tracegen.traces.launches import Launches, Schedule
 from tracegen.traces.recording import Recording, Transfers
 
@@ -30,21 +30,24 @@ def analyse(
 ) -> tuple[Launches, Summary]:
     """Label and summarise the profile from `path`. `model` is by default the shipped one that fits its channels."""
     chosen = by_model.choose_quick(profile, model, path)
-    launches = Launches.unlabelled(profile.recording, by_rules.operator_names(profile.recording))
-    agreement = by_rules.label(launches, rules) if labels == "auto" else None
+    launches, agreement = Launches.unlabelled(profile.recording), None
+    if labels == "auto":
+        agreement = by_rules.label(launches, rules)
+    else:
+        launches.operators[:] = labels_by_operator(launches.recording)[1]
     if rules.kernels or rules.operators:
         ignored = ["Your rules are not used, because labels=model asks for the model alone; leave out one of the two."]
-        for sentence in unused_rules(launches, rules) if labels == "auto" else ignored:
+        for sentence in by_rules.unused_rules(launches, rules) if labels == "auto" else ignored:
             notice(f"{path}: {sentence}")
     by_model.label(launches, profile, chosen)
-    labelling = cast(Labelling, {"name_rules": agreement} | by_model.describe(profile, chosen))
+    labelling = by_model.describe(profile, chosen, agreement)
     del profile  # its channels would add to the peak of memory
     # Only after labelling, since a range on another thread says nothing about a launch's class.
     host = Host(launches.recording)
     launches = with_leaders_ranges(launches, host)
     steps, copy_steps, steps_from = find_steps(host)
     schedule = Schedule(steps, find_phases(launches.recording, host), copy_steps, steps_from, find_marks(host))
-    launches = replace(launches, found=schedule)
+    launches = replace(launches, schedule=schedule)
     del host
     if step is not None:
         launches = _only_step(launches, step, path)
@@ -62,27 +65,25 @@ def _only_step(launches: Launches, step: int, path: Path) -> Launches:
         listed = ", ".join(map(str, known)) if len(known) <= 10 else f"its {len(known):,}, {known[0]} to {known[-1]}"
         raise InputError(f"{path}: has no launch in step {step}; choose one of {listed}")
     recording = replace(r.take(rows), transfers=r.transfers.take(copies))
-    of_step = (schedule.step[rows], schedule.phase[rows], schedule.copy_step[copies], schedule.steps_from)
+    marks, others = find_marks(Host(recording)), _meanwhile(r, np.append(schedule.step == step, copies))
     columns = ("l1", "l2", "confidence", "l2_confidence", "sure_of", "source")
     return Launches(
         recording,
         [launches.operators[i] for i in np.unique(r.context_id[rows])],
         **{column: getattr(launches, column)[rows] for column in columns},
-        found=Schedule(*of_step, find_marks(Host(recording)), _meanwhile(r, np.append(schedule.step == step, copies))),
+        schedule=Schedule(
+            schedule.step[rows], schedule.phase[rows], schedule.copy_step[copies], schedule.steps_from, marks, others
+        ),
     )
 
 
 def _meanwhile(r: Recording, chosen: NDArray[np.bool_]) -> Transfers:
     """The launches and copies that are not `chosen`, cut to the time from the first chosen one to the last."""
-    host = Host(r)
-    start, end, device, stream = (
-        np.append(getattr(r, key), getattr(r.transfers, key)) for key in ("start_ns", "end_ns", "device", "stream")
-    )
+    start, end, device, thread, called = joined_events(r, r.transfers)
     for gpu in np.unique(device):
         there = device == gpu
         first, last = start[there & chosen].min(initial=end.max()), end[there & chosen].max(initial=start.min())
         start[there], end[there] = start[there].clip(first), end[there].clip(max=last)
     rows = np.flatnonzero(~chosen & (start < end))
-    thread, called = np.append(host.thread, host.copy_thread), np.append(host.call_ns, host.copy_call_ns)
     unknown, kind = np.full(len(rows), -1), np.full(len(rows), "work outside this step")
-    return Transfers(start[rows], end[rows], device[rows], stream[rows], unknown, kind, thread[rows], called[rows])
+    return Transfers(start[rows], end[rows], device[rows], unknown, unknown, kind, thread[rows], called[rows])

@@ -1,12 +1,12 @@
 """Ranges across threads, and where on the GPU's timeline each range lies."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from tracegen.analysis.host import STEP_MARK, Host
-from tracegen.traces.arrays import NO_TIME, Ints
+from tracegen.readers.values import Numbering
+from tracegen.traces.arrays import NO_TIME, Ints, open_during
 from tracegen.traces.launches import Launches, Marks
 from tracegen.traces.recording import Context
 
@@ -16,36 +16,28 @@ _DEEPEST = 32
 
 def with_leaders_ranges(launches: Launches, host: Host) -> Launches:
     """Add to each launch's context the ranges that were open on its thread's leader, as `Host.leader` defines it."""
-    r = launches.recording
-    stacks: dict[tuple[str, ...], int] = {(): 0}
+    r, spans = launches.recording, host.spans
+    stacks = Numbering[tuple[int, ...]]({(): 0})
     leader, stack_id = np.where(host.call_ns > NO_TIME, host.leader[host.thread], -1), np.zeros(len(r), np.int64)
     for thread in np.flatnonzero(np.bincount(leader + 1)[1:]):
-        rows, led = host.ranges[host.spans.thread_id[host.ranges] == thread], leader == thread
-        edges = np.sort(np.concatenate([host.spans.start_ns[rows], host.spans.end_ns[rows]]))
-        between = np.searchsorted(edges, host.call_ns[led], "right")
+        rows, led = host.ranges[spans.thread_id[host.ranges] == thread], leader == thread
+        start, end = spans.start_ns[rows], spans.end_ns[rows]
+        between = np.searchsorted(np.sort(np.append(start, end)), host.call_ns[led], "right")
         _, first, index = np.unique(between, return_index=True, return_inverse=True)
-        ids = [stacks.setdefault(names, len(stacks)) for names in _open_at(host, rows, host.call_ns[led][first])]
-        stack_id[led] = np.array(ids)[index]
+        times = host.call_ns[led][first]
+        around = open_during(start, end - 1, spans.label_id[rows], times, times, _DEEPEST)  # ends are excluded
+        stack_id[led] = stacks.of(around)[index]
     if len(stacks) == 1:
         return launches
     pairs, context_id = np.unique(r.context_id * len(stacks) + stack_id, return_inverse=True)
-    outer, (old, added) = list(stacks), (part.tolist() for part in np.divmod(pairs, len(stacks)))
+    outer = [tuple(spans.labels[i].name for i in stack) for stack in stacks]
+    old, added = (part.tolist() for part in np.divmod(pairs, len(stacks)))
     contexts = tuple(
         Context(context.operators, context.modules, outer[stack] + context.ranges) if stack else context
         for context, stack in zip((r.contexts[i] for i in old), added, strict=True)
     )
     recording = replace(r, context_id=context_id, contexts=contexts)
     return replace(launches, recording=recording, operators=[launches.operators[i] for i in old])
-
-
-def _open_at(host: Host, rows: Ints, times: Ints) -> Iterator[tuple[str, ...]]:
-    """For each of the rising `times`, the names of the spans at `rows` that are open, outermost first."""
-    ends, names = host.spans.end_ns[rows].tolist(), [host.spans.labels[i].name for i in host.spans.label_id[rows]]
-    active: list[int] = []
-    seen = 0
-    for time, begun in zip(times.tolist(), np.searchsorted(host.spans.start_ns[rows], times, "right"), strict=True):
-        active, seen = [i for i in (*active, *range(seen, begun)) if ends[i] > time][-_DEEPEST:], begun
-        yield tuple(names[i] for i in active)
 
 
 def find_marks(host: Host) -> Marks:

@@ -1,7 +1,7 @@
 """Finds the steps of a training or inference loop."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -34,14 +34,14 @@ def find_steps(host: Host) -> tuple[Ints, Ints, str | None]:
     The first way that finds any is used for all processes. Steps that are not the profiler's are numbered from 1.
     """
     step, copy_step = np.full(len(host.thread), -1), np.full(len(host.copy_thread), -1)
-    for method, windows_of in _ON_THE_HOST.items():
+    for method, windows_of in (("marks", _marked), ("optimizer", _optimised)):
         for process, rows in host.processes():
             windows, copies = windows_of(host, process), host.process_of[host.copy_thread] == process
             step[rows] = _within(windows, host.call_ns[rows])
             copy_step[copies] = _within(windows, host.copy_call_ns[copies])
         if (step >= 0).any():
             return step, copy_step if host.recording.transfers.call_ns is not None else _copies(host, step), method
-    for method, steps_of in _IN_THE_LAUNCHES.items():
+    for method, steps_of in (("graphs", _replayed), ("repetition", _repeated)):
         for _, rows in host.processes():
             if (queued := host.recording.correlation) is not None and queued[rows].min() > 0:
                 rows = rows[np.argsort(queued[rows], kind="stable")]
@@ -169,10 +169,8 @@ def _copies(host: Host, step: Ints) -> Ints:
     found, feeds = np.full(len(moves), -1), np.char.endswith(moves.kind, "HtoD") | (moves.kind == "Memset")
     for device in set(moves.device.tolist()):
         launches, copies = r.device == device, moves.device == device
-        at, steps = (
-            np.searchsorted(r.start_ns[launches], moves.start_ns[copies]),
-            np.pad(step[launches], 1, constant_values=-1),
-        )
+        at = np.searchsorted(r.start_ns[launches], moves.start_ns[copies])
+        steps = np.pad(step[launches], 1, constant_values=-1)
         found[copies] = np.where(np.minimum(steps[at], steps[at + 1]) < 0, -1, steps[at + feeds[copies]])
     return found
 
@@ -219,7 +217,3 @@ def _anchors(items: Ints) -> Iterator[Ints]:
         alike = first[counts == count]
         for at in alike[:: -(-len(alike) // _ANCHORS_PER_COUNT)]:
             yield order[at : at + count]
-
-
-_ON_THE_HOST: dict[str, Callable[[Host, int], Windows]] = {"marks": _marked, "optimizer": _optimised}
-_IN_THE_LAUNCHES: dict[str, Callable[[Host, Ints], Ints]] = {"graphs": _replayed, "repetition": _repeated}

@@ -3,36 +3,25 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypedDict, cast
+from typing import Any, TypedDict
 
 import numpy as np
 
 from tracegen.analysis import per_step
+from tracegen.analysis.by_model import Labelling
 from tracegen.analysis.efficiency import Efficiency, Operator, Utilisation, efficiency, utilisation
 from tracegen.analysis.idle import Communication, Gap, Gaps, Idle, communication
 from tracegen.analysis.per_step import Amount, Averaged, Copies, MeanStep, Step, Totals, ranked
 from tracegen.labels.taxonomy import L2
-from tracegen.traces.binning import covered_before
-from tracegen.traces.caveats import describe_data
+from tracegen.readers.values import Numbering
+from tracegen.traces.binning import covered
+from tracegen.traces.caveats import Data, describe_data
 from tracegen.traces.launches import ROWS, SOURCES, Launches
 from tracegen.traces.recording import Floats, Ints
 from tracegen.traces.versions import FORMAT_VERSION
 
 _LONGEST_LIST = 500
 _INSTANCE = re.compile(r"_\d+$")
-
-
-class Data(TypedDict):
-    """Where the launches came from, as `describe_data` gives it."""
-
-    source: str
-    reader: str
-    gpu: str | None
-    flags: list[str]
-    n_launches: int
-    kernel_ns: int
-    left_out: dict[str, int]
-    renumbered: list[dict[str, int | str]]
 
 
 class Device(TypedDict):
@@ -71,23 +60,6 @@ class Scope(TypedDict):
     time_ns: int
     own_ns: int
     classes: dict[str, int]
-
-
-class ModelFacts(TypedDict):
-    """The model that was asked. `unreliable_on` is the GPU's vendor, if the model failed on that vendor's GPUs."""
-
-    source: str
-    channels: str
-    threshold: float
-    unreliable_on: str | None
-
-
-class Labelling(TypedDict):
-    """How the launches were labelled. `name_rules` is None if no rules were used."""
-
-    name_rules: dict[str, int] | None
-    model: ModelFacts
-    missing_channels: dict[str, list[str]]
 
 
 class Job(TypedDict):
@@ -153,7 +125,7 @@ def summarise(file: str, launches: Launches, labelling: Labelling, step: int | N
     return {
         "file": file.encode(errors="replace").decode(),
         "format_version": FORMAT_VERSION,
-        "data": cast(Data, describe_data(r)),
+        "data": describe_data(r),
         "time_ns": {row: sum(device["time_ns"][row] for device in devices) for row in ROWS},
         "l2_time_ns": ranked(L2, np.bincount(launches.l2[fine], time[fine], len(L2))),
         "only_l1_ns": round(float(time[(launches.sure_of == 1) & (launches.source == SOURCES.index("model"))].sum())),
@@ -185,19 +157,12 @@ def summarise(file: str, launches: Launches, labelling: Labelling, step: int | N
 def _device(launches: Launches, device: int, shown: Ints, time: Floats) -> Device:
     r = launches.recording
     on_device, moves = r.device == device, r.transfers.take(r.transfers.device == device)
-    start, end = (
-        np.concatenate([r.start_ns[on_device], moves.start_ns]),
-        np.concatenate([r.end_ns[on_device], moves.end_ns]),
-    )
-    last = end.max(keepdims=True)
-    kernels, anything = (
-        int(covered_before(*pair, last)[0]) for pair in ((r.start_ns[on_device], r.end_ns[on_device]), (start, end))
-    )
+    start, end = np.append(r.start_ns[on_device], moves.start_ns), np.append(r.end_ns[on_device], moves.end_ns)
+    kernels, anything = covered(r.start_ns[on_device], r.end_ns[on_device]), covered(start, end)
     span = int(end.max()) - int(start.min())
     if others := launches.schedule.others.take(launches.schedule.others.device == device):
         # With step=N, the time that only other steps fill is left out.
-        with_others = covered_before(np.append(start, others.start_ns), np.append(end, others.end_ns), last)[0]
-        span -= int(with_others) - anything
+        span -= covered(np.append(start, others.start_ns), np.append(end, others.end_ns)) - anything
     rounded = np.diff(np.bincount(shown, time, len(ROWS)).cumsum().round(), prepend=0)  # so that the sum is kept
     summed = np.bincount(shown, r.duration_ns[on_device], len(ROWS))
     return {
@@ -241,8 +206,8 @@ def _scopes(
     launches: Launches, time: Floats, stacks: Sequence[tuple[str, ...]], title: Callable[[str], str]
 ) -> list[Scope]:
     """`stacks` has the names around each context, and `title` gives the row that a name counts for."""
-    ids: dict[tuple[str, ...], int] = {}
-    stack_id = np.array([ids.setdefault(stack, len(ids)) for stack in stacks])[launches.recording.context_id]
+    ids = Numbering[tuple[str, ...]]()
+    stack_id = ids.of(stacks)[launches.recording.context_id]
     inside: dict[str, Floats] = defaultdict(lambda: np.zeros(len(ROWS)))
     innermost: dict[str, float] = defaultdict(float)
     for stack, by_class in zip(ids, per_step.table(stack_id, len(ids), launches.shown, len(ROWS), time), strict=True):

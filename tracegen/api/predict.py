@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, TypedDict, Unpack, overlo
 
 from tracegen.analysis import frames
 from tracegen.analysis.comparison import Comparison, ComparisonSummary
-from tracegen.analysis.inputs import profile_of, read_input
+from tracegen.analysis.inputs import Profile, read_input
 from tracegen.analysis.predict import analyse
 from tracegen.analysis.summary import Summary
 from tracegen.api.inputs import expand, not_a_folder
@@ -220,7 +220,7 @@ class Labeller:
         """Label a Recording, which messages and the summary call `name`."""
         if not len(recording):
             raise InputError(f"{name}: has no launches; give a Recording with at least one")
-        return Result(*analyse(profile_of(recording), Path(name), *self._options))
+        return Result(*analyse(Profile(recording), Path(name), *self._options))
 
 
 def _loaded(model: "str | Path | Model | None", architecture: str | type | None) -> "Model | None":

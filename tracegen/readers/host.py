@@ -5,14 +5,14 @@ from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
-from itertools import compress, islice
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from tracegen.labels.call import Call
 from tracegen.readers.values import Numbering, as_dims, parse_list, table
-from tracegen.traces.arrays import NO_TIME, Ints, SpanLabel, Spans, Thread
+from tracegen.traces.arrays import NO_TIME, Ints, SpanLabel, Spans, Thread, open_during
 from tracegen.traces.recording import Context
 
 _DEEPEST = 128
@@ -171,16 +171,7 @@ def _sweep(spans: Ints, calls: Ints) -> Iterator[tuple[int, ...]]:
     spans = spans[np.lexsort((spans[:, 2], -spans[:, 1], spans[:, 0]))]
     # Times rounded to microseconds let a call touch the operator before it and overhang its own.
     middles = starts + (calls[:, 1] - starts).clip(0) // 2
-    counts = np.diff(spans[:, 0].searchsorted(starts, "right"), prepend=0)
-    upcoming = zip(spans[:, 1].data, spans[:, 3].data, strict=True)  # `data` gives Python's integers, without a list
-    active: list[tuple[int, int]] = []
-    for start, middle, begun in zip(starts.data, middles.data, counts.data, strict=True):
-        while active and active[-1][0] < start:
-            active.pop()
-        active += islice(upcoming, begun)
-        if len(active) > _DEEPEST:
-            active = [span for span in active if span[0] >= start][-_DEEPEST:]
-        yield tuple([label for end, label in active if end >= middle])
+    return open_during(spans[:, 0], spans[:, 1], spans[:, 3], starts, middles, _DEEPEST)
 
 
 def nvtx_label(text: str) -> Label:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,6 +38,32 @@ def overlapping(start: Ints, end: Ints, window_start: Ints, window_end: Ints) ->
         yield rows
 
 
+def integral(start: Ints, length: Ints, height: Floats | float, times: Ints) -> NDArray[Any]:
+    """For each time, the sum of height times nanoseconds before it. The intervals are in order and do not overlap."""
+    last = np.maximum(np.searchsorted(start, times, "right") - 1, 0)
+    before = np.r_[0, np.cumsum(height * length)]
+    return before[last] + np.broadcast_to(height, len(start))[last] * np.clip(times - start[last], 0, length[last])
+
+
+def open_during(
+    start: Ints, end: Ints, label: NDArray[Any], first: Ints, last: Ints, most: int
+) -> Iterator[tuple[int, ...]]:
+    """For each stretch from `first` to `last`, the labels of the spans that are open throughout, outermost first.
+
+    Spans and stretches are in start order, and include their ends. Only the `most` innermost spans are kept.
+    """
+    counts = np.diff(start.searchsorted(first, "right"), prepend=0)
+    upcoming = zip(end.data, label.data, strict=True)  # `data` gives Python's integers, without a list
+    active: list[tuple[int, int]] = []
+    for since, until, begun in zip(first.data, last.data, counts.data, strict=True):
+        while active and active[-1][0] < since:
+            active.pop()
+        active += islice(upcoming, begun)
+        if len(active) > most:
+            active = [span for span in active if span[0] >= since][-most:]
+        yield tuple([name for ends, name in active if ends >= until])
+
+
 class Thread(NamedTuple):
     """A CPU thread, by the ids that the profiler gives it and its process. An unknown id is empty."""
 
@@ -70,9 +97,6 @@ class Spans:
     def __len__(self) -> int:
         return len(self.start_ns)
 
-    def __repr__(self) -> str:
-        return f"<Spans: {len(self):,} host spans with {len(self.labels):,} names>"
-
     def take(self, rows: NDArray[Any]) -> "Spans":
         """The spans at `rows`, with only the labels that they use."""
         used, label_id = np.unique(self.label_id[rows], return_inverse=True)
@@ -93,9 +117,6 @@ class Samples:
     def __len__(self) -> int:
         return len(self.start_ns)
 
-    def __repr__(self) -> str:
-        return f"<Samples: {len(self):,} periods of {len(self.metrics):,} metrics>"
-
     def take(self, rows: NDArray[Any]) -> "Samples":
         """Return the sampling periods that `rows`, an array of indices or a mask, selects."""
         metrics = {name: values[rows] for name, values in self.metrics.items()}
@@ -108,14 +129,7 @@ class Samples:
             rows, asked = np.flatnonzero((self.device == gpu) & np.isfinite(values)), device == gpu
             if len(rows):
                 edges = np.stack([start[asked], np.maximum(end[asked], start[asked] + 1)])
-                total, time = (np.diff(self._integral(rows, x, edges), axis=0)[0] for x in (values[rows], 1))
+                periods = self.start_ns[rows], (self.end_ns - self.start_ns)[rows]
+                total, time = (np.diff(integral(*periods, x, edges), axis=0)[0] for x in (values[rows], 1.0))
                 means[asked] = total / np.where(time > 0, time, np.nan)
         return means
-
-    def _integral(self, rows: Ints, values: Floats | int, times: Ints) -> Floats:
-        """The sum of value times nanoseconds, from the first of `rows` up to each time."""
-        start, length = self.start_ns[rows], (self.end_ns - self.start_ns)[rows]
-        heights = np.broadcast_to(values, len(rows)).astype(float)
-        last = np.maximum(np.searchsorted(start, times, "right") - 1, 0)
-        before = np.r_[0, np.cumsum(heights * length)]
-        return before[last] + heights[last] * np.clip(times - start[last], 0, length[last])

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tracegen.traces.arrays import Floats, Ints
+from tracegen.traces.arrays import Floats, Ints, integral
 
 BINS = 512
 
@@ -16,9 +16,12 @@ def covered_before(start: Ints, end: Ints, times: Ints) -> Ints:
     order = np.argsort(start, kind="stable")
     start, reach = start[order], np.maximum.accumulate(end[order])
     start = np.maximum(start, np.r_[start[0], reach[:-1]])
-    length = np.maximum(reach - start, 0)
-    last = np.maximum(np.searchsorted(start, times, side="right") - 1, 0)
-    return (np.cumsum(length) - length)[last] + np.clip(times - start[last], 0, length[last])
+    return integral(start, np.maximum(reach - start, 0), 1, times)
+
+
+def covered(start: Ints, end: Ints) -> int:
+    """The nanoseconds during which at least one interval was open."""
+    return int(covered_before(start, end, np.array([end.max(initial=0)]))[0])
 
 
 def busy_share(start: Ints, end: Ints, edges: Ints) -> Floats:

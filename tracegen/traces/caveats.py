@@ -1,7 +1,6 @@
 """What a user should know of a Recording before trusting figures from it. `predict` and `import` both say this."""
 
-from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -33,8 +32,21 @@ _SENTENCES = {
 _SINGULAR = {"launches": "launch", "copies": "copy"}
 
 
-def describe_data(recording: Recording) -> dict[str, Any]:
-    """Return the `data` part of `summary.json`: where the launches came from, how many they are, and what is amiss."""
+class Data(TypedDict):
+    """Where the launches came from, how many they are, and what is amiss."""
+
+    source: str
+    reader: str
+    gpu: str | None
+    flags: list[str]
+    n_launches: int
+    kernel_ns: int
+    left_out: dict[str, int]
+    renumbered: list[dict[str, Any]]
+
+
+def describe_data(recording: Recording) -> Data:
+    """Return the `data` part of `summary.json`."""
     r, details = recording, recording.provenance.details
     return {
         "source": r.provenance.source,
@@ -52,8 +64,8 @@ def describe_data(recording: Recording) -> dict[str, Any]:
     }
 
 
-def caveats(data: Mapping[str, Any]) -> list[str]:
-    """Return a sentence for each flag in `data`, which `describe_data` gives."""
+def caveats(data: Data) -> list[str]:
+    """Return a sentence for each flag in `data`."""
     devices = ", ".join(
         f"device {entry['device']} is device {entry['in_file']} of "
         + (f"process {ascii(entry['process'][:60])[1:-1]}" if entry["process"] else "another process")

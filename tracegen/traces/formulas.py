@@ -3,6 +3,8 @@
 A formula gives [channels, launches], with NaN where a channel is missing.
 """
 
+from functools import reduce
+
 import numpy as np
 
 from tracegen.traces.recording import SHAPE_COLUMNS, Floats, Recording
@@ -40,6 +42,8 @@ THROUGHPUT: dict[str, str] = {
     "achieved_occupancy": f"sm__warps_active.{_ACTIVE}",
 }
 """The percentages that ordinary Nsight Compute files hold. `capture` and `record` ask only for `METRICS`."""
+DRAM_THROUGHPUT = (THROUGHPUT["dram"], f"dram__throughput.avg.{_ELAPSED}")
+"""ncu's sections collect the first. Files made with --metrics mostly have the second instead."""
 
 # The `counters` channels that are one percentage each, with its key in `METRICS`.
 _PERCENTAGES = {
@@ -71,8 +75,10 @@ LAUNCH_BITS = (32, 24, 16, 16, 10, 10, 6, 8, 18)
 """Divisors of log2(1 + x) that bring duration, grid, block, registers and shared memory to about [0, 1]."""
 
 
-def _metric(recording: Recording, name: str) -> Floats:
-    return recording.metrics[name] if name in recording.metrics else np.full(len(recording), np.nan)
+def first_metric(recording: Recording, *names: str) -> Floats:
+    """Return for each launch the first of these metrics that was collected, or NaN."""
+    columns = [recording.metrics[name] for name in names if name in recording.metrics]
+    return reduce(_or_else, columns) if columns else np.full(len(recording), np.nan)
 
 
 def _or_else(values: Floats, stand_in: Floats) -> Floats:
@@ -81,9 +87,9 @@ def _or_else(values: Floats, stand_in: Floats) -> Floats:
 
 def counters(recording: Recording) -> Floats:
     """Return KernelSight's 24 channels, each clamped to [0, 1]. docs/reference.md gives their formulas."""
-    m = {short: _metric(recording, name) for short, name in METRICS.items()}
+    m = {short: first_metric(recording, name) for short, name in METRICS.items()}
     # Many files lack the SMs' elapsed cycles, and have those of the GPC that ran longest.
-    active, elapsed = (_metric(recording, name) for name in (ACTIVE_CYCLES, ELAPSED_CYCLES))
+    active, elapsed = (first_metric(recording, name) for name in (ACTIVE_CYCLES, ELAPSED_CYCLES))
     m["sm_pct"] = _or_else(m["sm_pct"], 100 * active / np.maximum(elapsed, 1))
     requests = m["ld_requests"] + m["st_requests"] + m["red_requests"] + m["atom_requests"]
     shared = np.maximum(m["lsu_inst"] - requests, 0)
@@ -102,9 +108,8 @@ def counters(recording: Recording) -> Floats:
 
 def throughput(recording: Recording) -> Floats:
     """Return the six percentages of the `throughput` set as fractions, each clamped to [0, 1]."""
-    m = {short: _metric(recording, name) for short, name in THROUGHPUT.items()}
-    # ncu's sections collect gpu__dram_throughput. Files made with --metrics mostly have dram__throughput instead.
-    m["dram"] = _or_else(m["dram"], _metric(recording, THROUGHPUT["dram"].replace("gpu__dram_", "dram__")))
+    m = {short: first_metric(recording, name) for short, name in THROUGHPUT.items()}
+    m["dram"] = first_metric(recording, *DRAM_THROUGHPUT)
     return np.clip(np.vstack(list(m.values())) / 100, 0, 1)
 
 

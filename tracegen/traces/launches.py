@@ -63,11 +63,6 @@ class Schedule:
     others: Transfers = field(default_factory=Transfers)
     """With `step=N`: the kernels and copies outside that step that ran during it. Their time is not idle time."""
 
-    @classmethod
-    def unknown(cls, recording: Recording) -> "Schedule":
-        """A schedule without steps, phases or ranges."""
-        return cls(np.full(len(recording), -1), np.full(len(recording), -1), np.full(len(recording.transfers), -1))
-
 
 @dataclass(frozen=True, eq=False)
 class Launches:
@@ -75,7 +70,7 @@ class Launches:
 
     recording: Recording
     operators: list[str]
-    """For each context: the operator that gave the class, or else the innermost."""
+    """For each context: its collective, or else the operator that gave the class, or else the innermost."""
     l1: Ints
     """Indices into `CLASSES`."""
     l2: Ints
@@ -87,23 +82,19 @@ class Launches:
     """Indices into `SURE_OF`."""
     source: Ints
     """Indices into `SOURCES`; -1 until a launch is labelled."""
-    found: Schedule | None = None
-    """The steps and phases, if they were looked for. Read them from `schedule`."""
+    schedule: Schedule
+    """Each launch's step and phase, and where the ranges lie on the timeline."""
 
     def __repr__(self) -> str:
         return f"<Launches: {len(self.l1):,} launches, {(self.source >= 0).sum():,} labelled>"
 
     @classmethod
-    def unlabelled(cls, recording: Recording, operators: list[str]) -> "Launches":
-        """Start with no launch labelled. `operators` has an operator's name for each of the Recording's contexts."""
+    def unlabelled(cls, recording: Recording) -> "Launches":
+        """Start with no labels, operators, steps or phases."""
         n = len(recording)
         l1, l2, sure_of, source = np.full((4, n), -1)
-        return cls(recording, operators, l1, l2, np.ones(n), np.ones(n), sure_of, source)
-
-    @property
-    def schedule(self) -> Schedule:
-        """Each launch's step and phase, and where the ranges lie on the timeline."""
-        return self.found or Schedule.unknown(self.recording)
+        schedule = Schedule(np.full(n, -1), np.full(n, -1), np.full(len(recording.transfers), -1))
+        return cls(recording, [""] * len(recording.contexts), l1, l2, np.ones(n), np.ones(n), sure_of, source, schedule)
 
     @property
     def shown(self) -> Ints:

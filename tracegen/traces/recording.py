@@ -94,9 +94,6 @@ class Transfers:
     def __len__(self) -> int:
         return len(self.start_ns)
 
-    def __repr__(self) -> str:
-        return f"<Transfers: {len(self):,} copies and memsets>"
-
     def take(self, rows: NDArray[Any]) -> "Transfers":
         """Return the transfers that `rows`, an array of indices or a mask, selects."""
         return Transfers(**{name: column[rows] for name, column in vars(self).items() if column is not None})
