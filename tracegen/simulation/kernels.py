@@ -38,7 +38,10 @@ class Op(NamedTuple):
 
 
 def elements(tensor: Tensor) -> int:
-    """Return how many elements a tensor stores, without a sparse tensor's zeros or the repeats of a broadcast."""
+    """Return how many elements a tensor stores, without a sparse tensor's zeros or the repeats of a broadcast.
+
+    A sparse tensor on the meta device may not keep its stored values, and then counts as empty.
+    """
     if tensor.layout != torch.strided:
         return stored_values(tensor).numel()
     return math.prod(n if step else min(n, 1) for n, step in zip(tensor.shape, tensor.stride(), strict=True))
