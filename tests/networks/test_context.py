@@ -27,7 +27,7 @@ def test_each_member_computes_what_torchs_gru_does():
             weights[f"weight_hh_{suffix}"] = ours.from_state.weight[2 * direction + member].T
             weights[f"bias_hh_{suffix}"] = ours.from_state.bias[2 * direction + member, 0]
         theirs.load_state_dict(weights)
-        assert torch.allclose(got[member], torch.cat([theirs(own)[0] for own in x[member].split(lengths)]), atol=1e-6)
+        assert torch.allclose(got[member], torch.cat([theirs(rows)[0] for rows in x[member].split(lengths)]), atol=1e-6)
 
 
 @given(st.lists(st.integers(1, 60), min_size=1, max_size=5), st.integers(1, 12))
@@ -55,9 +55,9 @@ def test_a_negative_context_is_refused():
 def test_patterns_compare_a_launch_with_its_neighbours_in_its_own_trace():
     launch = [4096, 24, 1, 1, 128, 1, 1, 32, 0]
     sizes = torch.tensor([launch, [16384, 96, *launch[2:]], launch], dtype=torch.float)
-    own, around = launch_patterns(sizes, torch.tensor([0, 0, 1])).split([OWN, 4 * PER_NEIGHBOUR], 1)
+    alone, around = launch_patterns(sizes, torch.tensor([0, 0, 1])).split([OWN, 4 * PER_NEIGHBOUR], 1)
     around = around.unflatten(1, (4, PER_NEIGHBOUR))
-    assert own[0, :2].tolist() == pytest.approx([3, np.log2(3)])
+    assert alone[0, :2].tolist() == pytest.approx([3, np.log2(3)])
     assert around[1, 1].tolist() == pytest.approx([2, 2, 2, 0, 1, 1])
     assert around.isnan().all(2).tolist() == [[True, True, False, True], [True, False, True, True], [True] * 4]
 

@@ -100,8 +100,8 @@ def test_a_shipped_model_of_counters_runs_in_numpy(shipped, tmp_path):
     shutil.copy(LAUNCH, shipped)
     untrained(shipped / "counters.ckpt", "counters", "bins", {"context": 3})
     counted = Profile(profile.recording, {"counters": np.ones((24, 1))})
-    for own, channel_set in ((profile, "launch"), (counted, "counters")):
-        model = by_model.choose_quick(own, None, Path())
+    for given, channel_set in ((profile, "launch"), (counted, "counters")):
+        model = by_model.choose_quick(given, None, Path())
         assert (type(model), model.meta.channel_set) == (NumpyModel, channel_set)
 
 

@@ -60,7 +60,7 @@ def test_one_pytorch_profile_leaves_a_corpus_of_counters_what_it_is(tracegen, tm
     assert "operator or declared" in tracegen("evaluate", "ckpt=run", "root=c", "part=all").out
     metrics = json.loads((tmp_path / "run/metrics.json").read_text())
     assert (metrics["data"]["n_without_channels"], metrics["trace"]["l1"]["accuracy"]) == (2, 1)
-    assert [own["n"] for own in metrics["bin"]["l1"]["by_origin"].values()] == [6 * 512, 6 * 512]
+    assert [scores["n"] for scores in metrics["bin"]["l1"]["by_origin"].values()] == [6 * 512, 6 * 512]
     assert "Scores by the origin of the labels" in (tmp_path / "run/report.html").read_text()
 
     only_throughput = write_ncu(tmp_path / "q.csv", [("k", 1000, {THROUGHPUT["sm"]: 90})])
@@ -118,8 +118,8 @@ def test_auto_leaves_no_part_empty_and_a_resumed_run_keeps_its_channels(tracegen
     counters_corpus(Path("c"), 4)
     add(Path("c"), long_pytorch_profile("p.json"))
     paths = [entry.path for entry in read_index(Path("c"))]
-    for part, own in {"train": paths[:2], "test": paths[2:4], "val": paths[4:]}.items():
-        write_json(tmp_path / f"c/splits/{part}.json", {"traces": [{"path": path} for path in own]})
+    for part, members in {"train": paths[:2], "test": paths[2:4], "val": paths[4:]}.items():
+        write_json(tmp_path / f"c/splits/{part}.json", {"traces": [{"path": path} for path in members]})
     assert "chose `launch`: the val part has no labelled trace with" in tracegen("train", "root=c", *QUICK).err
     assert "folds=3" in tracegen("train", "root=c", "channels=throughput", status=2).err
     add(Path("c"), write_ncu(Path("more.csv"), [("k", 7, {THROUGHPUT["sm"]: 90})]), label="matmul", group="m")

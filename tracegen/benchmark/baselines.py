@@ -205,7 +205,7 @@ def _tabular(candidates: Callable[[int], Sequence[Any]], of_trace: Describe, per
 def _majority(train: Examples, val: Examples, settings: TrainSettings) -> Predictor:
     def commonest(items: Sequence[Any]) -> list[int]:
         levels = (np.hstack([getattr(item, level) for item in items]) for level in ("l1", "l2"))
-        return [int(np.bincount(own[own >= 0]).argmax()) if (own >= 0).any() else -1 for own in levels]
+        return [int(np.bincount(labels[labels >= 0]).argmax()) if (labels >= 0).any() else -1 for labels in levels]
 
     known = (train + val).traces
     (l1, l2), steps = commonest([trace.label for trace in known]), commonest(known)

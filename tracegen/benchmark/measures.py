@@ -173,7 +173,7 @@ def mean_of(folds: Sequence[Scores]) -> Scores:
         counted = np.isfinite(scores) @ draws
         return np.nan_to_num(scores) @ draws / np.where(counted > 0, counted, np.nan)
 
-    by_model = {model: {name: mean(model, name) for name in own} for model, own in folds[0].by_model.items()}
+    by_model = {model: {name: mean(model, name) for name in measures} for model, measures in folds[0].by_model.items()}
     return Scores(by_model, sum(fold.n_traces for fold in folds), sum(fold.n_groups for fold in folds))
 
 
@@ -183,8 +183,8 @@ def summarise(scores: Scores, ours: str) -> dict[str, Any]:
     `margin` holds, for each measure, how far the model called `ours` is ahead of the best other model.
     """
     models = {
-        model: {measure: _interval(values, scores.n_groups) for measure, values in own.items()}
-        for model, own in scores.by_model.items()
+        model: {measure: _interval(values, scores.n_groups) for measure, values in measures.items()}
+        for model, measures in scores.by_model.items()
     }
     margin = {}
     rivals = [model for model in models if model != ours]

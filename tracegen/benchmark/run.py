@@ -126,14 +126,14 @@ def benchmark(
             "seeds": settings.seeds,
             "architecture": config_of(training.model),
         },
-        "slices": {name: summarise(own, OURS) for name, own in scores.items()},
+        "slices": {name: summarise(of_slice, OURS) for name, of_slice in scores.items()},
         "cores": usable_cores(),
         "speed": {
             model: {
-                "training_s": float(np.mean([outcome.training_s for outcome in own])) / len(splits),
-                "traces_per_s": len(paths) / float(np.mean([outcome.predicting_s for outcome in own])),
+                "training_s": float(np.mean([outcome.training_s for outcome in per_seed])) / len(splits),
+                "traces_per_s": len(paths) / float(np.mean([outcome.predicting_s for outcome in per_seed])),
             }
-            for model, own in outcomes.items()
+            for model, per_seed in outcomes.items()
         },
         "test_parts": [[entry.path for entry in split.parts["test"]] for split in splits],
     }
@@ -173,7 +173,7 @@ def _contest(
                 started = time.perf_counter()
                 outcome.guesses += predict(blind)
                 outcome.predicting_s += time.perf_counter() - started
-    return {name: list(own.values()) for name, own in outcomes.items()}
+    return {name: list(per_seed.values()) for name, per_seed in outcomes.items()}
 
 
 def _halved(trace: Steps, rng: np.random.Generator) -> Steps:
@@ -182,18 +182,18 @@ def _halved(trace: Steps, rng: np.random.Generator) -> Steps:
 
 
 def _tallied(test: Examples, outcomes: Mapping[str, Sequence[_Outcome]], which: str) -> dict[str, Runs]:
-    return {name: [dict(tallies(test, getattr(one, which))) for one in own] for name, own in outcomes.items()}
+    return {name: [dict(tallies(test, getattr(one, which))) for one in per_seed] for name, per_seed in outcomes.items()}
 
 
 def _by_origin(test: Examples, outcomes: Mapping[str, Sequence[_Outcome]]) -> dict[str, Scores]:
     """The measures per step: once for the steps whose labels come from names, and once for all others."""
     scores = {}
     for name, wanted in (("operator or declared labels", False), ("name labels", True)):
-        own = replace(test, traces=[trace.labelled_only(trace.by_name == wanted) for trace in test.traces])
-        if (chosen := np.array([(trace.l1 >= 0).any() for trace in own.traces])).any():
+        masked = replace(test, traces=[trace.labelled_only(trace.by_name == wanted) for trace in test.traces])
+        if (chosen := np.array([(trace.l1 >= 0).any() for trace in masked.traces])).any():
             runs = {
                 model: [{key: tally for key, tally in run.items() if key.startswith("step.")} for run in seeds]
-                for model, seeds in _tallied(own, outcomes, "guesses").items()
+                for model, seeds in _tallied(masked, outcomes, "guesses").items()
             }
             scores[name] = resampled(runs, test.groups, chosen)
     return scores

@@ -105,8 +105,8 @@ def evaluate(model: Model, entries: Sequence[Entry], part: str) -> Evaluation:
             trained, tested = np.array(counts[level]) > 0, confusion.support > 0
             majority, by_origin = int(np.argmax(counts[level])), {}
             for origin, chosen in (("operator_or_declared", ~by_name), ("name", by_name)):
-                own = Confusion.of(truth[chosen], predicted[chosen], len(names))
-                by_origin[origin] = own.summary() | {"majority": own.always(majority).summary()}
+                of_origin = Confusion.of(truth[chosen], predicted[chosen], len(names))
+                by_origin[origin] = of_origin.summary() | {"majority": of_origin.always(majority).summary()}
             metrics[unit][level] = {
                 **confusion.summary(),
                 **confidence,
@@ -131,11 +131,11 @@ def _seen_in_training(meta: ModelMeta, entries: Sequence[Entry]) -> tuple[int, i
     are compared by their placeholders, which an export puts in the place of private names.
     """
     groups, paths = set(map(placeholder, meta.training_groups)), set(meta.training_traces)
-    windows = {own[1:] for own in map(profile_window, paths) if own}
+    windows = {window[1:] for window in map(profile_window, paths) if window}
 
     def was_trained_on(entry: Entry) -> bool:
-        own = profile_window(entry.path)
-        return own[1:] in windows if own else entry.path in paths and placeholder(entry.group) in groups
+        window = profile_window(entry.path)
+        return window[1:] in windows if window else entry.path in paths and placeholder(entry.group) in groups
 
     if windows and any(profile_window(entry.path) for entry in entries):
         corpus = read_index(entries[0].location.root, entries[0].max_bytes)

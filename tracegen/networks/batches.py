@@ -70,7 +70,7 @@ def collate_arrays(traces: Sequence[Steps], by_kernel: bool) -> Batch[NDArray[An
     if by_kernel:
         unknown = np.isnan(values[:, KERNEL]).any(1)
         kernel = distinct(np.column_stack([trace, values[:, KERNEL], np.where(unknown, np.arange(len(trace)), -1)]))
-    row = np.concatenate([own + first for own, first in zip(rows, lengths.cumsum() - lengths, strict=True)])
+    row = np.concatenate([within + first for within, first in zip(rows, lengths.cumsum() - lengths, strict=True)])
     weight, codes = np.concatenate([t.weight for t in traces]), np.concatenate([t.codes for t in traces])
     return Batch(values, trace, kernel, row, weight, codes)
 
@@ -87,10 +87,11 @@ def row_probabilities(network: Callable[[Array, Array], Array], batch: Batch[Arr
     """L2 probabilities [rows, 73]: the mean over the members, blended with the mean over each kernel's rows."""
     xp = library_of(batch.values)
     members = xp.softmax(converted(network(batch.values, batch.trace), xp.float32), -1)
-    own = members.mean(0) if len(members) > 1 else members[0]
+    per_row = members.mean(0) if len(members) > 1 else members[0]
     if not len(batch.kernel):
-        return own
-    return xp.lerp(weighted_means(own, batch.kernel, xp.ones_like(own[:, 0]))[batch.kernel], own, _OWN_SHARE)
+        return per_row
+    per_kernel = weighted_means(per_row, batch.kernel, xp.ones_like(per_row[:, 0]))
+    return xp.lerp(per_kernel[batch.kernel], per_row, _OWN_SHARE)
 
 
 def time_per_row(batch: Batch[Array]) -> Array:

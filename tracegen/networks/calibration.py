@@ -74,8 +74,8 @@ def step_curve(
     """
 
     def of_origin(by_name: bool) -> tuple[Floats, NDArray[np.bool_], Floats]:
-        own = [trace.labelled_only(trace.by_name == by_name) for trace in traces]
-        return outcomes(f"step.{level}", own, predictions, groups)
+        masked = [trace.labelled_only(trace.by_name == by_name) for trace in traces]
+        return outcomes(f"step.{level}", masked, predictions, groups)
 
     def enough(weight: Floats) -> bool:
         return bool(round(weight[weight <= 1 / _LEAST_STEPS].sum()) >= _LEAST_GROUPS)

@@ -64,7 +64,7 @@ def launch_patterns(sizes: Array, trace: Array) -> Array:
     duration, grid_x, *_, shared = logs.T
     blocks, threads = logs[:, 1:4].sum(1), logs[:, 4:7].sum(1)
     grid_twos, registers_twos, shared_twos = _twos(sizes[:, [1, 7, 8]]).T
-    own = [
+    alone = [
         grid_twos.clip(max=8),
         grid_x - grid_twos,
         (shared - threads).clip(min=-1),
@@ -78,7 +78,7 @@ def launch_patterns(sizes: Array, trace: Array) -> Array:
     ratios, grid, kernel = change[..., :3], change[..., 3:6], change[..., 6:]
     alike = [abs(grid).sum(-1), xp.nanmean(abs(kernel), -1), ratios[..., 2] - ratios[..., 2].round()]
     relative: Any = xp.concatenate([ratios.clip(-_MOST_BITS, _MOST_BITS), _is_zero(xp.stack(alike, -1))], -1)
-    return xp.concatenate([xp.stack(own, 1), *relative.swapaxes(0, 1)], 1)
+    return xp.concatenate([xp.stack(alone, 1), *relative.swapaxes(0, 1)], 1)
 
 
 def neighbours_of(rows: Array, trace: Array) -> Array:
@@ -116,7 +116,8 @@ def features_of(values: Array, channel_set: str, trace: Array | None = None) -> 
 
 def columns_read(channel_set: str) -> list[int]:
     """The indices of the channels that a network reads. The others are stored only for people."""
-    return [i for name, own in sets_in(channel_set).items() for i in range(own.start, own.stop)[: REGISTRY[name].read]]
+    sets = sets_in(channel_set)
+    return [i for name, columns in sets.items() for i in range(columns.start, columns.stop)[: REGISTRY[name].read]]
 
 
 def network_inputs(values: Array, channel_set: str, trace: Array | None, mean: Array, std: Array) -> Array:

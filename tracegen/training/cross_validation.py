@@ -73,12 +73,13 @@ def held_out_scores(
         scores |= {f"{level}_{name}": value for name, value in figures.items()}
         sure = _sure_by_other_folds(level, held_out, predictions, folds, accuracy)
         for name, members in _slices(held_out).items():
-            if not (own := members & (truth >= 0)).any():
+            if not (scored := members & (truth >= 0)).any():
                 continue
-            confusion = Confusion.of(truth[own], answers[own], len(names))
-            figures = {"steps": int(own.sum()), "macro_f1": confusion.macro_f1, "accuracy": confusion.accuracy}
-            for suffix, weight in (("", 1 / np.bincount(group[own])[group[own]]), ("_pooled", np.ones(own.sum()))):
-                found = assess(sure[own].astype(float), (truth == answers)[own], weight, 1)
+            confusion = Confusion.of(truth[scored], answers[scored], len(names))
+            figures = {"steps": int(scored.sum()), "macro_f1": confusion.macro_f1, "accuracy": confusion.accuracy}
+            per_group = 1 / np.bincount(group[scored])[group[scored]]
+            for suffix, weight in (("", per_group), ("_pooled", np.ones(scored.sum()))):
+                found = assess(sure[scored].astype(float), (truth == answers)[scored], weight, 1)
                 figures |= {f"{key}{suffix}": found[key] for key in ("sure_share", "sure_accuracy")}
             scores |= {f"{level}_{key}_{name}": value for key, value in figures.items()}
     return {name: value for name, value in scores.items() if value is not None}

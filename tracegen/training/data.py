@@ -139,10 +139,10 @@ class Crops:
         self.channel_set = examples.channel_set
         values, codes, shares = [], [], []
         for trace in examples.traces:
-            own, row = condense(trace)
+            merged, row = condense(trace)
             cell = row * N_CODES + trace.codes
-            time = np.bincount(cell, trace.weight + 1e-9, len(own) * N_CODES).reshape(-1, N_CODES)
-            values.append(own)
+            time = np.bincount(cell, trace.weight + 1e-9, len(merged) * N_CODES).reshape(-1, N_CODES)
+            values.append(merged)
             codes.append(time.argmax(1))
             shares.append(time.sum(1) / time.sum())
         self.values, self.codes = np.concatenate(values), np.concatenate(codes)
@@ -170,9 +170,8 @@ class Crops:
 
     def _repetitions(self, group: Ints) -> Ints:
         """For each launch, how many of its group and label differ from it in nothing but duration."""
-        alike = [
-            self.values[:, own][:, REGISTRY[name].configuration] for name, own in sets_in(self.channel_set).items()
-        ]
+        sets = sets_in(self.channel_set)
+        alike = [self.values[:, columns][:, REGISTRY[name].configuration] for name, columns in sets.items()]
         configuration = distinct(np.column_stack([group, self.codes, *alike]))
         return np.bincount(configuration)[configuration]
 

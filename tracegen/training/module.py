@@ -141,7 +141,7 @@ class Traces(L.LightningDataModule):
         assert self.trainer is not None
         if not self._val_batches and self.val:
             world, blank = self.trainer.world_size, replace(self.val[0][:1], codes=np.array([N_CODES - 1]))
-            own = [*self.val, *[blank] * (-len(self.val) % world)][self.trainer.global_rank :: world]
-            starts = range(0, len(own), _TRACES_PER_BATCH)
-            self._val_batches = [collate(own[i : i + _TRACES_PER_BATCH], self.by_kernel) for i in starts]
+            shard = [*self.val, *[blank] * (-len(self.val) % world)][self.trainer.global_rank :: world]
+            starts = range(0, len(shard), _TRACES_PER_BATCH)
+            self._val_batches = [collate(shard[i : i + _TRACES_PER_BATCH], self.by_kernel) for i in starts]
         return _Loader(lambda: iter(self._val_batches), len(self._val_batches))

@@ -44,16 +44,16 @@ class Recurrence(nn.Module):
         steps = torch.arange(2 * self.reach + 1, device=x.device)[:, None].minimum(length - 1)
         gates = self.from_row(x).chunk(2, -1)
         order = first + steps, first + length - 1 - steps  # the padding comes last in both directions
-        inputs = torch.cat([own.index_select(1, at.flatten()) for own, at in zip(gates, order, strict=True)])
+        inputs = torch.cat([gate.index_select(1, at.flatten()) for gate, at in zip(gates, order, strict=True)])
         state, states = inputs.new_zeros(2 * members, len(first), self.hidden), []
         for step in inputs.unflatten(1, steps.shape).unbind(1):
-            (given, new), (kept, old) = (own.split(2 * self.hidden, -1) for own in (step, self.from_state(state)))
+            (given, new), (kept, old) = (side.split(2 * self.hidden, -1) for side in (step, self.from_state(state)))
             reset, update = (given + kept).sigmoid().chunk(2, -1)
             state = torch.lerp(torch.addcmul(new, reset, old).tanh(), state, update)
             states.append(state)
         place = torch.arange(rows, device=x.device) - first[window]
         pairs = zip(torch.cat(states, 1).chunk(2), (place, length[window] - 1 - place), strict=True)
-        return torch.cat([own.index_select(1, at * len(first) + window) for own, at in pairs], -1)
+        return torch.cat([direction.index_select(1, at * len(first) + window) for direction, at in pairs], -1)
 
 
 def _two_layers(members: int, inputs: int, width: int) -> nn.Module:

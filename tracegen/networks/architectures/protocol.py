@@ -35,11 +35,11 @@ class Windowed(nn.Module):
 
     def forward(self, rows: Tensor, trace: Tensor) -> Tensor:
         """Map [rows, inputs] to [rows, width]. The windows of one trace differ in length by one row at most."""
-        _, own, lengths = trace.unique_consecutive(return_inverse=True, return_counts=True)
+        _, trace_of, lengths = trace.unique_consecutive(return_inverse=True, return_counts=True)
         index = torch.arange(len(rows), device=rows.device)
         counts = (lengths + self.window - 1) // self.window
-        within = (index - (lengths.cumsum(0) - lengths)[own]) * counts[own] // lengths[own]
-        window = (counts.cumsum(0) - counts)[own] + within
+        within = (index - (lengths.cumsum(0) - lengths)[trace_of]) * counts[trace_of] // lengths[trace_of]
+        window = (counts.cumsum(0) - counts)[trace_of] + within
         place = index - torch.searchsorted(window, window)
         x = rows.new_zeros(int(counts.sum()), self.window, rows.shape[1])
         mask = torch.zeros(x.shape[:2], dtype=torch.bool, device=rows.device)
