@@ -4,7 +4,7 @@ import ast
 import math
 import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -84,15 +84,13 @@ class Case:
     @property
     def tensors(self) -> list[Spec]:
         """The tensors among the arguments, including those in lists: positional ones first, then by keyword."""
-        return list(_specs([*self.args, *(value for _, value in sorted(self.kwargs.items()))]))
+        return _specs([*self.args, *(value for _, value in sorted(self.kwargs.items()))])
 
 
-def _specs(value: Any) -> Iterator[Spec]:
-    if isinstance(value, Spec):
-        yield value
-    elif isinstance(value, list):
-        for item in value:
-            yield from _specs(item)
+def _specs(value: Any) -> list[Spec]:
+    if isinstance(value, list):
+        return [spec for item in value for spec in _specs(item)]
+    return [value] if isinstance(value, Spec) else []
 
 
 def parse(operator: str, arguments: str, limits: Limits) -> Case:

@@ -59,8 +59,9 @@ def _label_if_it_launches(case: Case) -> Label:
         raise Skip(LAUNCHES_NOTHING)
     if outputs and _moves_only(case, arguments, inputs, outputs):
         raise Skip(LAUNCHES_NOTHING)
-    if case.name.startswith("_fft_") and inputs[0].dtype in (torch.float16, torch.complex32):
-        _require_powers_of_two([inputs[0].shape[axis] for axis in arguments["dim"]])
+    is_half_fft = case.name.startswith("_fft_") and inputs[0].dtype in (torch.float16, torch.complex32)
+    if is_half_fft and any(inputs[0].shape[axis].bit_count() > 1 for axis in arguments["dim"]):
+        raise Skip("cuFFT takes half precision only at lengths that are powers of two")
     calls = [_as_profiled(case.name, [arguments.get(argument.name) for argument in operator._schema.arguments])]
     if outputs and case.name in ("to", "_to_copy"):
         calls.append(_as_profiled("copy_", [outputs[0], inputs[0]]))
@@ -100,11 +101,6 @@ def _axes(tensor: Tensor) -> list[tuple[int, int]]:
 
 def _is_dense(tensor: Tensor) -> bool:
     return 1 + sum((n - 1) * step for step, n in _axes(tensor)) == tensor.numel()
-
-
-def _require_powers_of_two(lengths: list[int]) -> None:
-    if any(n & (n - 1) for n in lengths):
-        raise Skip("cuFFT takes half precision only at lengths that are powers of two")
 
 
 def _as_profiled(name: str, values: list[Any]) -> Call:

@@ -18,17 +18,9 @@ def _between(low: int, high: int) -> Fill:
     return lambda n, dtype, device: torch.randint(low, max(high, low + 1), (n,), device=device).to(dtype)
 
 
-def _rising(high: int) -> Fill:
-    """From 0 to below `high` in even steps, as the offsets of bags are."""
-    return lambda n, dtype, device: (torch.arange(n, device=device) * high // max(n, 1)).to(dtype)
-
-
-def _offsets(a: Arguments) -> Fill:
-    def fill(n: int, dtype: torch.dtype, device: torch.device) -> Tensor:
-        bags = n - bool(a.get("include_last_offset"))
-        return (torch.arange(n, device=device) * a["indices"].numel // max(bags, 1)).to(dtype)
-
-    return fill
+def _rising(high: int, inclusive: bool = False) -> Fill:
+    """From 0 towards `high` in even steps, as the offsets of bags are. If `inclusive`, the last value is `high`."""
+    return lambda n, dtype, device: (torch.arange(n, device=device) * high // max(n - inclusive, 1)).to(dtype)
 
 
 def _normal(n: int, dtype: torch.dtype, device: torch.device) -> Tensor:
@@ -53,25 +45,22 @@ def _plane(rank: int) -> Callable[[Arguments], Fill]:
     return lambda a: _between(0, math.prod(a["self"].shape[-rank:]))
 
 
-def _by_operator(table: dict[tuple[str, str], Callable[[Arguments], Fill]]) -> dict[tuple[str, str], Any]:
-    return {(name, argument): rule for (names, argument), rule in table.items() for name in names.split()}
-
-
 _ZEROS, _ONES = _between(0, 1), _between(1, 2)
 _BAGS = "embedding_bag embedding_bag_forward_only embedding_bag_per_sample_weights_backward"
-_INDICES = _by_operator({
+_INDEX_RULES: dict[tuple[str, str], Callable[[Arguments], Fill]] = {
     ("gather scatter scatter_add scatter_reduce index_select index_add index_copy index_fill index_reduce",
      "index"): _along_dim,
     ("take put", "index"): lambda a: _between(0, a["self"].numel),
     (f"embedding {_BAGS}", "indices"): lambda a: _between(0, a["weight"].shape[0]),
     ("embedding_backward embedding_dense_backward", "indices"): lambda a: _between(0, a["num_weights"]),
-    (_BAGS, "offsets"): _offsets,
+    (_BAGS, "offsets"): lambda a: _rising(a["indices"].numel, bool(a.get("include_last_offset"))),
     (_BAGS, "offset2bag"): lambda a: _rising(a["grad"].shape[0]),
     ("nll_loss nll_loss_forward nll_loss_backward nll_loss2d nll_loss2d_forward nll_loss2d_backward "
      "cross_entropy_loss multi_margin_loss", "target"): _classes,
     ("max_pool2d_with_indices_backward adaptive_max_pool2d_backward", "indices"): _plane(2),
     ("max_pool3d_with_indices_backward adaptive_max_pool3d_backward", "indices"): _plane(3),
-})  # fmt: skip
+}  # fmt: skip
+_INDICES = {(name, argument): rule for (names, argument), rule in _INDEX_RULES.items() for name in names.split()}
 _INDEX_NAMES = ("index", "indices", "target", "offsets", "offset2bag", "maximum_indices")
 _POSITIVE_NAMES = ("running_var", "save_invstd", "save_var", "rstd", "total_weight")
 _POSITIVE_OPERATORS = (

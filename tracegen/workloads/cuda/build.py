@@ -150,7 +150,13 @@ def _flags(arch: str) -> list[str]:
 
 
 def _sources(name: str) -> list[bytes]:
-    return [path.read_bytes() for path in sorted(_with_headers(SOURCES / f"{name}.cu"))]
+    """The code of a library's source and of our headers that it includes, directly or not, in the order of paths."""
+    found, waiting = {}, [SOURCES / f"{name}.cu"]
+    while waiting:
+        if (path := waiting.pop()) not in found:
+            found[path] = path.read_bytes()
+            waiting += [SOURCES / header for header in re.findall(r'#include "(\w+\.cuh)"', found[path].decode())]
+    return [found[path] for path in sorted(found)]
 
 
 def source_digest(name: str) -> str:
@@ -221,16 +227,6 @@ def _build(name: str, arch: str, driver_cuda: tuple[int, int] | None, stop: thre
             notice(f"Compiling {name} for {arch}; this can take minutes.")
             return _compile(name, [str(nvcc.path), *flags, *includes, wheel_libraries, str(source)], target, stop)
     return f"{name} was not compiled in time"
-
-
-def _with_headers(source: Path) -> set[Path]:
-    """A source and those of our headers that it includes, directly or not."""
-    found, waiting = set(), [source]
-    while waiting:
-        if (path := waiting.pop()) not in found:
-            found.add(path)
-            waiting += [SOURCES / name for name in re.findall(r'#include "(\w+\.cuh)"', path.read_text())]
-    return found
 
 
 def _compile(name: str, command: list[str], target: Path, stop: threading.Event) -> Path | str:

@@ -65,11 +65,7 @@ class Gemm(_Product, frozen=True):
 
     motif = "cutlass_gemm"
     family = "gemm"  # the dense GEMMs of one shape stay on one side of a split
-
-    @property
-    def variant(self) -> str:
-        """The shape, raster order, swizzle and beta, as in `m4096_n4096_k4096_rH_s1_b0`."""
-        return f"{self.size_name}_r{self.raster}_s{self.swizzle}_b{self.beta}"
+    suffix = "_r{raster}_s{swizzle}_b{beta}"
 
     def operands(self, device: torch.device) -> Operands:
         """Make random fp16 A, B and C. The PyTorch equivalent is `addmm`, or `mm` where beta is 0."""

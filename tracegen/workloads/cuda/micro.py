@@ -22,6 +22,8 @@ class _Micro(Problem, frozen=True):
     """As in 4M, 256K or 1000."""
     threads: Annotated[int, msgspec.Meta(gt=0, le=1024, multiple_of=32)]
 
+    suffix = "_T{threads}"
+
     def __post_init__(self) -> None:
         if self.elements >= 2**31:
             raise ValueError("size must be under 2048M")
@@ -36,11 +38,6 @@ class _Micro(Problem, frozen=True):
     def size_name(self) -> str:
         """The size in the largest unit that divides it, as in `N4M`."""
         return next(f"N{self.elements // unit}{name}" for name, unit in _UNITS.items() if self.elements % unit == 0)
-
-    @property
-    def variant(self) -> str:
-        """The size and the threads per block, as in `N4M_T256`."""
-        return f"{self.size_name}_T{self.threads}"
 
 
 class VectorAdd(_Micro, frozen=True):
@@ -79,11 +76,7 @@ class Scatter(_Micro, frozen=True):
 
     motif = "scatter"
     declared = "memory_movement_scatter"
-
-    @property
-    def variant(self) -> str:
-        """The size, the bins and the threads per block, as in `N1M_B256_T256`."""
-        return f"{self.size_name}_B{self.bins}_T{self.threads}"
+    suffix = "_B{bins}_T{threads}"
 
     def operands(self, device: torch.device) -> Operands:
         """Make small whole numbers and a random bin for each. The PyTorch equivalent is `index_add`."""
@@ -102,11 +95,7 @@ class Reduction(_Micro, frozen=True):
 
     motif = "reduction"
     declared = "reduction_sum"
-
-    @property
-    def variant(self) -> str:
-        """The size, the threads per block and the items per thread, as in `N16M_T256_I8`."""
-        return f"{self.size_name}_T{self.threads}_I{self.items}"
+    suffix = "_T{threads}_I{items}"
 
     def operands(self, device: torch.device) -> Operands:
         """Make a vector of small whole numbers, whose fp32 sum is exact in any order."""

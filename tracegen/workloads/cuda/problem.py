@@ -38,6 +38,8 @@ class Problem(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     declared: ClassVar[str]
     family: ClassVar[str] = ""
     """What its groups are named after, if it shares them with other motifs."""
+    suffix: ClassVar[str] = ""
+    """What follows the size in a variant's name, with the names of settings in braces."""
 
     @property
     def size_name(self) -> str:
@@ -47,7 +49,7 @@ class Problem(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     @property
     def variant(self) -> str:
         """The name of these settings, which is the workload's folder in a corpus."""
-        return self.size_name
+        return self.size_name + self.suffix.format(**msgspec.structs.asdict(self))
 
     @property
     def group(self) -> str:
