@@ -2,7 +2,6 @@
 
 import importlib.util
 import time
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -156,16 +155,15 @@ def _trainers(models: Sequence[str], refit: bool) -> dict[str, Trainer]:
 def _contest(
     trainers: Mapping[str, Trainer], corpus: Examples, splits: Sequence[Split], training: TrainSettings, seeds: int
 ) -> dict[str, list[_Outcome]]:
-    outcomes: dict[str, dict[int, _Outcome]] = defaultdict(dict)
+    outcomes = {name: [_Outcome([], []) for _ in range(seeds if name == OURS else 1)] for name in trainers}
     rng = np.random.default_rng(0)
     for number, split in enumerate(splits, 1):
         train, val, test = (corpus.only(part) for part in split.parts.values())
         blind = [trace.labelled_only(False) for trace in test.traces]
         halved = [_halved(trace, rng) for trace in blind]
         for name, trainer in trainers.items():
-            for seed in range(training.seed, training.seed + (seeds if name == OURS else 1)):
+            for seed, outcome in enumerate(outcomes[name], training.seed):
                 notice(f"Split {number}/{len(splits)}: training {name} with seed {seed}.")
-                outcome = outcomes[name].setdefault(seed, _Outcome([], []))
                 seeded, started = replace(training, seed=seed), time.perf_counter()
                 predict = trainer(train, val, seeded)
                 outcome.training_s += time.perf_counter() - started
@@ -173,7 +171,7 @@ def _contest(
                 started = time.perf_counter()
                 outcome.guesses += predict(blind)
                 outcome.predicting_s += time.perf_counter() - started
-    return {name: list(per_seed.values()) for name, per_seed in outcomes.items()}
+    return outcomes
 
 
 def _halved(trace: Steps, rng: np.random.Generator) -> Steps:
