@@ -17,7 +17,7 @@ from tracegen.capture.backends import Launch, NoTimelines
 from tracegen.capture.ncu import NoCounters
 from tracegen.capture.nsight import Nsight
 from tracegen.capture.order import SUITES, starter_order, suite_of
-from tracegen.capture.starter import StarterSettings, capture_starter
+from tracegen.capture.starter import capture_starter
 from tracegen.capture.sweep import sweep
 from tracegen.corpus.index import read_index
 from tracegen.corpus.layout import find_recordings
@@ -100,7 +100,7 @@ def test_an_ncu_that_has_worked_is_started_again_and_the_starter_keeps_its_count
     Machine(failing_starts=(2, 3)).install(monkeypatch)
     assert sweep(workloads, tmp_path / "passes", Nsight).captured == 4
     Machine(failing_starts=(2, 3, 4)).install(monkeypatch)
-    _, counters, timelines = capture_starter(workloads, tmp_path / "stays", Nsight, StarterSettings(500))
+    _, counters, timelines = capture_starter(workloads, tmp_path / "stays", Nsight, 500)
     assert (counters.tally.captured, type(counters.ended_by), timelines.tally.present) == (1, NoCounters, 4)
 
 
@@ -134,7 +134,7 @@ def test_lost_timelines_end_the_timelines_only_if_the_probe_is_lost_too(tmp_path
     Machine(loses=("b", "c", "d", *probe)).install(monkeypatch)
     workloads = [launching(1, name) for name in "abcde"]
     monkeypatch.setattr("tracegen.capture.starter.starter_order", lambda workloads, *_: workloads)
-    stages = list(capture_starter(workloads, tmp_path, Nsight, StarterSettings(500, timeline_share=share)))
+    stages = list(capture_starter(workloads, tmp_path, Nsight, 500, timeline_share=share))
     assert with_counters(tmp_path) == expected
     assert sum(isinstance(stage.ended_by, NoTimelines) for stage in stages) == len(probe)
     assert sum(len(stage.tally.problems) for stage in stages) == 3
@@ -144,7 +144,7 @@ def test_timelines_get_their_share_first_and_are_not_timed_twice(tmp_path, monke
     machine = Machine(timeline_s={"": 1}).install(monkeypatch)
     workloads = [launching(1 + i % 7, f"a{i}") for i in range(200)]
     batches = []
-    stages = capture_starter(workloads, tmp_path, Nsight, StarterSettings(200), lambda: batches.append(machine.now))
+    stages = capture_starter(workloads, tmp_path, Nsight, 200, on_batch=lambda: batches.append(machine.now))
     assert next(stages).tally.captured == 50 - machine.worker_start_s
     machine.timeline_s[""] = 10**6  # a new timeline now hangs, and must not take the time of those that wait
     counters = next(stages).tally

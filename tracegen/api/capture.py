@@ -82,7 +82,7 @@ def starter(
     from tracegen.capture.backends import Launch
     from tracegen.capture.ncu import CacheControl, NoCounters
     from tracegen.capture.order import starter_order
-    from tracegen.capture.starter import StarterSettings, capture_starter, coverage
+    from tracegen.capture.starter import capture_starter, coverage
 
     timeout_s: float = call.get("timeout_s", _Seconds)
     share: float = call.get("timeline_share", Annotated[float, Meta(ge=0, le=1)])
@@ -109,9 +109,9 @@ def starter(
     root = Path("data/starter" if backend.source == "measured" else "data/starter-simulated")
     places = [Location(root, workload.motif, workload.variant) for workload in workloads]
     archives = Archives(root, places, (call.path("out") or Path()) / f"{root.name}.tar.gz", root.as_posix(), max_bytes)
-    settings = StarterSettings(deadline - time.monotonic(), timeout_s, share, cache_control)
+    left_s = deadline - time.monotonic()
     try:
-        for stage in capture_starter(workloads, root, backend, settings, archives.pack):
+        for stage in capture_starter(workloads, root, backend, left_s, timeout_s, share, cache_control, archives.pack):
             on_stage(stage, root)
             if isinstance(stage.ended_by, NoCounters):
                 notice(f"Going on with timelines alone, since {(refusal := stage.ended_by)}.")

@@ -188,7 +188,6 @@ class Estimate(Backend):
 
     def open_gpu(self) -> None:
         """Return None, since no GPU is used. The sweep then compiles no CUDA library."""
-        return None
 
     def record(self, workload: Workload) -> Recording | Skip | Failed:
         """Return the workload's simulated Recording, or why it was skipped or failed."""

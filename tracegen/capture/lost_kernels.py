@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracegen.capture.worker import LostKernels
-from tracegen.traces.arrays import NO_TIME, Ints, SpanLabel, Spans
+from tracegen.traces.arrays import NO_TIME, SpanLabel
 from tracegen.traces.recording import Recording
 
 RANGE = "tracegen::iterations"
@@ -59,13 +59,11 @@ def whole_iterations(profile: Recording, iterations: int) -> tuple[Recording, in
 
 
 def calls_with_kernels(recording: Recording) -> NDArray[np.bool_]:
-    """For each call that launches one kernel, whether the Recording has that kernel."""
-    calls = _launch_calls(recording.spans)
-    return np.isin(recording.spans.start_ns[calls], [] if recording.call_ns is None else recording.call_ns)
+    """For each call that launches one kernel, whether the Recording has that kernel.
 
-
-def _launch_calls(spans: Spans) -> Ints:
-    """Return the rows of `spans` that launch a kernel. A driver call inside a runtime call is not counted again."""
+    A driver call inside a runtime call is not counted again.
+    """
+    spans = recording.spans
     launches = np.array([kind == "api" and bool(_LAUNCH_CALL.search(name)) for kind, name in spans.labels], bool)
     rows: list[int] = []
     busy_until: dict[int, int] = {}
@@ -74,4 +72,4 @@ def _launch_calls(spans: Spans) -> Ints:
         if spans.start_ns[row] >= busy_until.get(thread, NO_TIME):
             rows.append(row)
             busy_until[thread] = spans.end_ns[row]
-    return np.array(rows, np.int64)
+    return np.isin(spans.start_ns[rows], [] if recording.call_ns is None else recording.call_ns)

@@ -14,7 +14,6 @@ from typing import Literal
 from tracegen.capture import device
 from tracegen.readers.ncu import report
 from tracegen.readers.ncu.names import SPELLINGS
-from tracegen.readers.ncu.report import drop_partial_block
 from tracegen.readers.ncu.tool import diagnose, find_ncu
 from tracegen.readers.profile import read_profile
 from tracegen.readers.source import open_source
@@ -175,7 +174,7 @@ def read_report(path: Path, timeout_s: float) -> Recording:
     Raises `InputError` if it holds no kernel, or ncu needs more than `timeout_s` to export it.
     """
     if path.exists():
-        drop_partial_block(path)
+        report.drop_partial_block(path)
     try:
         with open_source(path, _MAX_REPORT_BYTES) as source:
             return report.read(source, timeout_s) if report.recognises(source.head) else read_profile(path)

@@ -6,6 +6,7 @@ ncu takes seconds to start, and its report is read once it has ended, so the cou
 import itertools
 import time
 from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -226,7 +227,7 @@ class Nsight(Backend):
         command = ncu.require_ncu().command(self._metrics, report, cache_control=self.cache_control)
         self._profiled = worker = Worker({**self.environment, "LC_ALL": "C"}, command, self.deadline)
         run, cost = _Run(), self.cost
-        try:
+        with closing(worker):
             if not self._start(worker):
                 batch.clear()
             while batch and worker.running:
@@ -248,8 +249,6 @@ class Nsight(Backend):
             run.closing_since = time.monotonic()
             run.clean = worker.running and worker.finish(min(self._left() / 2, _NCU_S)) >= 0
             run.log = worker.log()
-        finally:
-            worker.close()
         return run
 
     def _start(self, worker: Worker) -> bool:

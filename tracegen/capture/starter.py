@@ -4,7 +4,6 @@ import contextlib
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,16 +22,6 @@ from tracegen.workloads.base import Workload
 from tracegen.workloads.cuda.motifs import MOTIFS
 
 
-@dataclass(frozen=True)
-class StarterSettings:
-    """The time limits of `capture_starter` and ncu's cache control; configs/starter.yaml describes each."""
-
-    budget_s: float
-    timeout_s: float = 45
-    timeline_share: float = 0.25
-    cache_control: CacheControl = "all"
-
-
 class Stage(NamedTuple):
     """One sweep of `capture_starter`: its backend, its counts, and the error that ended it early, if any."""
 
@@ -45,22 +34,25 @@ def capture_starter(
     workloads: Sequence[Workload],
     root: Path,
     backend: type[Backend],
-    settings: StarterSettings,
+    budget_s: float,
+    timeout_s: float = 45,
+    timeline_share: float = 0.25,
+    cache_control: CacheControl = "all",
     on_batch: Callable[[], object] | None = None,
 ) -> Iterator[Stage]:
     """Capture Recordings of `workloads` into `root`, and yield a `Stage` after each sweep.
 
-    A backend with counters first spends `settings.timeline_share` of the budget on timelines alone. If timelines or
-    counters do not work on this machine, the remaining time goes to the other. `on_batch` is as in `sweep`.
+    A backend with counters first spends `timeline_share` of the budget on timelines alone. If timelines or
+    counters do not work on this machine, the remaining time goes to the other. The other arguments are as in `sweep`.
     """
-    deadline = time.monotonic() + settings.budget_s
+    deadline = time.monotonic() + budget_s
 
     def run(order: Sequence[Workload], using: type[Backend], share: float = 1) -> Stage:
-        budget_s, tally = share * (deadline - time.monotonic()), Tally()
+        left_s, tally = share * (deadline - time.monotonic()), Tally()
         try:
             sweep(
-                order, root, using, budget_s=budget_s, timeout_s=settings.timeout_s, recordings_only=True,
-                cache_control=settings.cache_control, on_batch=on_batch, tally=tally,
+                order, root, using, budget_s=left_s, timeout_s=timeout_s, recordings_only=True,
+                cache_control=cache_control, on_batch=on_batch, tally=tally,
             )  # fmt: skip
         except (NoCounters, NoTimelines) as error:
             return Stage(using, tally, error)
@@ -69,7 +61,7 @@ def capture_starter(
     if not backend.adds_counters:
         yield run(starter_order(workloads), backend)
         return
-    yield (stage := run(starter_order(workloads), Launch, settings.timeline_share))
+    yield (stage := run(starter_order(workloads), Launch, timeline_share))
     failed, launches = {problem.workload for problem in stage.tally.problems}, _launches(workloads, root)
     order = [workload for workload in starter_order(workloads, launches) if workload.name not in failed]
     if stage.ended_by:

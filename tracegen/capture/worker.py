@@ -77,7 +77,7 @@ class Worker:
             if not connection.poll(max(min(timeout_s, end - time.monotonic()), 0)):
                 self.stop()
                 raise TimedOut(f"hung: no answer in {timeout_s:.0f} s", self.log())
-            kind, value, healthy = connection.recv()
+            result, healthy = connection.recv()
         except (EOFError, OSError):
             status = self.finish(5)
             cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
@@ -85,13 +85,11 @@ class Worker:
             raise Failed(f"crashed: {cause}{hint}", self.log()) from None
         if not healthy:
             self.finish(30)
-        if kind == "skipped":
-            raise Skip(value)
-        if kind == "failed":
-            raise Failed(*value)
-        if kind == "lost":
-            raise LostKernels(value, self.log())
-        return value
+        if isinstance(result, LostKernels):
+            result.log = self.log()
+        if isinstance(result, Skip | Failed):
+            raise result
+        return result
 
     @property
     def running(self) -> bool:
@@ -183,13 +181,15 @@ def serve(address: str) -> None:
     jobs: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(connection, jobs), daemon=True).start()
     while job := jobs.get():
-        kind, value = _attempt(job)
+        result = _attempt(job)
         try:
-            _free_gpu_memory()
+            if torch.cuda.is_initialized():
+                torch.cuda.synchronize()
+                torch.cuda.empty_cache()
         except RuntimeError as error:  # an illegal access poisons the CUDA context for good
-            connection.send(("failed", value if kind == "failed" else _describe(error), False))
+            connection.send((result if type(result) is Failed else _failure(error), False))
             return
-        connection.send((kind, value, kind != "lost"))
+        connection.send((result, not isinstance(result, LostKernels)))
 
 
 def _listen(connection: Connection, jobs: queue.SimpleQueue[bytes]) -> None:
@@ -202,26 +202,21 @@ def _listen(connection: Connection, jobs: queue.SimpleQueue[bytes]) -> None:
         os.killpg(0, signal.SIGKILL)
 
 
-def _attempt(job: bytes) -> tuple[str, Any]:
+def _attempt(job: bytes) -> object:
+    """Return the job's result, or a new `Skip` or `Failed`: the one raised would keep its frames' tensors alive."""
     try:
         function, arguments = pickle.loads(job)
-        return "done", function(*arguments)
+        return function(*arguments)
     except Skip as reason:
-        return "skipped", str(reason)
+        return Skip(str(reason))
     except LostKernels as error:
-        return "lost", str(error)
+        return LostKernels(str(error))
     except torch.OutOfMemoryError as error:
-        return "skipped", f"too large for this GPU: {'. '.join(str(error).split('. ')[:2])}"
+        return Skip(f"too large for this GPU: {'. '.join(str(error).split('. ')[:2])}")
     except Exception as error:
-        return "failed", _describe(error)
+        return _failure(error)
 
 
-def _describe(error: Exception) -> tuple[str, str]:
+def _failure(error: Exception) -> Failed:
     first = str(error).strip().partition("\n")[0]
-    return f"{type(error).__name__}: {first}", "".join(traceback.format_exception(error))[-4000:]
-
-
-def _free_gpu_memory() -> None:
-    if torch.cuda.is_initialized():
-        torch.cuda.synchronize()
-        torch.cuda.empty_cache()
+    return Failed(f"{type(error).__name__}: {first}", "".join(traceback.format_exception(error))[-_LOG_BYTES:])
