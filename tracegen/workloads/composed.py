@@ -12,9 +12,10 @@ from torch import Tensor, nn
 from tracegen.labels.taxonomy import L1
 from tracegen.system.errors import InputError
 from tracegen.workloads.base import Program, Workload
-from tracegen.workloads.ops import DTYPES, OPERATIONS
+from tracegen.workloads.ops import DTYPES
 from tracegen.workloads.ops.makers import normal
 from tracegen.workloads.ops.shapes import FAMILIES, Shape
+from tracegen.workloads.ops.table import OPERATIONS
 from tracegen.workloads.streams import together
 
 Drawn = tuple[Callable[[torch.dtype, torch.device], Program], dict[str, Any]]
