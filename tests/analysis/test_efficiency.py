@@ -195,7 +195,7 @@ def test_the_flops_of_real_products(real, tmp_path, name, flops):
 def test_no_matrix_product_in_the_public_profiles_exceeds_the_peak(shared, real):
     shares = []
     for path in sorted(shared.glob("p*/kineto/*.json.gz")):
-        if not re.search(rb'"Input [Dd]ims"', igzip.decompress(path.read_bytes())):
+        if not re.search(rb'"(?i:Input Dims)"', igzip.decompress(path.read_bytes())):
             continue
         result = analysed(real(path))
         peaks = result["efficiency"]["peaks"]

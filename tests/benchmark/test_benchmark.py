@@ -10,10 +10,12 @@ from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.metrics import f1_score
 
 from tracegen.benchmark.measures import accuracy, class_counts, edit_counts, macro_f1, segment_counts
-from tracegen.corpus.folds import cross_validation
+from tracegen.benchmark.run import BenchmarkSettings, benchmark
 from tracegen.corpus.index import read_index
+from tracegen.corpus.splits import cross_validation
 from tracegen.evaluation.confusion import Confusion
 from tracegen.labels.taxonomy import L2
+from tracegen.training.settings import TrainSettings
 
 QUICK = ("root=c", "out=b", "seeds=2", "trainer.max_epochs=1", "model.width=16")
 LEARNING = ("fit.min_crops=1920", "fit.batch_size=64", "fit.learning_rate=0.02", "model.context=0")
@@ -68,8 +70,13 @@ def test_folds_test_every_trace_once_and_never_leak(tmp_path):
         assert len({entry.label for entry in split.parts["test"]}) == 4
 
 
-def test_every_slice_and_file_is_written(tracegen, tmp_path, monkeypatch):
-    monkeypatch.setattr("tracegen.benchmark.baselines._WEIGHTINGS", [None])  # half as many candidates to tune
+def test_the_result_is_what_its_json_holds(tmp_path):
+    planted_corpus(tmp_path, bins=4)
+    scores = benchmark(read_index(tmp_path), BenchmarkSettings(models=("majority",), folds=1), TrainSettings())
+    assert json.loads(json.dumps(scores)) == scores
+
+
+def test_every_slice_and_file_is_written(tracegen, tmp_path):
     paths = planted_corpus(tmp_path / "c", bins=16)
     for i in range(3):
         labels = np.repeat([1, 19], [11, 5])

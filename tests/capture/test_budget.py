@@ -74,7 +74,7 @@ def test_a_timeout_grows_with_the_launches_and_still_catches_a_hang(tmp_path, mo
 @pytest.mark.parametrize("budget_s", [1, 7, 15, 30, 45])
 def test_no_budget_is_overrun_and_its_end_is_no_failure(tmp_path, monkeypatch, budget_s):
     machine = Machine().install(monkeypatch)
-    tally = sweep([launching(3, f"a{i}") for i in range(50)], tmp_path, Nsight, budget_s=budget_s, recordings_only=True)
+    tally = sweep([launching(3, f"a{i}") for i in range(50)], tmp_path, Nsight, budget_s=budget_s)
     assert machine.now <= budget_s and not tally.problems
     assert tally.captured + tally.left == 50
 

@@ -128,7 +128,7 @@ def test_for_launches_the_classes_are_those_of_launches(tracegen, tmp_path):
     assert "classes of their launches" in json.loads((tmp_path / "c/splits/test.json").read_text())["notes"]
 
 
-def test_profiles_with_one_dominant_class_train_a_model_of_launches(tracegen, tmp_path, shared, blank_figures):
+def test_profiles_with_one_dominant_class_train_a_model_of_launches(tracegen, tmp_path, shared):
     tracegen("import", shared / "faults/corpora/one_dominant_class", "root=c")
     tracegen("train", "experiment=launch_classifier", "root=c", "out=run", "trainer.max_epochs=1", "fit.min_crops=64")
     tracegen("evaluate", "ckpt=run")

@@ -142,7 +142,7 @@ def test_every_rule_names_a_class_and_can_be_reached():
         assert name_of(op(stem))
 
 
-def test_the_docs_give_the_evidence_for_every_class():
+def test_the_docs_list_every_class():
     text = (Path(__file__).parents[2] / "docs/reference.md").read_text()
     table = text[text.index("## Classes") : text.index("## Channels")]
     for name in L2:

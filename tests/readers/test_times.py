@@ -4,6 +4,7 @@ import contextlib
 import json
 import sqlite3
 from collections import Counter
+from itertools import product
 
 import msgspec
 import pytest
@@ -100,11 +101,11 @@ def three_kernels(folder):
     "column", ["start", "end", "deviceId", "streamId", "correlationId", "globalPid", "demangledName"]
 )
 def test_a_change_to_one_nsys_kernel_leaves_the_others_alone(read, three_kernels, column):
-    for i, value in enumerate([None, 0, -1, 1, 150, 2 << 24, 2**61, 2**63 - 1, -(2**63), 1.5, "text"]):
+    for i, value in product(range(3), [None, 0, -1, 1, 150, 2 << 24, 2**61, 2**63 - 1, -(2**63), 1.5, "text"]):
         with contextlib.closing(sqlite3.connect(":memory:", isolation_level=None)) as database:
             database.deserialize(three_kernels)
-            database.execute(f"UPDATE CUPTI_ACTIVITY_KIND_KERNEL SET [{column}] = ? WHERE rowid = {i % 3 + 1}", [value])
-            assert launches(read(database.serialize())) >= Counter((f"k{j}", 100) for j in range(3) if j != i % 3)
+            database.execute(f"UPDATE CUPTI_ACTIVITY_KIND_KERNEL SET [{column}] = ? WHERE rowid = {i + 1}", [value])
+            assert launches(read(database.serialize())) >= Counter((f"k{j}", 100) for j in range(3) if j != i)
 
 
 @given(st.integers(0, 2), st.integers(0, 2), st.sampled_from(["", "0", "1", "2", "-5", "nan", "n/a", "7.0"]))

@@ -12,8 +12,6 @@ from lightning.pytorch.utilities import rank_zero_only
 
 from tracegen.networks.checkpoint import read_checkpoint
 
-pytestmark = pytest.mark.usefixtures("blank_figures")
-
 QUICK = ("root=c", "out=run", "fit.min_crops=128", "fit.batch_size=64", "model.width=16")
 OWN_NET = """
 from pathlib import Path
@@ -70,6 +68,7 @@ def test_each_epoch_is_logged_once_across_a_resume_and_drawn(tracegen, tmp_path)
     assert f"leaves out {73 - len(used)} of the 73 classes" in page
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_the_log_of_another_run_is_not_drawn(tracegen, tmp_path):
     tracegen("train", *QUICK, "trainer.max_epochs=1")
     (tmp_path / "run/metrics.csv").write_text("epoch,train_loss,val_loss\n0,1,1\n")
@@ -120,6 +119,7 @@ def test_loggers_and_callbacks_are_groups(tracegen, tmp_path):
     assert sorted(path.name for path in run.iterdir()) == ["config.yaml", "earlier", "last.ckpt", "model.ckpt"]
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_a_checkpoint_never_imports_the_architecture_that_it_names(tracegen, tmp_path):
     own_net(tmp_path)
     words = ("train", "--config-dir", "conf", "model=own", *QUICK, "resume=true")

@@ -231,6 +231,11 @@ def test_a_bad_download_leaves_nothing_and_is_tried_again(tmp_path, server, body
     assert names(None, levels=1) == ["L1_P1"]
 
 
+def test_a_download_that_lacks_only_its_gzip_trailer_has_the_right_files(server):
+    server.body = archive(GOOD)[:-6]
+    assert names(None, levels=1) == ["L1_P1"]
+
+
 @pytest.mark.parametrize("file", ["1_ReLU.py", "2_New.py"])
 def test_a_changed_cache_is_refused_and_not_run(tmp_path, server, tracegen, file):
     cache = tmp_path / "cache/kernelbench" / download.COMMIT
