@@ -10,6 +10,7 @@ from tracegen.analysis.per_step import Amount
 from tracegen.analysis.summary import Summary, is_simulated
 from tracegen.labels.demangling import short_name
 from tracegen.traces.launches import ROWS
+from tracegen.traces.versions import FORMAT_VERSION
 
 _NEARLY, _WORTH_SAYING = 0.9, 0.01
 _STANDS_OUT = 0.03
@@ -45,6 +46,7 @@ class FileFigures(TypedDict):
 class ComparisonSummary(TypedDict):
     """All of `comparison.json`."""
 
+    format_version: int
     files: list[FileFigures]
     slow_rank: int | None
     findings: list[str]
@@ -133,6 +135,7 @@ class Comparison:
         """The content of `comparison.json`. Its names have no mark for simulated data, so a warning gives that."""
         simulated = [f"Simulated: {file.name}." for file in self.files if is_simulated(file.summary)]
         return {
+            "format_version": FORMAT_VERSION,
             "files": [file.figures() for file in self.files],
             "slow_rank": self.slow_rank,
             "findings": self.findings,
