@@ -1,7 +1,8 @@
 """Hydra's side of a command: composing its config from tracegen's files, the user's files and the overrides."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 import hydra
 import numpy as np
 from hydra.core.global_hydra import GlobalHydra
+from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf, open_dict
@@ -17,9 +19,12 @@ from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
 from tracegen.api.known_keys import OPEN_SECTIONS, known_keys, require_known_keys
+from tracegen.api.places import RUNS, run_folder
 from tracegen.api.settings import TEXT_KEYS, Invocation, keys_of
+from tracegen.system.console import notice
 from tracegen.system.errors import InputError, nearest, unknown_setting
 from tracegen.system.files import user_path
+from tracegen.system.process import command_line, environment
 from tracegen.system.resources import bundled, config_groups
 from tracegen.system.user_code import search_in
 
@@ -170,3 +175,30 @@ def invocation_from(
 def _leaves(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in tree.items():
         yield from _leaves(value, f"{prefix}{key}.") if isinstance(value, Mapping) else [(prefix + key, value)]
+
+
+_QUIET = ("hydra/job_logging=none", "hydra/hydra_logging=none")
+
+
+def multirun(configs: Configs, overrides: Sequence[str], run: Callable[[DictConfig, int, list[str]], int]) -> None:
+    """Call `run` with each job's config, its number and its own overrides, except those that are taken literally."""
+    argv = sys.argv
+
+    def job(config: DictConfig) -> None:
+        if configs.folder:  # a launcher may run the job in a new process
+            search_in(configs.folder)
+        number = int(HydraConfig.get().job.num)
+        swept = [word for word in HydraConfig.get().overrides.task if quoted(word) == word]
+        notice(f"Job {number}: {' '.join(swept)}")
+        with command_line(argv):
+            status = run(config, number, swept)
+        if status:
+            raise InputError(f"job {number} ended with status {status}; see its messages above")
+
+    folder, search = configs.search_path()
+    is_named = any(word.startswith("hydra.sweep.dir=") for word in overrides)  # the user's comes later, and so wins
+    with run_folder(RUNS if is_named else None) as logs:
+        words = [argv[0], "--multirun", "--config-path", folder, *search, f"hydra.sweep.dir={logs}", *_QUIET]
+        words += overrides
+        with configs.explained(overrides), own_hydra(), command_line(words), environment(HYDRA_FULL_ERROR="1"):
+            hydra.main(None, configs.primary or configs.command, version_base="1.3")(job)()

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from tracegen.api.inputs import expand, not_a_folder
-from tracegen.api.places import CAPTURED
+from tracegen.api.places import CAPTURED, expand, not_a_folder
 from tracegen.api.settings import Invocation
 from tracegen.corpus.importing import Imported, ImportSettings, import_profile
 from tracegen.corpus.layout import is_corpus, trace_at

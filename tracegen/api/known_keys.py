@@ -1,6 +1,6 @@
 """Which keys a command reads. Hydra accepts any key after a `+` or in a user's file, and nothing would read it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import yaml
@@ -16,7 +16,7 @@ OPEN_SECTIONS = ("model", "kernel", "trainer", "logger", "callbacks")
 def known_keys(command: str, config: DictConfig) -> set[str]:
     """The dotted keys that the command reads in this config, and the names of its config groups."""
     keys, groups = _declared(command)
-    present = set(_dotted(_tree(config)))
+    present = set(_dotted(OmegaConf.to_container(config)))
     keys |= groups | {key for key in present if key.partition(".")[0] in groups & set(OPEN_SECTIONS)}
     for group in groups - {*OPEN_SECTIONS, "experiment"}:
         options = config_groups()[group]
@@ -28,7 +28,7 @@ def known_keys(command: str, config: DictConfig) -> set[str]:
 
 def require_known_keys(command: str, config: DictConfig) -> None:
     """Refuse a config with a key that the command does not read, or without one that it needs."""
-    known, present = known_keys(command, config), list(_dotted(_tree(config)))
+    known, present = known_keys(command, config), list(_dotted(OmegaConf.to_container(config)))
     unknown = [key for key in present if key not in known]
     for key in (key for key in unknown if not any(other.startswith(f"{key}.") for other in unknown)):
         if key.startswith("experiment.") and key.removeprefix("experiment.") in known:
@@ -58,11 +58,7 @@ def _declared(command: str) -> tuple[set[str], set[str]]:
     return keys | set(_dotted(tree)), groups
 
 
-def _tree(config: DictConfig) -> Any:
-    return OmegaConf.to_container(config)
-
-
-def _dotted(tree: Mapping[Any, Any], prefix: str = "") -> Iterator[str]:
+def _dotted(tree: Any, prefix: str = "") -> Iterator[str]:
     for key, value in tree.items():
         yield f"{prefix}{key}"
         if isinstance(value, dict):

@@ -1,12 +1,14 @@
-"""Default folders, relative to where the user stands."""
+"""Default folders, relative to where the user stands, and the files in the folders that a user names."""
 
 import itertools
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from tracegen.system.files import first_free, remove_abandoned
+from tracegen.corpus.layout import is_corpus, trace_at
+from tracegen.system.errors import InputError
+from tracegen.system.files import first_free, remove_abandoned, visible_files
 from tracegen.system.outputs import removed_if_empty
 
 DATA = Path("data")
@@ -36,3 +38,30 @@ def newest(name: str) -> Path | None:
     """The file of that name that a run wrote last."""
     files = [*RUNS.glob(f"*/{name}"), *RUNS.glob(f"*/*/{name}")]
     return max(files, key=lambda path: path.stat().st_mtime_ns, default=None)
+
+
+def expand(paths: Sequence[Path]) -> list[Path]:
+    """`paths`, with each folder replaced by the files in it, and one file for each stored trace.
+
+    An empty folder stays in the list, so that `not_a_folder` refuses it in its turn.
+    """
+    if not paths:
+        raise InputError("no file given; name one or more profiles, or a folder of them")
+    return [path for given in paths for path in (list(_inside(given)) if given.is_dir() else []) or [given]]
+
+
+def _inside(folder: Path) -> Iterator[Path]:
+    only_traces = is_corpus(folder)
+    for path in visible_files(folder):
+        if trace := trace_at(path):
+            if path.absolute() == trace.fullest:
+                yield path
+        elif not only_traces:
+            yield path
+
+
+def not_a_folder(path: Path) -> Path:
+    """Return a path from `expand`, unless it is an empty folder, which is refused."""
+    if path.is_dir():
+        raise InputError(f"{path}: is an empty folder; name a profile, or a folder of them")
+    return path

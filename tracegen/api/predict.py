@@ -13,7 +13,7 @@ from tracegen.analysis.comparison import Comparison, ComparisonSummary
 from tracegen.analysis.inputs import Profile, read_input
 from tracegen.analysis.predict import analyse
 from tracegen.analysis.summary import Summary
-from tracegen.api.inputs import expand, not_a_folder
+from tracegen.api.places import expand, not_a_folder
 from tracegen.api.settings import typed
 from tracegen.corpus.layout import trace_at
 from tracegen.labels.user_rules import read_rules, rules_from

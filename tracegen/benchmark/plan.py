@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tracegen.corpus.assign import PARTS, SplitRule
-from tracegen.corpus.folds import cross_validation
 from tracegen.corpus.index import Entry
-from tracegen.corpus.splits import Split, arrange, current_split, read_tags, unstored_split
+from tracegen.corpus.splits import Split, arrange, cross_validation, current_split, read_tags, unstored_split
 from tracegen.system.console import notice
 from tracegen.system.errors import InputError
 from tracegen.traces.steps import StepKind

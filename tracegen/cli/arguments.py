@@ -41,8 +41,7 @@ def run_command(name: str, run: Callable[[Invocation], int | None], arguments: S
         if (settings := plain_settings(name, overrides)) is not None:
             return run(Invocation(settings, files, argv=sys.argv, given=keys_of(overrides), command=command))
 
-    from tracegen.api.composing import Configs, quoted
-    from tracegen.cli.multirun import multirun
+    from tracegen.api.composing import Configs, multirun, quoted
 
     configs = Configs(name, user_path(flags.config_dir) if flags.config_dir else None, flags.config_name)
     if flags.help:

@@ -12,10 +12,9 @@ from tracegen.api.capture import capture, starter
 from tracegen.api.settings import Invocation
 from tracegen.api.sources import chosen_workloads
 from tracegen.capture.doctor import checks, motif_obstacles
-from tracegen.cli.tables import print_table
 from tracegen.corpus.starter import Archives
 from tracegen.labels.taxonomy import L2
-from tracegen.system.console import notice
+from tracegen.system.console import notice, print_table
 from tracegen.system.errors import InputError
 from tracegen.workloads.cuda.build import LIBRARIES, build_libraries, prebuilt_folder
 

@@ -10,7 +10,6 @@ from tracegen.api.corpora import export, split_corpus
 from tracegen.api.importing import import_all
 from tracegen.api.settings import Invocation
 from tracegen.api.show import Contents, Picture, show
-from tracegen.cli.tables import print_table
 from tracegen.corpus.assign import PARTS, class_of
 from tracegen.corpus.export import CARD
 from tracegen.corpus.importing import Imported
@@ -21,7 +20,7 @@ from tracegen.corpus.splits import Split
 from tracegen.labels.taxonomy import L1, L2, PARENT
 from tracegen.public.files import save_files
 from tracegen.public.manifest import matching, public_files
-from tracegen.system.console import complain
+from tracegen.system.console import complain, print_table
 from tracegen.traces.caveats import caveats, describe_data
 from tracegen.traces.channels import missing_channels, preferred_sets, sets_of
 from tracegen.traces.labelling import CODE_L1, CODE_L2, ORIGINS, launch_labels

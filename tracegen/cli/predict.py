@@ -11,10 +11,9 @@ from tracegen.analysis.summary import Summary, is_simulated
 from tracegen.api.places import run_folder
 from tracegen.api.predict import Labeller, Written, profiles_in, write_reports
 from tracegen.api.settings import Invocation
-from tracegen.cli.tables import print_table
 from tracegen.report.comparison import change_tables, rank_table
 from tracegen.report.prediction import class_rows, notes
-from tracegen.system.console import notice
+from tracegen.system.console import notice, print_table
 
 _MOST_FILES = 6
 """With more, a table with a column per file is too wide for a terminal."""

@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 from tracegen.api.settings import Invocation
 from tracegen.api.training_data import training_settings
-from tracegen.cli.tables import print_table
 from tracegen.corpus.failures import left_out_warning
+from tracegen.system.console import print_table
 
 _COLUMNS = {
     "macro_f1": "macro-F1",

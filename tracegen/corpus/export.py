@@ -4,14 +4,14 @@ import hashlib
 import socket
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tracegen.corpus.assign import SplitRule, class_of
 from tracegen.corpus.card import data_card
 from tracegen.corpus.failures import MANIFEST_BACKEND, Failure, left_out_files, record_failure
 from tracegen.corpus.index import Entry, common_source, read_index
-from tracegen.corpus.layout import IMPORTED, Location, profile_window
+from tracegen.corpus.layout import IMPORTED, Location, profile_window, split_file
 from tracegen.corpus.privacy import Redactor, hosts_in, placeholder
 from tracegen.corpus.public_copy import Copy, copy_trace
 from tracegen.corpus.splits import Split, arrange, current_split, read_tags, write_listing, write_split
@@ -95,7 +95,11 @@ def export_corpus(
         out,
         source,
         len(entries),
-        arrange([copy.entry.moved_to(out) for copy in copies.values()], parts, split.rule),
+        arrange(
+            [replace(copy.entry, location=replace(copy.entry.location, root=out)) for copy in copies.values()],
+            parts,
+            split.rule,
+        ),
         tags={name: size for name, (size, _) in tags.items()},
         hidden_groups=len({entry.group for entry in entries} - {copy.entry.group for copy in copies.values()}),
         root=root,
@@ -156,7 +160,7 @@ def _write_tags(
             entries = [copies[path].entry for path in paths if path in copies]
             tags[safe_name(redactor.text(name))] = entries, "as listed in the corpus that was exported"
     for name, (entries, definition) in tags.items():
-        write_listing(folder, name, entries, split.rule, definition)
+        write_listing(split_file(folder, name), entries, split.rule, definition)
     return {name: (len(entries), definition) for name, (entries, definition) in tags.items()}
 
 

@@ -64,9 +64,6 @@ class Imported(NamedTuple):
     regrouped: bool
     """Whether the corpus had it in another group."""
 
-    def __repr__(self) -> str:
-        return f"Imported({len(self.recording)} launches, {self.traces} traces, {self.new} new, {self.updated} updated)"
-
 
 def import_profile(root: Path, recording: Recording, name: str, settings: ImportSettings) -> Imported:
     """Store a profile in the corpus `root` as windows of launches, in a folder named after `name`.

@@ -92,10 +92,6 @@ class Entry:
     def __repr__(self) -> str:
         return f"Entry({self.location.name!r}, group={self.group!r}, {self.label.name or 'unlabelled'}, {self.source})"
 
-    def moved_to(self, root: Path) -> "Entry":
-        """The same entry in a corpus that lies at `root`."""
-        return replace(self, location=Location(root, self.location.motif, self.location.variant))
-
     @property
     def path(self) -> str:
         """The path of its tensor within the corpus, which is how split files name a trace."""

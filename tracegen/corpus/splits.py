@@ -1,4 +1,4 @@
-"""Making, extending and reading the files in `splits/`."""
+"""Making, extending and reading the files in `splits/`, and the folds of cross-validation."""
 
 import shlex
 from collections import Counter, defaultdict
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, get_args
 
 import msgspec
 
-from tracegen.corpus.assign import PARTS, SplitRule, assign
+from tracegen.corpus.assign import PARTS, SplitRule, assign, class_of
 from tracegen.corpus.index import Entry, common_source
 from tracegen.corpus.layout import IMPORTED, Location, find_recordings, split_file
 from tracegen.corpus.store import corpus_lock, stored_provenance
@@ -281,24 +281,21 @@ def write_split(root: Path, split: Split) -> None:
     notes = split.rule.describe() if split.rule else "an outside split, rewritten by tracegen"
     with new_result(split_file(root, PARTS[0]).parent, "split") as folder:
         for part in PARTS:
-            write_json(folder / split_file(root, part).name, _listing(part, split.parts[part], split.rule, notes))
+            write_listing(folder / split_file(root, part).name, split.parts[part], split.rule, notes)
 
 
-def write_listing(root: Path, name: str, entries: Sequence[Entry], rule: SplitRule | None, notes: str) -> None:
+def write_listing(path: Path, entries: Sequence[Entry], rule: SplitRule | None, notes: str) -> None:
     """Write the file of one part or tag, with a row for each of the `entries`, in KernelSight's schema."""
-    write_json(split_file(root, name), _listing(name, entries, rule, notes))
-
-
-def _listing(name: str, entries: Sequence[Entry], rule: SplitRule | None, notes: str) -> dict[str, Any]:
-    return {
+    listing = {
         "format_version": SPLIT.version,
-        "split": name,
+        "split": path.stem,
         "seed": rule.seed if rule else None,
         "rule": asdict(rule) if rule else None,
         "n": len(entries),
         "notes": notes,
         "traces": [_row(entry) for entry in entries],
     }
+    write_json(path, listing)
 
 
 def _row(entry: Entry) -> dict[str, Any]:
@@ -314,3 +311,32 @@ def _row(entry: Entry) -> dict[str, Any]:
         "dominant_l1": L1[entry.label.l1] if entry.label.l1 >= 0 else None,
         "dominant_l2": L2[entry.label.l2] if entry.label.l2 >= 0 else None,
     }
+
+
+def cross_validation(entries: Sequence[Entry], folds: int) -> list[Split]:
+    """One split per fold, so that every group is tested once. Each class's groups are dealt to the folds in turn.
+
+    A quarter of the other folds, and at least one, are the validation part.
+    """
+    classes: dict[str, Counter[str]] = defaultdict(Counter)
+    for entry in entries:
+        classes[entry.group][class_of(entry)] += 1
+    require_two_classes(entries)
+    if len(classes) < len(PARTS):
+        raise CannotSplit(
+            f"{entries[0].location.root}: has too few groups to cross-validate: {len(classes)}, where train, val and "
+            f"test need one each; {how_to_complete(entries)}"
+        )
+    if not len(PARTS) <= folds <= len(classes):
+        raise InputError(
+            f"folds={folds} does not fit {len(classes)} groups: cross-validation needs at least {len(PARTS)} folds, "
+            f"and a group for each; give a number from {len(PARTS)} to {len(classes)}"
+        )
+    rule = SplitRule()
+    leader = {group: min(count, key=lambda name: (-count[name], name)) for group, count in classes.items()}
+    order = sorted(classes, key=lambda group: (leader[group], rule.rank(group)))
+    fold_of = {group: index % folds for index, group in enumerate(order)}
+    names = ["test", *["val"] * max((folds - 1) // 4, 1), *["train"] * folds]
+    return [
+        arrange(entries, {e.path: names[(fold_of[e.group] - k) % folds] for e in entries}, rule) for k in range(folds)
+    ]

@@ -26,9 +26,6 @@ class Found(NamedTuple):
     unavailable: dict[PublicFile, str]
     """Each with the reason."""
 
-    def __repr__(self) -> str:
-        return f"Found({len(self.paths)} files, {len(self.unavailable)} unavailable)"
-
 
 def save_files(files: Sequence[PublicFile], out: Path, source: Path | None) -> Found:
     """Put the `files` into the folder `out`, from the local copies in `source` or else downloaded."""

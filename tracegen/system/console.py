@@ -1,10 +1,10 @@
-"""Progress and notices. Both go to standard error, which leaves standard output to results."""
+"""Tables of results on standard output, and progress and notices on standard error."""
 
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 _LOG_EVERY_S = 15.0
@@ -52,3 +52,19 @@ def track(items: Sequence[T], title: str) -> Iterator[T]:
         for item in items:
             yield item
             advance()
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], text_columns: int = 1) -> None:
+    """Print rows whose first `text_columns` cells are text, and the rest numbers."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for index, title in enumerate(header):
+        table.add_column(Text(title), justify="left" if index < text_columns else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text("n/a" if c is None else f"{c:.3f}" if isinstance(c, float) else str(c)) for c in row))
+    console = Console()
+    (console if console.is_terminal else Console(width=200)).print(table)

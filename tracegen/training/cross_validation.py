@@ -7,8 +7,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from tracegen.corpus.folds import cross_validation
 from tracegen.corpus.index import Entry
+from tracegen.corpus.splits import cross_validation
 from tracegen.evaluation.confusion import Confusion
 from tracegen.labels.taxonomy import LEVELS
 from tracegen.networks.calibration import Calibration, assess, calibrate, outcomes, step_curve
