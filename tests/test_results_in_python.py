@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 import pytest
-from builders import write_ncu
+from builders import kineto_events, write_ncu, write_profile
 from programs import Program, training
 
 import tracegen as api
@@ -149,3 +149,20 @@ def test_compare_gives_the_content_of_the_json(profiles, tmp_path):
 def test_one_profile_cannot_be_compared(profiles):
     with pytest.raises(api.InputError, match="two or more profiles"):
         api.predict(profiles[:1]).compare()
+
+
+def test_mistakes_in_a_call_are_refused_with_their_remedy(tmp_path):
+    profile = write_profile(tmp_path / "p.json", kineto_events([("k", 100, 5, "aten::mm")]))
+    with pytest.raises(api.InputError, match="a NoneType is not a profile"):
+        api.predict(None)
+    with pytest.raises(api.InputError, match=r'as in \{"kernels"'):
+        api.predict(profile, rules={"kernel": {"k": "matmul"}})
+    with pytest.raises(api.InputError, match="is a file"):
+        api.predict(profile).write(profile)
+
+
+def test_a_profile_in_the_home_folder_is_read_after_iconv_has_doubled_its_mark(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    profile = write_profile(tmp_path / "p.json", kineto_events([("k", 100, 5, None)]))
+    profile.write_text("\ufeff" + profile.read_text(), "utf-16")
+    assert api.read_profile("~/p.json").duration_ns.tolist() == [5000]

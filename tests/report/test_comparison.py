@@ -183,3 +183,11 @@ def test_a_rerun_keeps_the_earlier_comparison_with_or_without_its_json(tracegen,
         assert not [*tmp_path.glob("o/comparison*"), *tmp_path.glob("o/r?/*")]
         assert (tmp_path / f"o/earlier/{number}/r1/report.html").exists()
         assert (tmp_path / f"o/earlier/{number}/comparison.json").exists() == has_json
+
+
+def test_the_median_of_two_steps_lies_between_them(tracegen, tmp_path, shared):
+    profile = shared / "profiles/kineto/a100_alexnet.json.gz"
+    content, _ = compared(tracegen, tmp_path, profile, shared / "profiles/kineto/h100_bert_small.json.gz")
+    first, second = json.loads((tmp_path / "o/a100_alexnet/summary.json").read_text())["steps"]
+    assert first["duration_ns"] != second["duration_ns"]
+    assert content["files"][0]["step_ns"] == round((first["duration_ns"] + second["duration_ns"]) / 2)

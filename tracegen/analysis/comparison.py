@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from statistics import median, median_low
+from statistics import median
 from typing import NamedTuple, TypedDict
 
 from tracegen.analysis.findings import amount, counted, duration, percent, plain
@@ -77,7 +77,7 @@ class File:
         # Both figures need start times, and every kernel.
         if s["idle"] and "graphs_not_expanded" not in s["data"]["flags"]:
             if s["steps"]:
-                step = median_low(step["duration_ns"] for step in s["steps"])
+                step = round(median(step["duration_ns"] for step in s["steps"]))
             if s["communication"]:
                 exposed = s["communication"]["exposed_ns"]
             elif s["name_rules"] and all(kernel["name"] for kernel in s["kernels"]):  # the model knows no collectives

@@ -1,8 +1,9 @@
 """`tracegen.predict`, and the files of the command `predict`. See docs/predict.md."""
 
+import os
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
@@ -178,12 +179,17 @@ def predict(
         return labeller.recording(path, "<recording>")
     if isinstance(path, str | Path) and not more and not user_path(path).is_dir():
         return labeller.file(user_path(path))
-    inputs, results = [*([path] if isinstance(path, Input) else path), *more], Results()
+    inputs, results = (
+        [*(path if isinstance(path, Iterable) and not isinstance(path, str) else [path]), *more],
+        Results(),
+    )
     if not inputs:
         raise InputError("no file given; name one or more profiles, or a folder of them")
     for number, given in enumerate(inputs, 1):
         if isinstance(given, Recording):
             results[f"<recording {number}>"] = labeller.recording(given, f"<recording {number}>")
+        elif not isinstance(given, str | os.PathLike):
+            raise InputError(f"a {type(given).__name__} is not a profile; give a path or a Recording")
         else:
             results.update((str(file), labeller.file(file)) for file in expand([user_path(given)]))
     return results

@@ -18,7 +18,7 @@ from tracegen.corpus.splits import Split, arrange, current_split, read_tags, wri
 from tracegen.corpus.store import stored_provenance
 from tracegen.system.console import track
 from tracegen.system.errors import InputError
-from tracegen.system.files import is_scratch, move_all, safe_name, scratch_path, write_text
+from tracegen.system.files import is_scratch, move_all, safe_name, scratch_path, user_path, write_text
 from tracegen.system.outputs import sole_writer
 from tracegen.traces.npz import MAX_ARRAY_BYTES
 from tracegen.traces.recording import Credit
@@ -64,7 +64,7 @@ def export_corpus(
     words to take out. Imported profiles lose their file names, except those in `published`, which also gain their
     credit. After an error, `out` is as it was.
     """
-    root, out = Path(root), Path(out)
+    root, out = user_path(root), user_path(out)
     if any(out.resolve().is_relative_to(folder.resolve()) for folder in (root, root / "kernels")):
         raise InputError(f"{out}: is inside the corpus {root}, which it would become part of; give an out=DIR outside")
     _require_empty(out)

@@ -17,6 +17,7 @@ from tracegen.corpus.privacy import placeholder
 from tracegen.corpus.store import copy_files, corpus_lock, require_source, store
 from tracegen.system.console import track
 from tracegen.system.errors import InputError
+from tracegen.system.files import user_path
 from tracegen.traces.npz import MAX_ARRAY_BYTES, array_names, read_arrays, write_arrays
 from tracegen.traces.recording_file import read_recording, write_recording
 from tracegen.traces.trace_file import stored_meta
@@ -45,7 +46,7 @@ def merge_corpus(root: str | Path, other: str | Path, max_bytes: int = MAX_ARRAY
     failures are not copied. A folder or a group whose name an export has hidden is the same as the one with that name.
     Where `root` has a damaged trace and `other` a sound one, that of `root` is mended or replaced.
     """
-    root, other = Path(root), Path(other)
+    root, other = user_path(root), user_path(other)
     if (root / "kernels").resolve().is_relative_to((other / "kernels").resolve()):
         raise InputError(f"{other}: cannot be merged into itself; give another root=DIR")
     with tempfile.TemporaryDirectory() as scratch:

@@ -15,6 +15,7 @@ from tracegen.system.errors import InputError
 
 _MAX_BYTES = 1 << 20
 _FORM = "write `kernels:` or `operators:`, and indented below it lines such as `my_attn: attention`"
+_DICT_FORM = 'write it as in {"kernels": {"my_attn": "attention"}}'
 
 
 @dataclass(frozen=True)
@@ -48,15 +49,15 @@ def matches(section: str, glob: str, name: str) -> bool:
     return fnmatchcase(name[:LONGEST_NAME], f"*{glob}*" if section == "kernels" else glob)
 
 
-def rules_from(tree: object, origin: str) -> UserRules:
+def rules_from(tree: object, origin: str, form: str = _DICT_FORM) -> UserRules:
     """Check a dict with the sections `kernels` and `operators`. A bad one raises `InputError`, which names `origin`."""
     try:
         if not isinstance(tree, dict) or not tree.keys() <= {"kernels", "operators"}:
-            raise InputError(f"it does not consist of the sections `kernels` and `operators`; {_FORM}")
+            raise InputError(f"it does not consist of the sections `kernels` and `operators`; {form}")
         sections = {name: rules or {} for name, rules in tree.items()}
         for name, rules in sections.items():
             if not isinstance(rules, dict) or "" in rules or not all(isinstance(s, str) for s in chain(*rules.items())):
-                raise InputError(f"`{name}` does not map patterns to classes; {_FORM}")
+                raise InputError(f"`{name}` does not map patterns to classes; {form}")
         return UserRules(**sections)
     except InputError as error:
         raise InputError(f"{origin}: {error}") from None
@@ -80,7 +81,7 @@ def read_rules(path: Path) -> UserRules:
     except InputError as error:
         problem = str(error)
     else:
-        return rules_from(tree, str(path))
+        return rules_from(tree, str(path), _FORM)
     raise InputError(f"{path}: {problem}")
 
 

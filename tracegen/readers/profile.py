@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tracegen.readers.source import open_source, refusal
 from tracegen.system.errors import InputError
+from tracegen.system.files import user_path
 from tracegen.traces.recording import Recording
 
 FORMATS = {
@@ -26,7 +27,7 @@ def read_profile(path: str | Path, max_bytes: int = 8 << 30) -> Recording:
     The format is recognised by content, and the file may be gzipped. A file that cannot be used raises `InputError`,
     and so does one with more than `max_bytes` after decompression.
     """
-    path = Path(path)
+    path = user_path(path)
     if max_bytes < 1:
         raise InputError(f"max_bytes={max_bytes} is not positive; give the largest size in bytes")
     with open_source(path, max_bytes) as source:

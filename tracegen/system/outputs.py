@@ -61,6 +61,8 @@ def removed_if_empty(folders: Iterable[Path]) -> Iterator[None]:
 
 @contextmanager
 def _kept_if_filled(folder: Path) -> Iterator[None]:
+    if folder.is_file():
+        raise InputError(f"{folder}: is a file, and the results need a folder; give another out=DIR")
     with removed_if_empty(path for path in (folder, *folder.parents) if not path.exists()):
         folder.mkdir(parents=True, exist_ok=True)
         yield

@@ -6,6 +6,7 @@ import msgspec
 import numpy as np
 
 from tracegen.system.errors import InputError
+from tracegen.system.files import user_path
 from tracegen.traces.arrays import Samples, SpanLabel, Spans, Thread
 from tracegen.traces.npz import MAX_ARRAY_BYTES, Arrays, read_arrays, write_arrays
 from tracegen.traces.recording import SHAPE_COLUMNS, Context, LabelPolicy, Provenance, Recording, Transfers
@@ -91,7 +92,7 @@ def read_recording(path: str | Path, max_bytes: int = MAX_ARRAY_BYTES) -> Record
 
     A damaged file raises `InputError`, and so does an array of more than `max_bytes`.
     """
-    path = Path(path)
+    path = user_path(path)
     arrays: Arrays = {
         "spans": np.zeros((len(_SPAN_COLUMNS), 0), np.int64),
         "sample_times": np.zeros((len(_SAMPLE_COLUMNS), 0), np.int64),
