@@ -22,7 +22,7 @@ max_array_bytes: 1073741824  # the largest array in an .npz
 fit:
   target: l2  # the level whose validation macro-F1 picks the best epoch
   l2_weight: 1.0  # the L2 loss's weight beside the L1 loss
-  balance: 0.5  # 0 weights all steps alike, 1 all classes
+  balance: 0.5  # 0 weights all steps alike, 1 all classes: a class weighs its share to the power -balance
   learning_rate: 0.005
   weight_decay: 0.05
   batch_size: 160  # crops per batch
@@ -35,5 +35,5 @@ fit:
   sure_accuracy: 0.9  # the validation accuracy of the answers that are not unsure
   crops_per_configuration: 0.0  # for launches: an epoch has at least this many crops per distinct configuration
   repeats: 0.0  # launches that differ only in duration weigh their number to this power, all together
-  group_balance: 0.0  # as balance, for groups
+  group_balance: 0.0  # as balance, for groups: 0 leaves them their weights, 1 weights all alike
   vary: 1.0  # the share of crops that are varied as by another run, GPU or problem size

@@ -7,7 +7,7 @@ from forked import fork_workers
 from tracegen.corpus.layout import find_traces
 from tracegen.labels.taxonomy import label_named
 from tracegen.simulation.estimate import estimate
-from tracegen.traces.labelling import CODE_L2, launch_codes
+from tracegen.traces.labelling import CODE_L2, launch_labels
 from tracegen.workloads.base import Program, Skip, Workload
 
 
@@ -50,5 +50,5 @@ def test_views_and_freed_results_take_no_room(function, size):
 
 
 def test_a_workload_declares_its_class_in_any_letter_case():
-    codes = launch_codes(of(torch.relu, gigabytes(1), declared="Loss_MSE"), declared_wins=True)
+    codes = launch_labels(of(torch.relu, gigabytes(1), declared="Loss_MSE"), declared_wins=True)[0]
     assert set(CODE_L2[codes]) == {label_named("loss_mse").l2}

@@ -6,7 +6,7 @@ from builders import recording
 
 from tracegen.analysis import by_rules
 from tracegen.labels.user_rules import UserRules
-from tracegen.traces.labelling import CODE_L1, by_precedence, launch_codes
+from tracegen.traces.labelling import CODE_L1, by_precedence, launch_labels
 from tracegen.traces.launches import CLASSES, Launches
 from tracegen.traces.recording import LabelPolicy
 
@@ -33,5 +33,5 @@ def test_a_name_overrules_an_operator_only_in_predict(operator, kernel, stored, 
     r = replace(recording([(0, 9)], [operator]), names=(kernel,), label_policy=LabelPolicy(names=True))
     launches = Launches.unlabelled(r)
     by_rules.label(launches, UserRules())
-    assert CLASSES[CODE_L1[launch_codes(r, declared_wins=False)[0]]] == stored
+    assert CLASSES[CODE_L1[launch_labels(r)[0][0]]] == stored
     assert CLASSES[launches.l1[0]] == predicted

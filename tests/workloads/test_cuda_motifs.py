@@ -12,7 +12,7 @@ from tracegen.labels.taxonomy import L2
 from tracegen.simulation.describe import describe
 from tracegen.simulation.estimate import estimate
 from tracegen.system.errors import InputError
-from tracegen.traces.labelling import CODE_L2, launch_codes
+from tracegen.traces.labelling import CODE_L2, launch_labels
 from tracegen.workloads.base import Skip
 from tracegen.workloads.cuda.build import LIBRARIES
 from tracegen.workloads.cuda.motifs import MOTIFS, workloads
@@ -68,7 +68,7 @@ def test_groups_follow_the_shape(swept, motif):
 def test_estimates_run_an_operator_of_the_declared_class(swept, motif):
     for workload in swept[motif][0], swept[motif][-1]:
         recording = estimate(replace(cloudpickle.loads(cloudpickle.dumps(workload)), declared=None))
-        assert {L2[i] for i in CODE_L2[launch_codes(recording, declared_wins=True)]} == {workload.declared}
+        assert {L2[i] for i in CODE_L2[launch_labels(recording, declared_wins=True)[0]]} == {workload.declared}
 
 
 @pytest.mark.parametrize("motif", MOTIFS)

@@ -115,7 +115,7 @@ def _print_merged(corpus: Path, root: Path, merged: Merged) -> None:
 
 def _print_imported(path: Path, root: Path, result: Imported) -> None:
     recording = result.recording
-    codes, origins = launch_labels(recording, declared_wins=False)
+    codes, origins = launch_labels(recording)
     print(
         f"{path}: {len(recording)} launches, {recording.duration_ns.sum()} ns, "
         f"{(CODE_L1[codes] >= 0).mean():.1%} with an L1 class, {(CODE_L2[codes] >= 0).mean():.1%} with L2; "

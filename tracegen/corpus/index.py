@@ -23,7 +23,7 @@ from tracegen.system.errors import InputError
 from tracegen.system.files import write_bytes
 from tracegen.system.resources import cache_dir
 from tracegen.traces.channels import REGISTRY, SHAPE_SET, channel_names, joined, preferred_sets, sets_in, sets_of
-from tracegen.traces.labelling import CODE_L1, CODE_L2, launch_codes
+from tracegen.traces.labelling import CODE_L1, CODE_L2, launch_labels
 from tracegen.traces.npz import MAX_ARRAY_BYTES
 from tracegen.traces.recording import vendor_of
 from tracegen.traces.recording_file import read_recording
@@ -115,9 +115,7 @@ class Entry:
         """The classes that it counts for: the dominant one for a model of bins, and those of its launches otherwise."""
         labels = {self.label}
         if kind == "launches" and self.has_recording:
-            codes = np.unique(
-                launch_codes(read_recording(self.location.recording, self.max_bytes), declared_wins=False)
-            )
+            codes = np.unique(launch_labels(read_recording(self.location.recording, self.max_bytes))[0])
             labels = set(map(Label, CODE_L1[codes].tolist(), CODE_L2[codes].tolist()))
         return {label for label in labels if label.l1 >= 0}
 

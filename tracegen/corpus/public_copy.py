@@ -10,7 +10,7 @@ from tracegen.corpus.index import Entry, read_entry
 from tracegen.corpus.layout import IMPORTED, Location
 from tracegen.corpus.privacy import Redactor
 from tracegen.system.console import notice
-from tracegen.traces.labelling import ORIGINS, launch_codes
+from tracegen.traces.labelling import ORIGINS, launch_labels
 from tracegen.traces.npz import Arrays, array_names, read_arrays, write_arrays
 from tracegen.traces.recording import Credit
 from tracegen.traces.recording_file import read_recording, write_recording
@@ -55,7 +55,7 @@ def copy_trace(entry: Entry, target: Location, redactor: Redactor, credit: Credi
         original = read_recording(source.recording, entry.max_bytes)
         recording = redactor.recording(original).with_provenance(group=group, credit=credit)
         if (recording.names, recording.contexts) != (original.names, original.contexts) and not np.array_equal(
-            launch_codes(original, declared_wins=False), launch_codes(recording, declared_wins=False)
+            launch_labels(original)[0], launch_labels(recording)[0]
         ):
             notice(f"{source.name}: hiding a name changes the class of some launches. Its bins keep their labels.")
         write_recording(target.recording, recording)

@@ -8,7 +8,7 @@ import numpy as np
 from tracegen.corpus.layout import Location
 from tracegen.labels.taxonomy import L1, L2, UNLABELLED, label_named
 from tracegen.simulation.estimate import estimate
-from tracegen.traces.labelling import CODE_L2, dominant, launch_codes
+from tracegen.traces.labelling import CODE_L2, dominant, launch_labels
 from tracegen.workloads.base import Skip, Workload
 
 
@@ -26,7 +26,7 @@ def describe(workload: Workload) -> dict[str, Any]:
         except Skip as reason:
             skip = str(reason)
         else:
-            codes = launch_codes(recording, declared_wins=True)
+            codes = launch_labels(recording, declared_wins=True)[0]
             label, present = dominant(codes, recording.duration_ns), np.unique(CODE_L2[codes]).tolist()
     return {
         "path": Location(Path(), workload.motif, workload.variant).path,

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from itertools import accumulate
-from typing import Literal
 
 import numpy as np
 
@@ -16,8 +15,6 @@ from tracegen.traces import formulas
 from tracegen.traces.binning import Bins
 from tracegen.traces.formulas import LAUNCH_BITS
 from tracegen.traces.recording import Floats, Ints, Recording
-
-ChannelSet = Literal["counters", "throughput", "launch"]
 
 
 class Scale(Enum):
@@ -93,7 +90,7 @@ REGISTRY: dict[str, Channels] = {
 
 HARDWARE_SETS = tuple(name for name, channels in REGISTRY.items() if channels.scale is Scale.FRACTIONS)
 """The sets that only a profiler of counters gives."""
-SHAPE_SET: ChannelSet = "launch"
+SHAPE_SET = "launch"
 """The set that every Recording has."""
 
 _PERCENT = " [Throughput %]"
@@ -130,11 +127,6 @@ def sets_of(recording: Recording) -> tuple[str, ...]:
 
     measured = HARDWARE_SETS if recording.metrics or recording.samples.metrics else ()
     return (*filter(has, measured), SHAPE_SET)
-
-
-def richest_set(recording: Recording) -> ChannelSet:
-    """The set that a trace's tensor holds: KernelSight's 24 channels, if the Recording has any of them."""
-    return "counters" if "counters" in sets_of(recording) else SHAPE_SET
 
 
 def preferred_sets(sets: Iterable[str]) -> str:

@@ -140,7 +140,7 @@ def _generated_label(context: Context) -> Label:
     return _label_of(class_of_name(name) if name.startswith("triton_") else None)
 
 
-def launch_labels(recording: Recording, *, declared_wins: bool) -> tuple[Ints, Ints]:
+def launch_labels(recording: Recording, *, declared_wins: bool = False) -> tuple[Ints, Ints]:
     """Return each launch's label code as a corpus stores it, and its index into `ORIGINS`.
 
     With `declared_wins`, as for time bins, the declared class holds for every launch, and otherwise only for those
@@ -158,11 +158,6 @@ def launch_labels(recording: Recording, *, declared_wins: bool) -> tuple[Ints, I
     communicates = l1 == CLASSES.index(COMMUNICATION)
     l1[communicates] = origins[communicates] = -1
     return to_codes(l1, l2), origins
-
-
-def launch_codes(recording: Recording, *, declared_wins: bool) -> Ints:
-    """Return the label codes of `launch_labels`, without their origins."""
-    return launch_labels(recording, declared_wins=declared_wins)[0]
 
 
 def to_codes(l1: NDArray[np.integer], l2: NDArray[np.integer]) -> Ints:

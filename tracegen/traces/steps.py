@@ -70,7 +70,7 @@ def make_steps(recording: Recording, channel_set: str, kind: StepKind) -> Steps:
     """Compute a Recording's channels and labels, with a step for each of 512 time bins or for each launch."""
     if kind == "launches":
         values, weight = channel_values(recording, channel_set), np.maximum(recording.duration_ns, 1).astype(float)
-        codes, origins = launch_labels(recording, declared_wins=False)
+        codes, origins = launch_labels(recording)
     else:
         bins = Bins.over(recording.start_ns, recording.end_ns)
         values, weight = bin_values(recording, channel_set, bins), bins.busy

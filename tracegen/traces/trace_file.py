@@ -12,7 +12,7 @@ from tracegen.labels.taxonomy import L1, L2, PARENT
 from tracegen.system.errors import InputError
 from tracegen.traces.arrays import Ints
 from tracegen.traces.binning import Bins, busy_share
-from tracegen.traces.channels import REGISTRY, bin_values, channel_names, richest_set, sampled_channels, sets_of
+from tracegen.traces.channels import REGISTRY, SHAPE_SET, bin_values, channel_names, sampled_channels, sets_of
 from tracegen.traces.labelling import CODE_L1, CODE_L2, N_CODES, ORIGINS, bin_labels, launch_labels, to_codes
 from tracegen.traces.npz import MAX_ARRAY_BYTES, Arrays, read_arrays
 from tracegen.traces.recording import Credit, Recording
@@ -75,12 +75,12 @@ class StoredTensor:
 
 def make_trace(recording: Recording) -> Trace:
     """Bin a Recording into the arrays that a corpus stores. Times count from the start of the first launch."""
-    bins, channel_set = Bins.over(recording.start_ns, recording.end_ns), richest_set(recording)
+    bins, p, present = Bins.over(recording.start_ns, recording.end_ns), recording.provenance, sets_of(recording)
+    channel_set = "counters" if "counters" in present else SHAPE_SET
     names, values = np.array(channel_names(channel_set)), bin_values(recording, channel_set, bins)
     sampled = tuple(sampled_channels(recording, channel_set))
     weight = np.where(np.isin(names, sampled)[:, None], 1, bins.busy)
     missing = np.array([np.isnan(row).all() for row in values])
-    p, present = recording.provenance, sets_of(recording)
     meta = Meta(
         TRACE.version, p.source, p.backend, p.group, tuple(names[missing].tolist()), p.device, p.flags,
         {name: name in present for name in REGISTRY}, sampled, p.credit,

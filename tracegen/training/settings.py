@@ -11,40 +11,25 @@ from tracegen.traces.steps import StepKind
 
 @dataclass(frozen=True)
 class FitSettings:
-    """The loss, the optimiser, and how training crops are drawn and varied. These are the `fit.*` settings."""
+    """The loss, the optimiser, and how training crops are drawn and varied. configs/train.yaml explains each."""
 
     target: Literal["l1", "l2"] = "l2"
-    """The level whose validation macro-F1 picks the best epoch."""
     l2_weight: float = 1.0
-    """The L2 loss's weight beside the L1 loss."""
     balance: float = 0.5
-    """0 weights all steps alike, and 1 all classes. A class's weight is its share of the data to the power -balance."""
     learning_rate: float = 5e-3
     weight_decay: float = 0.05
     batch_size: int = 160
-    """Crops per batch."""
     reach: int = 3
-    """The least number of rows on each side of a crop's centre. An architecture with a larger reach gets that."""
     min_crops: int = 32_000
-    """The least number of crops per epoch. A large corpus gets eight per trace."""
     splice: float = 0.5
-    """The share of crops that are joined to the one before."""
     swap: float = 0
-    """The share of rows that are replaced by another row of the same L1 class."""
     drop_channels: float = 0.3
-    """The share of crops that lose some of their channels."""
     patience: int = 10
-    """Epochs without a better score before training stops."""
     sure_accuracy: float = 0.9
-    """The validation accuracy of the answers that are not `unsure`."""
     crops_per_configuration: float = 0
-    """With `steps=launches`, an epoch has at least this many crops for each distinct launch configuration."""
     repeats: float = 0
-    """Launches of a group that differ only in duration weigh their number to this power, all together."""
     group_balance: float = 0
-    """As `balance`, for groups: 0 leaves them their weights, and 1 weights all groups alike."""
     vary: float = 1
-    """The share of crops that are varied as another run, GPU or problem size would vary them."""
 
     def __post_init__(self) -> None:
         for name in ("learning_rate", "batch_size", "reach", "min_crops", "patience"):

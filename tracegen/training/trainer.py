@@ -162,7 +162,6 @@ def make_trainer(
     settings: dict[str, Any], loggers: Sequence[Logger], callbacks: Sequence[L.Callback], keeper: KeepBestAndLast
 ) -> L.Trainer:
     """A Trainer with these arguments. `keeper` comes last, so `last.ckpt` has the other callbacks' latest state."""
-    check_trainer_settings(settings)
     _check_monitors(callbacks)
     everything = [*callbacks, keeper]
 
