@@ -72,7 +72,7 @@ def test_folds_test_every_trace_once_and_never_leak(tmp_path):
 
 def test_the_result_is_what_its_json_holds(tmp_path):
     planted_corpus(tmp_path, bins=4)
-    scores = benchmark(read_index(tmp_path), BenchmarkSettings(models=("majority",), folds=1), TrainSettings())
+    scores = benchmark(read_index(tmp_path), BenchmarkSettings(models=("majority",), folds=1), TrainSettings(), None)
     assert json.loads(json.dumps(scores)) == scores
 
 
