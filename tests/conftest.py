@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 import threading
 from pathlib import Path
@@ -9,11 +10,18 @@ from real_ncu import VERSIONS, real_ncu
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.setdefault("OMP_NUM_THREADS", "1")
 
+# Importing PyTorch and the tests makes millions of objects that live on. Collecting them again and again is slow.
+gc.set_threshold(50_000)
+
 with contextlib.suppress(ImportError):  # `make test-gpu` needs only pytest
     from hypothesis import settings
 
     settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
     settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):
@@ -39,6 +47,12 @@ def shared():
 def _own_cache(tmp_path_factory):
     """Tests leave the user's cache alone, unless TRACEGEN_CACHE names one."""
     os.environ.setdefault("TRACEGEN_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture(autouse=True)
+def _no_waiting_for_the_disk(monkeypatch):
+    """No test cuts the power, and the suite writes some 18,000 files."""
+    monkeypatch.setattr(os, "fsync", lambda _: None)
 
 
 @pytest.fixture
