@@ -1,4 +1,5 @@
 import contextlib
+import copy
 import gc
 import os
 import threading
@@ -53,6 +54,25 @@ def _own_cache(tmp_path_factory):
 def _no_waiting_for_the_disk(monkeypatch):
     """No test cuts the power, and the suite writes some 18,000 files."""
     monkeypatch.setattr(os, "fsync", lambda _: None)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _compose_each_command_line_once():
+    """Hydra takes a tenth of a second, and many tests give the same words. A user's own configs may change."""
+    from tracegen.api.composing import Configs
+
+    compose, known = Configs.compose, {}
+
+    def remembering(configs, overrides=(), **options):
+        if configs.folder or options:
+            return compose(configs, overrides, **options)
+        if (key := (configs.command, *overrides)) not in known:
+            known[key] = compose(configs, overrides)
+        return copy.deepcopy(known[key])
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Configs, "compose", remembering)
+        yield
 
 
 @pytest.fixture

@@ -59,7 +59,9 @@ def kernels(recording):
 def test_sixty_workloads_are_whole_though_the_kth_profile_loses_k_kernels(gpu, tmp_path, monkeypatch, backend):
     monkeypatch.setenv("LOSE", "growing")
     steps = {f"w{i}": STEPS[: 1 + i % 3] for i in range(60)}
-    tally = sweep([workload(*pair) for pair in steps.items()], tmp_path / "c", backend)
+    tally = sweep(
+        [workload(*pair) for pair in steps.items()], tmp_path / "c", backend, recordings_only=backend is Launch
+    )
     assert (tally.captured, tally.problems, tally.without_counters) == (60, [], 0)
     recordings = stored(tmp_path / "c")
     for name, recording in recordings.items():

@@ -165,7 +165,8 @@ def published_paths(shared):
     return {row["path"] for row in json.loads((shared / "kernelsight/test.json").read_text())["traces"]}
 
 
-def test_kernelsight_lists_every_published_path(tracegen, checkout, shared):
+def test_kernelsight_lists_every_published_path(tracegen, checkout, shared, monkeypatch):
+    monkeypatch.setattr("tracegen.simulation.describe.describe", lambda _: {"skip": "not simulated here"})
     names = [line.split()[0] for line in tracegen("list", "kernel=kernelsight", "source=kb").out.splitlines()]
     paths = {Location(Path(), *name.partition("/")[::2]).path for name in names}
     assert len(paths) == 874 + 1400 and published_paths(shared) <= paths
