@@ -329,7 +329,7 @@ def test_two_trainings_in_one_second_each_keep_and_print_their_own_model():
     )
     outputs = together(script, *(("train", "root=c", *QUICK, f"seed={seed}") for seed in (1, 2)))
     for seed, printed in enumerate(outputs, 1):
-        meta = read_checkpoint(printed.rpartition("Model: ")[2].strip())[0]
+        meta = read_checkpoint(Path(printed.rpartition("Model: ")[2].strip()))[0]
         assert meta.seed == seed
         assert f"{meta.validation['l2_macro_f1']:.3f} (L2)" in printed
 
