@@ -23,7 +23,7 @@ from tracegen.report.prediction import write_prediction
 from tracegen.system.console import complain, track
 from tracegen.system.errors import InputError
 from tracegen.system.files import EARLIER, safe_name, user_path, write_text
-from tracegen.system.outputs import UNCOMPARED, new_result, report_files
+from tracegen.system.outputs import PREDICT_FILES, UNCOMPARED, new_result, report_files
 from tracegen.traces.launches import COLUMNS, Launches
 from tracegen.traces.npz import MAX_ARRAY_BYTES
 from tracegen.traces.recording import Recording
@@ -38,10 +38,6 @@ Rules = str | Path | dict[str, dict[str, str]]
 Input = str | Path | Recording
 
 _SUFFIXES = re.compile(r"(\.(pt|trace|json|gz|csv|txt|sqlite|npz|ncu-rep|nsys-rep))+$")
-_OUTPUTS = (
-    "launches.csv", "operators.csv", "summary.json", "perfetto.json", "report.html", "comparison.csv",
-    "comparison_kernels.csv", "ranks.csv", "comparison.html", "comparison.json",
-)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -179,12 +175,10 @@ def predict(
         return labeller.recording(path, "<recording>")
     if isinstance(path, str | Path) and not more and not user_path(path).is_dir():
         return labeller.file(user_path(path))
-    inputs, results = (
-        [*(path if isinstance(path, Iterable) and not isinstance(path, str) else [path]), *more],
-        Results(),
-    )
+    inputs = [*(path if isinstance(path, Iterable) and not isinstance(path, str) else [path]), *more]
     if not inputs:
         raise InputError("no file given; name one or more profiles, or a folder of them")
+    results = Results()
     for number, given in enumerate(inputs, 1):
         if isinstance(given, Recording):
             results[f"<recording {number}>"] = labeller.recording(given, f"<recording {number}>")
@@ -288,7 +282,7 @@ def profiles_in(paths: Sequence[Path], out: Path) -> list[Path]:
 
 
 def _is_output(path: Path, out: Path) -> bool:
-    return path.name in _OUTPUTS and out.resolve() in path.resolve().parents
+    return path.name in PREDICT_FILES and out.resolve() in path.resolve().parents
 
 
 def _folder_names(files: Sequence[Path]) -> dict[Path, str]:
@@ -296,7 +290,7 @@ def _folder_names(files: Sequence[Path]) -> dict[Path, str]:
     places = {path: (trace.folder if (trace := trace_at(path)) else path.absolute()) for path in files}
     stems = {path: _SUFFIXES.sub("", place.name) for path, place in places.items()}
     uses = Counter(stem.lower() for stem in stems.values())
-    names, taken = {}, {*_OUTPUTS, EARLIER}
+    names, taken = {}, {*PREDICT_FILES, EARLIER}
     for number, (path, stem) in enumerate(stems.items(), 1):
         name = safe_name(f"{places[path].parent.name[:50]}-{stem}" if uses[stem.lower()] > 1 else stem)
         while name.lower() in taken:

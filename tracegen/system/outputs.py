@@ -89,6 +89,10 @@ UNCOMPARED = ".uncompared"
 """Where only one of several profiles could be labelled, this file names its subfolder, as no comparison does."""
 
 _COMPARISON = "comparison.csv"
+_OF_A_PROFILE = ("operators.csv", "summary.json", "perfetto.json", "report.html")
+_OF_A_COMPARISON = ("comparison_kernels.csv", "ranks.csv", "comparison.html", "comparison.json")
+PREDICT_FILES = ("launches.csv", *_OF_A_PROFILE, _COMPARISON, *_OF_A_COMPARISON)
+"""The names of the files in the reports of `predict`."""
 _CONFUSIONS = [
     f"confusion_{level}{unit}.{suffix}"
     for level in ("l1", "l2")
@@ -97,11 +101,11 @@ _CONFUSIONS = [
 ]
 _REPORTS = {
     # A file of the report and the start of its header, which tell it from a user's files: the report's other files.
-    ("launches.csv", "start_ns,"): ("operators.csv", "summary.json", "perfetto.json", "report.html"),
+    ("launches.csv", "start_ns,"): _OF_A_PROFILE,
     ("confusion_l1.csv", r"true class \("): (
         *_CONFUSIONS[1:], "metrics.json", "per_class.csv", "predictions.csv", "curves.png", "report.html",
     ),
-    (_COMPARISON, "class(,[^,]+ ns)+$"): ("comparison_kernels.csv", "ranks.csv", "comparison.html", "comparison.json"),
+    (_COMPARISON, "class(,[^,]+ ns)+$"): _OF_A_COMPARISON,
     (UNCOMPARED, ""): (),
 }  # fmt: skip
 
