@@ -52,7 +52,7 @@ def _own_cache(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def _no_waiting_for_the_disk(monkeypatch):
-    """No test cuts the power, and the suite writes some 18,000 files."""
+    """Skips `fsync`, which only matters after a power failure. The suite writes some 18,000 files."""
     monkeypatch.setattr(os, "fsync", lambda _: None)
 
 

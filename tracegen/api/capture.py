@@ -61,7 +61,7 @@ def capture(call: Invocation, on_recording: Callable[[Workload, Recording], None
 
 
 class Starter(NamedTuple):
-    """What the starter holds after `starter`. `refusal` says why it has timelines alone; `status` is as above."""
+    """What `starter` did. `refusal` says why counters could not be read, and `status` is as in `Captured`."""
 
     root: Path
     source: str

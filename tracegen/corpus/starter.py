@@ -56,7 +56,8 @@ class Archives:
     """Packs the Recordings of the corpus `root` into the `.tar.gz` file `first`, then `NAME.2.tar.gz` and so on.
 
     Each holds at most `max_bytes`, except that a larger Recording gets one of its own. The Recordings at `places` come
-    first. Failures and their raw files get up to an eighth of the first archive. Members lie under `prefix`.
+    first. Failures and their raw files get up to an eighth of the first archive.
+    Every path in an archive starts with the folder `prefix`.
     """
 
     def __init__(self, root: Path, places: Sequence[Location], first: Path, prefix: str, max_bytes: int) -> None:

@@ -40,7 +40,8 @@ class Source(BufferedIOBase):
     def __init__(self, path: Path, stream: Any, max_bytes: int, is_plain_file: bool = False) -> None:
         self.path, self.is_plain_file = path, is_plain_file
         self._stream, self._max_bytes, self._count = as_utf8(stream), max_bytes, 0
-        self.head = self._read_on(_HEAD_BYTES).removeprefix(BOM_UTF8)  # iconv keeps the old mark behind its own
+        # A file that iconv has converted can start with two byte-order marks, and decoding removes only one.
+        self.head = self._read_on(_HEAD_BYTES).removeprefix(BOM_UTF8)
         """The first 64 KiB or so, by which a format is recognised. `read` starts with them too."""
         self._unread_head = BytesIO(self.head)
 
