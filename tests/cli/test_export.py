@@ -183,7 +183,7 @@ def test_kernelsights_own_split_and_tags_stay_and_its_pickles_go(tracegen, tmp_p
 @pytest.mark.parametrize("version", ["v1", "v2"])
 def test_a_stored_corpus_gives_the_same_steps_and_split(tmp_path, version):
     root = shutil.copytree(REPOSITORY / "tests/stored" / version / "corpus", tmp_path / "c")
-    result = export_corpus(root, tmp_path / "x")
+    result = export_corpus(root, tmp_path / "x", keep_groups=True)
     assert [len(part) for part in result.split.parts.values()] == [len(listed(root, part)) for part in PARTS]
     for a, b in zip(*(sorted(read_index(at), key=lambda e: e.group) for at in (root, result.out)), strict=True):
         assert (a.group, a.sets) == (b.group, b.sets)

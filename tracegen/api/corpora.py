@@ -16,7 +16,7 @@ from tracegen.corpus.index import Entry, common_source, read_index
 from tracegen.corpus.layout import find_traces
 from tracegen.corpus.selection import choose_channels, with_channels
 from tracegen.corpus.splits import Split, current_split, make_split, stored_rules, unstored_split
-from tracegen.public.manifest import public_credits
+from tracegen.public.manifest import public_credits, public_files
 from tracegen.system.console import notice
 from tracegen.system.errors import InputError
 from tracegen.system.files import user_path
@@ -132,7 +132,9 @@ def export(call: Invocation) -> Exported:
         rule,
         licence=call.get("licence", str | None),
         hide=hide if isinstance(hide, list) else [hide],
+        keep_groups=call.get("keep_groups", bool),
         published=public_credits(),
+        public_groups={file.group for file in public_files()},
         max_bytes=call.get("max_array_bytes", int),
     )
     if result.split.rule != rule:

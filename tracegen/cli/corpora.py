@@ -74,10 +74,11 @@ def _print_coverage(split: Split, coarse: dict[str, list[int]], fine: dict[str, 
 
 
 def run_export(call: Invocation) -> None:
-    """usage: tracegen export root=DIR out=DIR [licence=NAME] [hide=[WORD,...]]
+    """usage: tracegen export root=DIR out=DIR [licence=NAME] [hide=[WORD,...]] [keep_groups=true]
 
     Writes a corpus to publish: its traces without paths, host names and GPU UUIDs, its split and tags, checksums, and
     README.md as its data card. A corpus that has no split is split first. licence= takes a Hugging Face licence id.
+    The group names of imported profiles are hidden; keep_groups=true keeps those that hold no host name or path.
     """
     result = export(call)
     print(
@@ -85,7 +86,7 @@ def run_export(call: Invocation) -> None:
     )
     print("Tags: " + ", ".join(f"{size} {name}" for name, size in result.tags.items()) + ".")
     if result.hidden_groups:
-        print(f"{result.hidden_groups} groups were renamed, since their names may hold a path or a host name.")
+        print(f"{result.hidden_groups} groups were renamed, since their names may hold a path, a host or a person.")
     print(f"Read the data card before you publish: {result.out / CARD}")
 
 

@@ -1,9 +1,10 @@
 """Writes a corpus to publish: its traces, split, tags, checksums and data card."""
 
 import hashlib
+import re
 import socket
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -25,6 +26,8 @@ from tracegen.traces.recording import Credit
 
 CHECKSUMS = "SHA256SUMS"
 CARD = "README.md"
+
+_DEFAULT_GROUP = re.compile(r"profile:[0-9a-f]{16}")
 
 Published = Mapping[tuple[str, int], Credit]
 """The credit of each public profile, by its name and its number of launches."""
@@ -55,14 +58,17 @@ def export_corpus(
     *,
     licence: str | None = None,
     hide: Iterable[str | int] = (),
+    keep_groups: bool = False,
     published: Published | None = None,
+    public_groups: Collection[str] = (),
     max_bytes: int = MAX_ARRAY_BYTES,
 ) -> Exported:
     """Copy the corpus in `root` into the new or empty folder `out`, without paths, host names and GPU UUIDs.
 
     A corpus that has no split is split by `rule` first. `licence` goes into the data card, and `hide` lists further
     words to take out. Imported profiles lose their file names, except those in `published`, which also gain their
-    credit. After an error, `out` is as it was.
+    credit. They lose their group names too, except `public_groups`, or with `keep_groups` those that hold nothing
+    private. After an error, `out` is as it was.
     """
     root, out = user_path(root), user_path(out)
     if any(out.resolve().is_relative_to(folder.resolve()) for folder in (root, root / "kernels")):
@@ -74,10 +80,11 @@ def export_corpus(
     provenances = filter(None, (stored_provenance(entry.location) for entry in entries))
     hosts = {socket.gethostname(), *(host for provenance in provenances for host in hosts_in(provenance))}
     redactor = Redactor(hosts, [hide] if isinstance(hide, str) else map(str, hide))
+    groups = _public_groups(entries, redactor, {entry.group for entry in entries} if keep_groups else public_groups)
     part_of = {entry.path: name for name, part in original.parts.items() for entry in part}
 
     with sole_writer(out, "export"), scratch_path(out) as folder:
-        copies = _copy_traces(entries, folder, redactor, published or {})
+        copies = _copy_traces(entries, folder, redactor, groups, published or {})
         parts = {copies[path].entry.path: part for path, part in part_of.items()}
         split = arrange([copy.entry for copy in copies.values()], parts, original.rule)
         write_split(folder, split)
@@ -115,22 +122,35 @@ def _require_empty(out: Path) -> None:
         raise InputError(f"{out}: is not a folder; give a new or an empty folder as out=DIR")
 
 
-def _copy_traces(entries: Sequence[Entry], folder: Path, redactor: Redactor, published: Published) -> dict[str, Copy]:
+def _public_groups(entries: Sequence[Entry], redactor: Redactor, kept: Collection[str]) -> dict[str, str]:
+    """Each group's name in the export. One that only imported profiles have is hidden, unless it is among `kept`."""
+    of_workloads = {entry.group for entry in entries if entry.location.motif != IMPORTED}
+    return {
+        name: redactor.group(name, imported=name not in of_workloads)
+        if name in of_workloads or name in kept or _DEFAULT_GROUP.fullmatch(name)
+        else placeholder(name)
+        for name in {entry.group for entry in entries}
+    }
+
+
+def _copy_traces(
+    entries: Sequence[Entry], folder: Path, redactor: Redactor, groups: Mapping[str, str], published: Published
+) -> dict[str, Copy]:
     """The copies, by the path of their originals."""
     launches: Counter[str] = Counter()
     for entry in entries:
         if window := profile_window(entry.path):
             launches[window.identity] += entry.n_kernels
     copies: dict[str, Copy] = {}
-    groups: dict[str, str] = {}
+    written: dict[str, str] = {}
     for entry in track(entries, "Exporting"):
         window = profile_window(entry.path)
         credit = published.get((window.name, launches[window.identity])) if window else None
         target = _public_place(entry.location, folder, redactor, is_published=credit is not None)
         if target.tensor.exists():
             raise InputError(f"{entry.location.folder}: is in the corpus twice, under two names; remove one of them")
-        copy = copies[entry.path] = copy_trace(entry, target, redactor, credit)
-        if groups.setdefault(entry.group, copy.entry.group) != copy.entry.group:
+        copy = copies[entry.path] = copy_trace(entry, target, redactor, groups[entry.group], credit)
+        if written.setdefault(entry.group, copy.entry.group) != copy.entry.group:
             raise InputError(
                 f"{entry.location.folder}: its name has to be hidden, but its group is read from that name; "
                 "rename the folder, and run `tracegen split fresh=true`"

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from tracegen.corpus.index import Entry, read_entry
-from tracegen.corpus.layout import IMPORTED, Location
+from tracegen.corpus.layout import Location
 from tracegen.corpus.privacy import Redactor
 from tracegen.system.console import notice
 from tracegen.traces.labelling import ORIGINS, launch_labels
@@ -36,14 +36,13 @@ class Copy(NamedTuple):
     """Whether another program than tracegen wrote it."""
 
 
-def copy_trace(entry: Entry, target: Location, redactor: Redactor, credit: Credit | None = None) -> Copy:
-    """Write the trace of `entry` to `target`, redacted, and read it back. `credit` is used if it has none."""
+def copy_trace(entry: Entry, target: Location, redactor: Redactor, group: str, credit: Credit | None = None) -> Copy:
+    """Write a trace to `target`, redacted and in `group`, and read it back. `credit` is used if it has none."""
     source = entry.location
     tensor, labels = (
         read_arrays(path, sorted(filter(_KNOWN_ARRAY.fullmatch, array_names(path))), (), entry.max_bytes)
         for path in (source.tensor, source.labels)
     )
-    group = redactor.group(entry.group, imported=source.motif == IMPORTED)
     meta = stored_meta(tensor) if "meta" in tensor else None
     tensor.pop("meta", None)
     tensor, labels = _redacted(tensor, redactor), _redacted(labels, redactor)
