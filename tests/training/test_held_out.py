@@ -8,7 +8,7 @@ import pytest
 from tracegen.corpus.index import Entry
 from tracegen.networks.calibration import UNCALIBRATED, step_curve
 from tracegen.networks.predictions import Answers, Prediction
-from tracegen.traces.labelling import CODE_L1, NAME
+from tracegen.traces.labelling import NAME
 from tracegen.traces.steps import Steps
 from tracegen.training.cross_validation import held_out_scores
 from tracegen.training.data import Examples
@@ -18,10 +18,10 @@ CLAIMED = np.linspace(0.2, 0.99, N, dtype="f4")
 
 
 def answered(chance, by_name, seed):
-    """A trace of one class, and answers that claim CLAIMED and are right with this chance."""
-    trace = Steps(np.zeros((1, N), "f4"), np.ones(N, "f4"), np.zeros(N, int), np.full(N, NAME * by_name))
+    """A trace of two classes, and answers that claim CLAIMED and are right with this chance."""
+    trace = Steps(np.zeros((1, N), "f4"), np.ones(N, "f4"), np.arange(N) % 2 * 19, np.full(N, NAME * by_name))
     wrong = np.random.default_rng(seed).random(N) >= chance
-    answers = Answers(CODE_L1[0] + wrong, wrong * 1, CLAIMED, CLAIMED, np.zeros(N, int))
+    answers = Answers(trace.l1 + wrong, trace.l2 + wrong, CLAIMED, CLAIMED, np.zeros(N, int))
     return trace, Prediction(answers, answers[0])
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tracegen.evaluation.confusion import macro_f1
+from tracegen.evaluation.confusion import accuracy, class_counts, macro_f1
 from tracegen.labels.taxonomy import L1, L2
 from tracegen.traces.recording import Floats, Ints
 from tracegen.traces.steps import Steps
@@ -44,21 +44,6 @@ class Tally(NamedTuple):
     """[traces, 3, classes]: for each class, the correct predictions, all predictions, and the true items."""
     score: Callable[[Floats], Floats]
     """Takes summed counts [..., 3, classes], and returns NaN where nothing was counted."""
-
-
-def accuracy(counts: Floats) -> Floats:
-    """Return the share of the true items that were predicted correctly, from counts [..., 3, classes]."""
-    items = counts[..., 2, :].sum(-1)
-    return counts[..., 0, :].sum(-1) / np.where(items > 0, items, np.nan)
-
-
-def class_counts(truth: Ints, answer: Ints, classes: int) -> Floats:
-    """Return [3, classes]: each class's correct predictions, all its predictions, and its true items.
-
-    Items whose truth is -1 are left out. A prediction of -1 counts as wrong.
-    """
-    truth, answer = truth[truth >= 0], answer[truth >= 0]
-    return np.array([np.bincount(x, minlength=classes) for x in (truth[truth == answer], answer[answer >= 0], truth)])
 
 
 def _segments(labels: Ints) -> tuple[Ints, Ints]:

@@ -1,13 +1,22 @@
 """The commands around models: `train`, `evaluate` and `benchmark`. Their help loads no PyTorch."""
 
+import textwrap
 from collections.abc import Mapping
 from typing import Any, Literal
 
 from tracegen.api.settings import Invocation
 from tracegen.api.training_data import training_settings
 from tracegen.corpus.failures import left_out_warning
+from tracegen.evaluation.basis import INTERVALS, Basis, counted, estimate_in, gaps
 from tracegen.system.console import print_table
 
+_WIDTH = 100
+_COUNTS = ("traces", "groups", "classes")
+_SCORES = {"accuracy": "accuracy", "macro_f1": "macro-F1"}
+_ORIGINS = {
+    "operator_or_declared": "On operator or declared labels",
+    "name": "On labels from kernel or file names, which are less sure",
+}
 _COLUMNS = {
     "macro_f1": "macro-F1",
     "accuracy": "accuracy",
@@ -79,11 +88,23 @@ def _print_slices(scores: Mapping[str, float]) -> None:
         print_table(["slice", "steps", *_COLUMNS.values()], rows)
 
 
-_SCORES = ("accuracy", "macro-F1", "majority accuracy", "majority macro-F1")
+def _say(*sentences: str | None) -> None:
+    for sentence in filter(None, sentences):
+        print(textwrap.fill(sentence, _WIDTH, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False))
 
 
-def _scores(scores: dict[str, Any]) -> list[float | None]:
-    return [side[score] for side in (scores, scores["majority"]) for score in ("accuracy", "macro_f1")]
+def _counts(basis: Basis) -> list[int]:
+    return [basis["n_traces"], basis["n_groups"], len(basis["classes"])]
+
+
+def _print_scores(by_name: Mapping[str, Mapping[str, Any]]) -> None:
+    """Print entries of `metrics.json` as a table, and then what they leave out."""
+    rows = [
+        [name, *_counts(scores), *(estimate_in(scores, key) for key in _SCORES), *map(scores["majority"].get, _SCORES)]
+        for name, scores in by_name.items()
+    ]
+    print_table(["per", *_COUNTS, *_SCORES.values(), *(f"majority\n{title}" for title in _SCORES.values())], rows)
+    _say(*gaps(by_name))
 
 
 def run_evaluate(call: Invocation) -> None:
@@ -101,21 +122,22 @@ def run_evaluate(call: Invocation) -> None:
     out = call.path("out") or model.path.parent
     result = evaluate(model, call.path("root"), part=part, out=out, max_array_bytes=call.get("max_array_bytes", int))
     metrics = result.metrics
-    print(f"{model.path} on {metrics['data']['n_traces']} {metrics['data']['source']} traces ({part}):")
-    rows = [[unit, level.upper(), *_scores(metrics[unit][level])] for unit, level in result.confusions]
-    print_table(["per", "level", *_SCORES], rows, 2)
+    print(
+        f"{model.path} on {counted(metrics['data']['n_traces'], metrics['data']['source'] + ' trace')} ({result.part}):"
+    )
+    levels = {f"{unit} {level.upper()}": metrics[unit][level] for unit, level in result.confusions}
+    _print_scores(levels)
     steps = metrics[UNIT[model.meta.steps]]["l1"]
     if steps["by_origin"]["name"]["n"] == steps["n"]:
         print("All these labels come from kernel or file names, which are less sure than operators.")
     elif steps["by_origin"]["name"]["n"]:
-        print("\nScores by label origin. Labels from kernel or file names are less sure than the others.")
-        rows = [
-            [unit, level.upper(), origin.replace("_", " "), scores["n"], *_scores(scores)]
-            for unit, level in result.confusions
-            for origin, scores in metrics[unit][level]["by_origin"].items()
-            if scores["n"]
-        ]
-        print_table(["per", "level", "labels", "count", *_SCORES], rows, 3)
+        for origin, title in _ORIGINS.items():
+            print(f"\n{title} ({result.part}):")
+            of_origin = {name: scores["by_origin"][origin] for name, scores in levels.items()}
+            _print_scores({name: scores for name, scores in of_origin.items() if scores["n"]})
+    print()
+    majority = ", ".join(f"{s['majority']['class']} ({name})" for name, s in levels.items() if s["majority"]["class"])
+    _say(f"The majority class is the commonest in the model's training data: {majority}.", INTERVALS, result.advice)
     print(f"Architecture: {described(model.meta.architecture)}")
     print(*metrics["warnings"], f"Report: {(out / 'report.html').resolve()}", sep="\n")
 

@@ -1,12 +1,35 @@
 """Scores from confusion matrices. Rows are the truth, columns the prediction."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from tracegen.traces.recording import Floats, Ints
+
+
+def can_score(support: ArrayLike) -> bool:
+    """Whether a truth with these items per class gets a score. With one class, a constant answer would be perfect."""
+    return bool(np.count_nonzero(support) > 1)
+
+
+def class_counts(truth: Ints, answer: Ints, classes: int) -> Floats:
+    """Return [3, classes]: each class's correct predictions, all its predictions, and its true items.
+
+    Items whose truth is -1 are left out. A prediction of -1 counts as wrong.
+    """
+    truth, answer = truth[truth >= 0], answer[truth >= 0]
+    return np.array([np.bincount(x, minlength=classes) for x in (truth[truth == answer], answer[answer >= 0], truth)])
+
+
+def share(part: Floats, whole: Floats) -> Floats:
+    """Return `part / whole`, or NaN where `whole` is 0."""
+    return part / np.where(whole > 0, whole, np.nan)
+
+
+def accuracy(counts: Floats) -> Floats:
+    """Return the share of the true items that were predicted correctly, from counts [..., 3, classes]."""
+    return share(counts[..., 0, :].sum(-1), counts[..., 2, :].sum(-1))
 
 
 def _f1_per_class(counts: Floats) -> Floats:
@@ -20,8 +43,7 @@ def macro_f1(counts: Floats) -> Floats:
     `counts` is [..., 3, classes]: each class's correct predictions, all its predictions, and its true items.
     The result has the shape of the leading axes.
     """
-    present = (counts[..., 2, :] > 0).sum(-1)
-    return _f1_per_class(counts).sum(-1) / np.where(present > 0, present, np.nan)
+    return share(_f1_per_class(counts).sum(-1), (counts[..., 2, :] > 0).sum(-1))
 
 
 @dataclass(frozen=True)
@@ -31,7 +53,7 @@ class Confusion:
     counts: Ints
 
     def __repr__(self) -> str:
-        scores = f", accuracy {self.accuracy:.3f}, macro-F1 {self.macro_f1:.3f}" if self.counts.any() else ""
+        scores = f", accuracy {self.accuracy:.3f}, macro-F1 {self.macro_f1:.3f}" if can_score(self.support) else ""
         return f"<Confusion: {len(self.counts)} classes, {self.counts.sum():,} items{scores}>"
 
     @classmethod
@@ -67,20 +89,10 @@ class Confusion:
 
     @property
     def accuracy(self) -> float | None:
-        """The share of all items that were predicted correctly, or None if there are no items."""
-        return float(self.counts.trace() / self.counts.sum()) if self.counts.any() else None
+        """The share of all items that were predicted correctly, or None if the truth has fewer than two classes."""
+        return float(accuracy(self._class_counts)) if can_score(self.support) else None
 
     @property
     def macro_f1(self) -> float | None:
-        """The mean F1 of the classes that occur in the truth, or None if there are no items."""
-        return float(macro_f1(self._class_counts)) if self.counts.any() else None
-
-    def summary(self) -> dict[str, Any]:
-        """Return `accuracy`, `macro_f1` and the number of items `n`, as values that JSON can hold."""
-        return {"accuracy": self.accuracy, "macro_f1": self.macro_f1, "n": int(self.counts.sum())}
-
-    def always(self, answer: int) -> "Confusion":
-        """Return the matrix of a baseline that predicts the class `answer` for every one of these items."""
-        counts = np.zeros_like(self.counts)
-        counts[:, answer] = self.support
-        return Confusion(counts)
+        """The mean F1 of the classes that occur in the truth, or None if those are fewer than two."""
+        return float(macro_f1(self._class_counts)) if can_score(self.support) else None

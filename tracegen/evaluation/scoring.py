@@ -6,15 +6,17 @@ from itertools import compress
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tracegen.corpus.failures import left_out_files, left_out_warning
 from tracegen.corpus.index import Entry, common_source, load_steps, read_index
 from tracegen.corpus.layout import profile_window
 from tracegen.corpus.privacy import placeholder
 from tracegen.corpus.selection import with_channels
-from tracegen.evaluation.confusion import Confusion
+from tracegen.evaluation.basis import estimate_in, few_groups, in_words
+from tracegen.evaluation.confusion import Confusion, can_score
+from tracegen.evaluation.items import Items
 from tracegen.labels.taxonomy import LEVELS
-from tracegen.networks.calibration import assess, outcomes
 from tracegen.networks.meta import ModelMeta
 from tracegen.networks.model import Model
 from tracegen.networks.predictions import Prediction
@@ -39,18 +41,26 @@ class Evaluation:
     """The content of `metrics.json`."""
 
     def __repr__(self) -> str:
-        data = self.metrics["data"]
-        scores = (
-            f"{confusion.macro_f1:.3f} ({level.upper()} per {unit})"
-            for (unit, level), confusion in self.confusions.items()
-            if confusion.macro_f1 is not None
-        )
-        warnings = "".join(f"\n {text}" for text in self.metrics["warnings"])
-        traces = f"{data['n_traces']:,} {data['source']} traces ({data['part']})"
-        return f"<Evaluation on {traces}: macro-F1 {', '.join(scores)}{warnings}>"
+        data, unit = self.metrics["data"], UNIT[self.metrics["model"]["steps"]]
+        lines = [f"Evaluation on {data['n_traces']:,} {data['source']} traces ({self.part}), macro-F1 per {unit}:"]
+        for level, scores in self.metrics[unit].items():
+            why = scores["no_score"] or in_words(scores)
+            lines.append(f"{level.upper()} {estimate_in(scores, 'macro_f1')}: {why}")
+        return "<" + "\n ".join([*lines, *self.metrics["warnings"]]) + ">"
+
+    @property
+    def part(self) -> str:
+        """The words for the scored traces that stand beside every score, such as `test`."""
+        return str(self.metrics["data"]["part"])
+
+    @property
+    def advice(self) -> str | None:
+        """A pointer to cross-validation, if a held-out part has few groups."""
+        held_out = self.metrics["data"]["part"] in ("test", "val")
+        return few_groups([self.metrics[unit][level] for unit, level in self.confusions]) if held_out else None
 
     def per_class(self) -> list[dict[str, Any]]:
-        """The rows of `per_class.csv`: each class's support, precision, recall and F1."""
+        """The rows of `per_class.csv`: each class's support, precision, recall and F1, if its level has a score."""
         return [
             {
                 "unit": unit,
@@ -58,7 +68,9 @@ class Evaluation:
                 "class": name,
                 "support": int(confusion.support[i]),
                 **{
-                    score: round(float(getattr(confusion, score)[i]), 4) if confusion.support[i] else None
+                    score: round(float(getattr(confusion, score)[i]), 4)
+                    if confusion.support[i] and can_score(confusion.support)
+                    else None
                     for score in ("precision", "recall", "f1")
                 },
             }
@@ -90,32 +102,39 @@ def evaluate(model: Model, entries: Sequence[Entry], part: str) -> Evaluation:
     metrics = _context(meta, entries, part)
     metrics["data"]["n_without_channels"] = asked - len(entries)
     confusions = {}
-    wholes, groups = [trace.label for trace in traces], [entry.group for entry in entries]
-    named_traces, named_steps = np.array(list(map(_by_name, traces))), np.hstack([t.by_name for t in traces])
-    for unit, truths, answers, counts, by_name in (
-        ("trace", wholes, [p.trace for p in predictions], meta.trace_counts, named_traces),
-        (UNIT[meta.steps], traces, [p.steps for p in predictions], meta.step_counts, named_steps),
+    groups = [entry.group for entry in entries]
+    for kind, unit, counts, by_name in (
+        ("trace", "trace", meta.trace_counts, np.array(list(map(_by_name, traces)))),
+        ("step", UNIT[meta.steps], meta.step_counts, np.hstack([trace.by_name for trace in traces])),
     ):
         metrics[unit] = {}
-        for level, names in LEVELS.items():
-            truth, predicted = (np.hstack([getattr(x, level) for x in side]) for side in (truths, answers))
-            key = f"{'trace' if unit == 'trace' else 'step'}.{level}"
-            confidence = assess(*outcomes(key, traces, predictions, groups), meta.calibration[key].threshold)
-            confusion = confusions[unit, level] = Confusion.of(truth, predicted, len(names))
-            trained, tested = np.array(counts[level]) > 0, confusion.support > 0
-            majority, by_origin = int(np.argmax(counts[level])), {}
-            for origin, chosen in (("operator_or_declared", ~by_name), ("name", by_name)):
-                of_origin = Confusion.of(truth[chosen], predicted[chosen], len(names))
-                by_origin[origin] = of_origin.summary() | {"majority": of_origin.always(majority).summary()}
-            metrics[unit][level] = {
-                **confusion.summary(),
-                **confidence,
-                "majority": {"class": names[majority], **confusion.always(majority).summary()},
-                "by_origin": by_origin,
-                "untested": list(compress(names, trained & ~tested)),
-                "untrained": list(compress(names, tested & ~trained)),
-            }
+        for level in LEVELS:
+            items = Items.of(key := f"{kind}.{level}", traces, predictions, groups)
+            confusions[unit, level] = items.confusion()
+            metrics[unit][level] = _level_scores(items, counts[level], meta.calibration[key].threshold, by_name)
     return Evaluation(entries, traces, predictions, confusions, metrics)
+
+
+def _level_scores(items: Items, trained: Sequence[int], threshold: float, by_name: NDArray[np.bool_]) -> dict[str, Any]:
+    """One unit and level of `metrics.json`. `trained` has the training items of each class."""
+    names, majority = LEVELS[items.level], int(np.argmax(trained))
+
+    def beside_majority(some: Items) -> dict[str, Any]:
+        basis = some.basis(trained)
+        baseline = {"class": names[majority], **some.always(majority).scores(), "n": basis["n"]}
+        if not any(trained):  # no training label has this level, so no class is the commonest
+            baseline = dict.fromkeys(baseline)
+        return {**some.scores(), **basis, "majority": baseline}
+
+    origins = {"operator_or_declared": ~by_name, "name": by_name}
+    return {
+        **beside_majority(items),
+        **items.calibration_error(),
+        "threshold": threshold,
+        **items.sure_scores(items.confidence >= threshold),
+        "by_origin": {origin: beside_majority(items.only(chosen)) for origin, chosen in origins.items()},
+        "untrained": list(compress(names, (items.confusion().support > 0) & (np.array(trained) == 0))),
+    }
 
 
 def _by_name(trace: Steps) -> bool:
@@ -159,7 +178,7 @@ def _context(meta: ModelMeta, entries: Sequence[Entry], part: str) -> dict[str, 
         "format_version": FORMAT_VERSION,
         "data": {
             "source": source,
-            "root": str(entries[0].location.root.resolve()),
+            "root": entries[0].location.root.resolve().name,
             "part": part,
             "n_traces": len(entries),
             "n_groups": len({entry.group for entry in entries}),

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tracegen.evaluation.basis import INTERVALS, counted, estimate_in
 from tracegen.evaluation.scoring import Evaluation
 from tracegen.labels.taxonomy import L1, LEVELS
 from tracegen.networks.checkpoint import CURVES
@@ -40,7 +41,7 @@ def write_evaluation(out: Path, model: Model, evaluation: Evaluation) -> Path:
         for (unit, level), confusion in evaluation.confusions.items():
             counts, names = confusion.counts, LEVELS[level]
             stem = f"confusion_{level}" + ("" if unit == "trace" else f"_{unit}")
-            image = png(confusion_figure(counts, f"{level.upper()} per {unit}, {metrics['data']['part']} ({mark})"))
+            image = png(confusion_figure(counts, f"{level.upper()} per {unit}, {evaluation.part} ({mark})"))
             write_bytes(folder / f"{stem}.png", image)
             rows = ([name, *row] for name, row in zip(names, counts.tolist(), strict=True))
             write_csv(folder / f"{stem}.csv", [f"true class ({mark})", *names], rows)
@@ -65,6 +66,11 @@ def write_evaluation(out: Path, model: Model, evaluation: Evaluation) -> Path:
             folder / "report.html",
             "evaluation.html",
             m=metrics,
+            part=evaluation.part,
+            advice=evaluation.advice,
+            intervals=INTERVALS,
+            estimate=estimate_in,
+            counted=counted,
             mark=mark,
             training=training,
             matrices=matrices,
