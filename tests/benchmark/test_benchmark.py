@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.metrics import f1_score
 
-from tracegen.benchmark.measures import accuracy, class_counts, edit_counts, macro_f1, segment_counts
+from tracegen.benchmark.measures import edit_counts, segment_counts
 from tracegen.benchmark.run import BenchmarkSettings, benchmark
 from tracegen.corpus.index import read_index
 from tracegen.corpus.splits import cross_validation
-from tracegen.evaluation.confusion import Confusion
+from tracegen.evaluation.confusion import Confusion, accuracy, class_counts, macro_f1
 from tracegen.labels.taxonomy import L2
 from tracegen.training.settings import TrainSettings
 

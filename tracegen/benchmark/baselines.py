@@ -19,8 +19,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 
-from tracegen.benchmark.measures import Guess, class_counts
-from tracegen.evaluation.confusion import macro_f1
+from tracegen.benchmark.measures import Guess
+from tracegen.evaluation.confusion import can_score, class_counts, macro_f1
 from tracegen.labels.taxonomy import L2
 from tracegen.networks.batches import condense
 from tracegen.networks.features import NEIGHBOURS, columns_read, features_of, neighbours_of
@@ -127,11 +127,11 @@ def _fitted(estimator: Any, rows: Table, labels: Ints) -> Classify:
 def _tuned(
     candidates: Sequence[Any], train: Labelled, val: Labelled, both: Labelled, level: int
 ) -> tuple[float, Classify]:
-    """The best validation macro-F1, and that candidate after its refit on `both`."""
+    """The best validation macro-F1, and that candidate after its refit on `both`. Without a score, the first."""
     scores = [0.0] * len(candidates)
-    if len(val[0]):
+    if can_score(np.bincount(val[1][val[1][:, level] >= 0, level])):
         answers = (_fitted(candidate, train[0], train[1][:, level])(val[0]) for candidate in candidates)
-        scores = [float(np.nan_to_num(macro_f1(class_counts(val[1][:, level], a, len(L2))))) for a in answers]
+        scores = [float(macro_f1(class_counts(val[1][:, level], a, len(L2)))) for a in answers]
     return max(scores), _fitted(candidates[int(np.argmax(scores))], both[0], both[1][:, level])
 
 

@@ -38,16 +38,22 @@ def choose_splits(
         raise InputError(f"{root}: no trace in {empty[0]} has the model's channels; cross-validate with folds=3")
     taken = sum(map(len, split.parts.values()))
     of_some = f" of {taken} of them" * (taken < len(usable))
-    if not split.leaked():
+    if not leaked(split):
         return [split], f"the corpus's grouped split{of_some}"
     if folds:
-        leak = f"{split.leaked()} test traces share a group with training"
-        return [split], f"the corpus's split{of_some}, in which {leak}"
+        leak = f"{leaked(split)} test traces share a group with training or validation"
+        return [split], f"the corpus's split{of_some}, which leaks: {leak}"
     notice(
-        "The corpus's split has test traces in the same group as training traces, so the benchmark makes its own "
-        "split by group. Pass folds=1 to use the corpus's split anyway."
+        "The corpus's split has test traces in the same group as training or validation traces, so the benchmark makes "
+        "its own split by group. Pass folds=1 to use the corpus's split anyway."
     )
     return [unstored_split(usable, SplitRule(steps=steps))], "a grouped split with seed 0"
+
+
+def leaked(split: Split) -> int:
+    """Count the test traces that share a group with `train` or `val`, on both of which the baselines are fitted."""
+    seen = {entry.group for entry in split.parts["train"] + split.parts["val"]}
+    return sum(entry.group in seen for entry in split.parts["test"])
 
 
 def source_of(entry: Entry) -> str:
@@ -56,13 +62,13 @@ def source_of(entry: Entry) -> str:
     return "cutlass" if motif.startswith("cutlass_") else "micro-kernels" if motif in _MICRO_KERNELS else motif
 
 
-def without_each_source(entries: Sequence[Entry]) -> dict[str, Split]:
+def without_each_source(entries: Sequence[Entry], steps: StepKind) -> dict[str, Split]:
     """Return, for each family of workloads, a split that tests on the whole family and trains on the others."""
     splits = {}
     for family in sorted(set(map(source_of, entries))):
         test = [entry for entry in entries if source_of(entry) == family]
         groups = {entry.group for entry in test}
-        rest = unstored_split([entry for entry in entries if entry.group not in groups], SplitRule()).parts
+        rest = unstored_split([entry for entry in entries if entry.group not in groups], SplitRule(steps=steps)).parts
         parts = {"train": rest["train"] + rest["test"], "val": rest["val"], "test": test}
         if all(any(entry.label.l1 >= 0 for entry in part) for part in parts.values()):
             splits[family] = Split(parts, None)

@@ -11,8 +11,9 @@ import numpy as np
 
 from tracegen.benchmark import plan
 from tracegen.benchmark.baselines import BASELINES, Predictor, Trainer
-from tracegen.benchmark.measures import Guess, Runs, Scores, mean_of, resampled, summarise, tallies
+from tracegen.benchmark.measures import Guess, tallies
 from tracegen.benchmark.outside import read_predictions
+from tracegen.benchmark.slices import Runs, Scores, Tested, summarise, trained_classes
 from tracegen.corpus.failures import left_out_files
 from tracegen.corpus.index import Entry, common_source, richest_common_set
 from tracegen.corpus.splits import Split
@@ -88,31 +89,38 @@ def benchmark(
         raise InputError("there is no model to score; name some with models=[...], or give predictions=FILE")
 
     outcomes = _contest(trainers, corpus, splits, training, settings.seeds)
-    runs = _tallied(test, outcomes | outside, "guesses")
-    paths, groups = [entry.path for entry in test.entries], test.groups
-    everything = np.ones(len(paths), bool)
-    scores = {"all": resampled(runs, groups, everything)}
+    paths = [entry.path for entry in test.entries]
+    trained = [trained_classes(corpus.only(split.parts["train"] + split.parts["val"])) for split in splits]
+    anywhere = {truth: np.sum([classes[truth] for classes in trained], 0) > 0 for truth in trained[0]}
+    leaks = any(map(plan.leaked, splits))
+    tested = Tested(_tallied(test, outcomes | outside, "guesses"), np.array(test.groups), anywhere, leaks)
+    scores = {"all": tested.pooled()}
     if len(splits) > 1:
-        folds = {_fold_name(k, s): np.isin(paths, [e.path for e in s.parts["test"]]) for k, s in enumerate(splits)}
-        by_fold = {name: resampled(runs, groups, chosen) for name, chosen in folds.items()}
-        scores |= {"mean of folds": mean_of(list(by_fold.values()))} | by_fold
+        folds = {}
+        for k, split in enumerate(splits):
+            chosen = np.isin(paths, [entry.path for entry in split.parts["test"]])
+            folds[_fold_name(k, split)] = chosen, replace(tested, trained=trained[k]).pooled(chosen)
+        scores["mean of folds"] = tested.mean_of(list(folds.values()))
+        scores |= {name: fold for name, (_, fold) in folds.items()}
     for name, members in named_slices.items():
         if (chosen := np.array([path in members for path in paths])).any():
-            scores[name] = resampled(runs, groups, chosen)
+            scores[name] = tested.pooled(chosen)
     if any(trace.by_name.any() for trace in test.traces):
-        scores |= _by_origin(test, outcomes | outside)
+        scores |= _by_origin(tested, test, outcomes | outside)
     if trainers:
-        scores[HALF] = resampled(_tallied(test, outcomes, "with_half"), groups, everything)
-    for name, split in plan.without_each_source(corpus.entries).items() if settings.leave_out and trainers else ():
+        scores[HALF] = replace(tested, models=_tallied(test, outcomes, "with_half")).pooled()
+    families = plan.without_each_source(corpus.entries, training.steps) if settings.leave_out and trainers else {}
+    for name, split in families.items():
         notice(f"Training again without the {name} workloads, to test on them.")
         unseen = corpus.only(split.parts["test"])
         again = _tallied(unseen, _contest(trainers, corpus, [split], training, 1), "guesses")
-        scores[f"without {name}"] = resampled(again, unseen.groups, np.ones(len(unseen.entries), bool))
+        classes = trained_classes(corpus.only(split.parts["train"] + split.parts["val"]))
+        scores[f"without {name}"] = Tested(again, np.array(unseen.groups), classes).pooled()
     return {
         "format_version": FORMAT_VERSION,
         "data": {
             "source": source,
-            "root": str(root),
+            "root": root.resolve().name,
             "n_traces": len(corpus.entries),
             "method": method,
             "folds": len(splits),
@@ -183,7 +191,7 @@ def _tallied(test: Examples, outcomes: Mapping[str, Sequence[_Outcome]], which: 
     return {name: [dict(tallies(test, getattr(one, which))) for one in per_seed] for name, per_seed in outcomes.items()}
 
 
-def _by_origin(test: Examples, outcomes: Mapping[str, Sequence[_Outcome]]) -> dict[str, Scores]:
+def _by_origin(tested: Tested, test: Examples, outcomes: Mapping[str, Sequence[_Outcome]]) -> dict[str, Scores]:
     """The measures per step: once for the steps whose labels come from names, and once for all others."""
     scores = {}
     for name, wanted in (("operator or declared labels", False), ("name labels", True)):
@@ -193,7 +201,7 @@ def _by_origin(test: Examples, outcomes: Mapping[str, Sequence[_Outcome]]) -> di
                 model: [{key: tally for key, tally in run.items() if key.startswith("step.")} for run in seeds]
                 for model, seeds in _tallied(masked, outcomes, "guesses").items()
             }
-            scores[name] = resampled(runs, test.groups, chosen)
+            scores[name] = replace(tested, models=runs).pooled(chosen)
     return scores
 
 

@@ -1,11 +1,14 @@
 """The files that `benchmark` writes."""
 
+import textwrap
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
 
+from tracegen.benchmark.measures import truth_of
+from tracegen.evaluation.basis import gaps, in_words
 from tracegen.report.figures import png
 from tracegen.system.files import write_bytes, write_csv, write_json
 from tracegen.system.outputs import new_result
@@ -20,13 +23,21 @@ _PANELS = {
 }
 
 
-def headline_slice(result: Result) -> str:
-    """Return the name of the slice to show first: `mean of folds` if each fold is one group, and otherwise `all`.
+def headline_slice(result: Result, measure: str) -> str:
+    """Return the slice to show a measure on first: `mean of folds` if each fold is one group with a score, else `all`.
 
     With one group per fold, a score pooled over all of them would mostly reflect the longest.
     """
-    by_group = result["data"]["folds"] == result["slices"]["all"]["n_groups"] > 1
-    return "mean of folds" if by_group else "all"
+    slices, truth = result["slices"], truth_of(measure)
+    by_group = result["data"]["folds"] == slices["all"]["n_groups"] > 1
+    if by_group and 0 < slices["mean of folds"]["basis"][truth]["n_folds"] == slices["all"]["basis"][truth]["n_groups"]:
+        return "mean of folds"
+    return "all"
+
+
+def slice_title(result: Result, name: str) -> str:
+    """Return the words that stand beside a slice's scores: its name, and `leaks` if its split does."""
+    return name + ", leaks" * result["slices"][name]["leaks"]
 
 
 def write_benchmark(out: Path, result: Result) -> None:
@@ -35,6 +46,7 @@ def write_benchmark(out: Path, result: Result) -> None:
     An earlier benchmark there moves to `out/earlier/`.
     """
     header = ["source", "slice", "n_traces", "n_groups", "model", "measure", "value", "low", "high"]
+    header += ["n_classes", "untested", "no_score", "split"]
     with new_result(out, "benchmark") as folder:
         write_json(folder / "benchmark.json", result)
         write_csv(folder / "benchmark.csv", header, _rows(result))
@@ -46,39 +58,50 @@ def _rows(result: Result) -> Iterator[list[Any]]:
     for name, part in result["slices"].items():
         for model, measures in part["models"].items():
             for measure, score in measures.items():
-                if score:
-                    figures = (None if score[key] is None else round(score[key], 4) for key in ("value", "low", "high"))
-                    yield [source, name, part["n_traces"], part["n_groups"], model, measure, *figures]
+                basis = part["basis"][truth_of(measure)]
+                figures = (score[key] if score else None for key in ("value", "low", "high"))
+                yield [
+                    *(source, name, basis["n_traces"], basis["n_groups"], model, measure),
+                    *(None if figure is None else round(figure, 4) for figure in figures),
+                    *(len(basis["classes"]), " ".join(basis["untested"]), basis["no_score"]),
+                    "leaks" if part["leaks"] else "grouped",
+                ]
     for model, speed in result["speed"].items():
-        yield from ([source, "all", None, None, model, key, round(x, 2), None, None] for key, x in speed.items())
+        yield from ([source, "all", None, None, model, key, round(x, 2), *[None] * 6] for key, x in speed.items())
 
 
 def _figure(result: Result) -> Figure:
-    name = headline_slice(result)
-    models = result["slices"][name]["models"]
+    models, bases = list(result["slices"]["all"]["models"]), {}
     colours = ["#d62728" if model == "tracegen" else "#8a9bb0" for model in models]
-    figure = Figure(figsize=(13, 2.6 + 0.55 * len(models)), layout="constrained")
+    figure = Figure(figsize=(14, 3.8 + 0.55 * len(models)), layout="constrained")
     panels = figure.subplots(2, 3, sharey=True).T.ravel()
     for axes, (measure, title) in zip(panels, _PANELS.items(), strict=False):
-        for row, score in enumerate(measures[measure] for measures in models.values()):
+        part = result["slices"][name := headline_slice(result, measure)]
+        basis = bases[title] = part["basis"][truth_of(measure)]
+        if basis["no_score"]:
+            axes.text(0.5, 0.5, "no score", ha="center", va="center", transform=axes.transAxes)
+        for row, score in enumerate(measures[measure] for measures in part["models"].values()):
             if score:
                 axes.barh(row, score["value"], color=colours[row])
                 reach = (score["value"],) * 2 if score["low"] is None else (score["low"], score["high"])
                 axes.plot(reach, (row, row), color="black", linewidth=1)
                 axes.text(max(*reach, score["value"]) + 0.01, row, f"{score['value']:.3f}", va="center", fontsize=9)
-        axes.set(title=title, xlim=(0, 1.13))
+        axes.set_title(f"{title} ({slice_title(result, name)})\n{in_words(basis)}", fontsize=10)
+        axes.set_xlim(0, 1.13)
     speeds = (("training_s", "Seconds to tune and train"), ("traces_per_s", "Traces per second"))
     for axes, (key, title) in zip(panels[len(_PANELS) :], speeds, strict=True):
         values = [result["speed"].get(model, {}).get(key, float("nan")) for model in models]
         bars = axes.barh(range(len(models)), values, color=colours, log=bool(result["speed"]))
         axes.bar_label(bars, fmt=lambda x: f"{x:,.0f}" if x >= 10 else f"{x:.2g}", padding=3, fontsize=9)
-        axes.set(title=f"{title}, on {result['cores']} cores")
+        axes.set_title(f"{title}, on {result['cores']} cores", fontsize=10)
         axes.margins(x=0.2)
-    panels[0].set_yticks(range(len(models)), list(models))
+    panels[0].set_yticks(range(len(models)), models)
     panels[0].invert_yaxis()
     data = result["data"]
-    figure.suptitle(
-        f"{data['n_traces']} {data['source']} traces, {data['method']} ({name}). Steps are "
-        f"{result['model']['steps']}; lines are 95% intervals."
-    )
+    figure.suptitle(f"{data['n_traces']} {data['source']} traces, {data['method']}")
+    notes = [
+        f"Steps are {result['model']['steps']}. Lines are 95% intervals, which are unknown with one group.",
+        *(textwrap.fill(sentence, 190) for sentence in gaps(bases)),
+    ]
+    figure.supxlabel("\n".join(notes), x=0.01, ha="left", fontsize=9)
     return figure
