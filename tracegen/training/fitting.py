@@ -10,6 +10,7 @@ import lightning as L
 import msgspec
 import numpy as np
 import torch
+from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.loggers import Logger
 
 from tracegen.corpus.failures import left_out_files
@@ -31,6 +32,8 @@ from tracegen.traces.steps import Steps
 from tracegen.traces.versions import CHECKPOINT
 from tracegen.training.data import Crops, Examples, load_examples
 from tracegen.training.module import Learner, Traces
+from tracegen.training.rehearsal import refusal, rehearse
+from tracegen.training.resuming import Position, Resume
 from tracegen.training.settings import TrainSettings
 from tracegen.training.tracking import LogEpochs, Tracking, set_aside_run
 from tracegen.training.trainer import KeepBestAndLast, cannot_resume, make_trainer, quiet_lightning
@@ -88,8 +91,11 @@ def _fit(
     crops = Crops(train, settings, checked_reach(settings.model, train.channel_set))
     meta = _describe(train, crops, settings)
     resumed = resume and (out / LAST).exists()
+    resuming = []
     if resumed:
         meta = _continued(out / LAST, meta)
+        position = Position.of(out / LAST)
+        meta, resuming = msgspec.structs.replace(meta, epoch=position.epochs), [Resume(position)]
         if meta.epoch >= settings.trainer["max_epochs"]:
             notice(f"{out} has {meta.epoch} epochs already; raise trainer.max_epochs to train further.")
             return out / BEST
@@ -100,15 +106,19 @@ def _fit(
         L.seed_everything(settings.seed, verbose=False)
         learner = Learner(Network(meta.architecture, meta.scaling, meta.channel_set), settings.fit)
         keeper = KeepBestAndLast(out, meta, val, settings.fit, resumed=resumed, quiet=quiet)
-        callbacks = [LogEpochs(out, meta.epoch), *tracking.callbacks]
+        callbacks = [*resuming, LogEpochs(out, meta.epoch), *tracking.callbacks]
         trainer = make_trainer(settings.trainer, tracking.loggers_for(out), callbacks, keeper)
+        data = Traces(crops, val.traces if val else (), meta.by_kernel, settings.seed)
+        rehearse(settings.trainer, *data.batch_counts(trainer.world_size))
         if trainer.is_global_zero:
             held.enter_context(sole_writer(out, "train"))
             if not resumed:
                 set_aside_run(out)
             tracking.save_config(out)
-        data = Traces(crops, val.traces if val else (), meta.by_kernel, settings.seed)
-        trainer.fit(learner, data, ckpt_path=out / LAST if resumed else None, weights_only=True)
+        try:
+            trainer.fit(learner, data, ckpt_path=out / LAST if resumed else None, weights_only=True)
+        except MisconfigurationException as error:  # of a strategy or a callback, which the rehearsal lacks
+            raise refusal(settings.trainer, error) from None
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             trainer.strategy.barrier()
             torch.distributed.destroy_process_group()

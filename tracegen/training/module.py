@@ -87,6 +87,11 @@ class Learner(L.LightningModule):
             metric.reset()
         self.log_dict(self._logged_validation(), logger=False, sync_dist=True)
 
+    @property
+    def epoch_is_whole(self) -> bool:
+        """Whether the latest batch was its epoch's last. Lightning also ends an epoch that a limit cuts short."""
+        return self.trainer.is_last_batch
+
     def finish_epoch(self) -> dict[str, float]:
         """The values to log for the epoch that just ended. Every process has to call it."""
         row = {"train_loss": float(self.train_loss.compute())}
@@ -128,12 +133,16 @@ class Traces(L.LightningDataModule):
         self.crops, self.val, self.by_kernel, self.seed = crops, val, by_kernel, seed
         self._val_batches: list[Batch] = []
 
+    def batch_counts(self, processes: int) -> tuple[int, int]:
+        """How many training and validation batches an epoch has in each of so many processes."""
+        train = max(self.crops.per_epoch // (self.crops.fit.batch_size * processes), 1)
+        return train, math.ceil(len(self.val) / (_TRACES_PER_BATCH * processes))
+
     def train_dataloader(self) -> _Loader:
         """This process's share of the epoch's crops."""
         assert self.trainer is not None
-        fit, trainer = self.crops.fit, self.trainer
-        length = max(self.crops.per_epoch // (fit.batch_size * trainer.world_size), 1)
-        seed = (self.seed, trainer.current_epoch, trainer.global_rank)
+        length = self.batch_counts(self.trainer.world_size)[0]
+        seed = (self.seed, self.trainer.current_epoch, self.trainer.global_rank)
         return _Loader(lambda: self.crops.batches(length, np.random.default_rng(seed)), length)
 
     def val_dataloader(self) -> _Loader:

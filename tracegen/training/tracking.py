@@ -77,7 +77,7 @@ def _writes_into(out: Path, logger: Logger) -> bool:
 
 
 class LogEpochs(L.Callback):
-    """Gives every logger a row per epoch. It runs before `last.ckpt` is saved, so a kill leaves no gap in them."""
+    """Gives every logger a row per whole epoch. It runs before `last.ckpt` is saved, so a kill leaves no gap."""
 
     def __init__(self, out: Path, epochs_done: int) -> None:
         # A CSVLogger deletes the file that it finds, so a resumed run has to log its earlier rows again.
@@ -98,6 +98,8 @@ class LogEpochs(L.Callback):
     def on_train_epoch_end(self, trainer: L.Trainer, learner: L.LightningModule) -> None:
         """Log the epoch's losses and scores. As elsewhere in Lightning, `epoch` counts from 0."""
         assert isinstance(learner, Learner)
+        if not learner.epoch_is_whole:
+            return
         row = {"epoch": trainer.current_epoch, **learner.finish_epoch()}
         for logger in trainer.loggers:
             logger.log_metrics(row, trainer.global_step)

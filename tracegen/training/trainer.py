@@ -13,7 +13,7 @@ from typing import Any
 import lightning as L
 import msgspec
 from lightning.fabric.utilities.exceptions import MisconfigurationException
-from lightning.pytorch.callbacks import Checkpoint, ModelSummary, ProgressBar, RichProgressBar
+from lightning.pytorch.callbacks import Checkpoint, EarlyStopping, ModelSummary, ProgressBar, RichProgressBar
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins.environments import LightningEnvironment, SLURMEnvironment
 from lightning.pytorch.plugins.io import TorchCheckpointIO
@@ -29,6 +29,7 @@ from tracegen.system.outputs import report_files, set_aside_result
 from tracegen.system.process import environment
 from tracegen.training.data import Examples
 from tracegen.training.module import Learner
+from tracegen.training.rehearsal import refusal
 from tracegen.training.settings import FitSettings, is_one_process
 
 _FIXED: dict[str, Any] = {
@@ -50,7 +51,10 @@ _MONITORED = (
     "epoch",
     "step",
 )
-_HINTS = ".*(many workers|LeafSpec|GPU available but not used|`DataLoader`|srun|logs directory|logging interval).*"
+_HINTS = (
+    ".*(many workers|LeafSpec|GPU available but not used|`DataLoader`|srun|logs directory|logging interval"
+    r"|dataloader is not resumable|following callbacks: \['Timer'\]|Checkpoint directory).*"
+)
 """Lightning's advice that does not apply here."""
 _SLURM_REMEDY = "start it with `srun --ntasks-per-node=N` and trainer.devices=N, or use trainer=cpu or trainer=gpu"
 
@@ -76,6 +80,8 @@ class KeepBestAndLast(L.Callback):
 
     Without a validation part, every epoch counts as the best. Lightning's own callback rewrites `last.ckpt` only when
     the score improves, and numbers its files when a folder is used twice. `last.ckpt` holds this class's name.
+
+    An epoch that a limit cuts short goes into `last.ckpt`, and is judged only when a resume has finished it.
     """
 
     def __init__(
@@ -87,33 +93,49 @@ class KeepBestAndLast(L.Callback):
             self.best = read_checkpoint(out / BEST)[0].validation.get("score", self.best)
         self.waited = 0
         self._outdates_report = resumed
+        self._cut = False
+        self._loss_so_far: list[float] = []
+        """The mean and the weight of the training loss in an epoch that was cut short."""
 
     def state_dict(self) -> dict[str, Any]:
-        """What `last.ckpt` keeps for a resume: how many validated epochs have passed since the best one."""
-        return {"waited": self.waited}
+        """What `last.ckpt` keeps for a resume: the validated epochs since the best one, and a cut epoch's loss."""
+        return {"waited": self.waited, "loss_so_far": self._loss_so_far}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Go on counting where the run stopped."""
-        self.waited = state_dict["waited"]
+        self.waited, self._loss_so_far = state_dict["waited"], state_dict.get("loss_so_far", [])
 
     def on_train_start(self, trainer: L.Trainer, learner: L.LightningModule) -> None:
         """A run that stopped early stays stopped when it is resumed."""
+        assert isinstance(learner, Learner)
+        if self._loss_so_far:
+            mean, weight = self._loss_so_far
+            learner.train_loss.mean_value += mean * weight
+            learner.train_loss.weight += weight
+            self._loss_so_far = []
         if self.waited >= self.fit.patience:
             trainer.should_stop = True
             notice(f"{self.out} has not improved for {self.waited} epochs; raise fit.patience to train further.")
-        elif any(stopper.wait_count >= max(stopper.patience, 1) for stopper in trainer.early_stopping_callbacks):
+        elif _out_of_patience(trainer):
             trainer.should_stop = True
             notice(f"{self.out} was stopped early by a callback; raise its patience to train further.")
+
+    def on_train_batch_end(self, trainer: L.Trainer, learner: L.LightningModule, *_: Any) -> None:
+        """Save a run that stops within an epoch, before other callbacks take that for the epoch's end."""
+        assert isinstance(learner, Learner)
+        if not learner.epoch_is_whole and trainer.fit_loop.epoch_loop.done:
+            self._save_cut_epoch(trainer, learner)
 
     def on_train_epoch_end(self, trainer: L.Trainer, learner: L.LightningModule) -> None:
         """Save the epoch, report its scores, and decide whether to stop."""
         assert isinstance(learner, Learner)
+        if not learner.epoch_is_whole:
+            if not self._cut:
+                self._save_cut_epoch(trainer, learner)
+            return
+        self._check_finite(learner)
         scores, learner.validation = learner.validation, {}
-        if math.isnan(scores.get("loss", 0)) or not all(weights.isfinite().all() for weights in learner.parameters()):
-            raise InputError(f"training diverged in epoch {trainer.current_epoch + 1}; lower fit.learning_rate")
-        if self._outdates_report and trainer.is_global_zero:  # it would pass for that of the further epochs
-            set_aside_result(self.out, "report", report_files)
-            self._outdates_report = False
+        self._set_aside_report(trainer)
         self.meta = msgspec.structs.replace(self.meta, epoch=trainer.current_epoch + 1, validation=scores)
         if self.val and not scores:  # the trainer's settings skip this epoch's validation
             trainer.save_checkpoint(self.out / LAST, weights_only=False)
@@ -122,7 +144,7 @@ class KeepBestAndLast(L.Callback):
         improved = score > self.best
         self.best, self.waited = (score, 0) if improved else (self.best, self.waited + 1)
         if improved and trainer.is_global_zero:
-            write_model(self.out / BEST, self._calibrated(learner), learner.network)
+            write_model(self.out / BEST, self._calibrated(self.meta, learner), learner.network)
         trainer.save_checkpoint(self.out / LAST, weights_only=False)
         trainer.should_stop |= self.waited >= self.fit.patience
         if trainer.is_global_zero and self.val and not self.quiet:
@@ -131,6 +153,38 @@ class KeepBestAndLast(L.Callback):
                 f"{scores['l1_macro_f1']:.3f} (L1) and {scores['l2_macro_f1']:.3f} (L2)"
                 + (", the best so far" if improved else ", stopping early" if trainer.should_stop else "")
             )
+
+    def on_train_end(self, trainer: L.Trainer, learner: L.LightningModule) -> None:
+        """Give a stopped run a model if it has no best epoch. That model has no score, so any epoch replaces it."""
+        assert isinstance(learner, Learner)
+        if self.meta.epoch == trainer.max_epochs or (self.val and self.best > -math.inf):
+            return
+        if self.val:
+            trainer.validating = True
+            trainer.fit_loop.epoch_loop.val_loop.run()
+            trainer.training = True
+            self._check_finite(learner)
+        scores = {name: value for name, value in learner.validation.items() if name != "score"}
+        if trainer.is_global_zero and (scores or not self.val):
+            self._set_aside_report(trainer)
+            meta = msgspec.structs.replace(self.meta, epoch=self.meta.epoch + self._cut, validation=scores)
+            write_model(self.out / BEST, self._calibrated(meta, learner), learner.network)
+
+    def on_fit_end(self, trainer: L.Trainer, learner: L.LightningModule) -> None:
+        """Say so if a limit, and not a lack of progress, ended the run before its last epoch did."""
+        assert trainer.max_epochs is not None
+        if self.meta.epoch == trainer.max_epochs or not trainer.is_global_zero:
+            return
+        stoppers = trainer.early_stopping_callbacks
+        if self.waited >= self.fit.patience or _out_of_patience(trainer) or any(s.stopped_epoch for s in stoppers):
+            return
+        by_steps = 0 <= trainer.max_steps <= trainer.global_step
+        remedy = "repeat the command with resume=true" + " and a larger trainer.max_steps or none" * by_steps
+        notice(
+            f"{'trainer.max_steps' if by_steps else 'A timer or callback'} stopped training at step "
+            f"{trainer.global_step}, with {self.meta.epoch} of {trainer.max_epochs} epochs complete."
+            + ("" if self.quiet else f" To finish the run, {remedy}.")
+        )
 
     def on_save_checkpoint(self, trainer: L.Trainer, learner: L.LightningModule, checkpoint: dict[str, Any]) -> None:
         """Add the meta, so that every checkpoint of the run loads as a model."""
@@ -142,13 +196,42 @@ class KeepBestAndLast(L.Callback):
         if (target := checkpoint.get("target", self.fit.target)) != self.fit.target:
             raise cannot_resume(self.out / LAST, "fit.target", target, self.fit.target)
 
-    def _calibrated(self, learner: Learner) -> ModelMeta:
+    def _save_cut_epoch(self, trainer: L.Trainer, learner: Learner) -> None:
+        self._check_finite(learner)
+        self._cut = True
+        weight = trainer.strategy.reduce(learner.train_loss.weight.clone(), reduce_op="mean")
+        self._loss_so_far = [float(learner.train_loss.compute()), float(weight)]
+        trainer.save_checkpoint(self.out / LAST, weights_only=False)
+        if not _out_of_patience(trainer):  # these would judge and save the epoch as if it were whole
+            kept = [other for other in _callbacks(trainer) if not isinstance(other, Checkpoint | EarlyStopping)]
+            trainer.callbacks = kept  # type: ignore[attr-defined]
+
+    def _check_finite(self, learner: Learner) -> None:
+        loss = learner.validation.get("loss", 0)
+        if math.isnan(loss) or not all(weights.isfinite().all() for weights in learner.parameters()):
+            raise InputError(f"training diverged in epoch {self.meta.epoch + 1}; lower fit.learning_rate")
+
+    def _set_aside_report(self, trainer: L.Trainer) -> None:
+        if self._outdates_report and trainer.is_global_zero:  # it would pass for that of the further epochs
+            set_aside_result(self.out, "report", report_files)
+            self._outdates_report = False
+
+    def _calibrated(self, meta: ModelMeta, learner: Learner) -> ModelMeta:
         if not self.val:
-            return self.meta
-        predictions = Model(self.meta, learner.network.eval()).predict(self.val.traces)
+            return meta
+        predictions = Model(meta, learner.network.eval()).predict(self.val.traces)
         learner.network.train()
         calibration = calibrate(self.val.traces, predictions, self.val.groups, self.fit.sure_accuracy)
-        return msgspec.structs.replace(self.meta, calibration=calibration)
+        return msgspec.structs.replace(meta, calibration=calibration)
+
+
+def _callbacks(trainer: L.Trainer) -> list[L.Callback]:
+    callbacks: list[L.Callback] = trainer.callbacks  # type: ignore[attr-defined]
+    return callbacks
+
+
+def _out_of_patience(trainer: L.Trainer) -> bool:
+    return any(stopper.wait_count >= max(stopper.patience, 1) for stopper in trainer.early_stopping_callbacks)
 
 
 def check_trainer_settings(settings: dict[str, Any]) -> None:
@@ -188,14 +271,15 @@ def make_trainer(
             enable_progress_bar=has(ProgressBar),
             **defaults | settings | unvalidated,
         )
-    except (MisconfigurationException, TypeError, ValueError) as error:
-        raise InputError(f"Lightning refuses the trainer settings ({error}); try trainer=cpu") from None
+    except (MisconfigurationException, TypeError, ValueError, AttributeError, ImportError) as error:
+        raise refusal(settings, error) from None
     except RuntimeError:
         if not _slurm_counts_only_tasks():
             raise
         raise InputError(
             f"Slurm has --ntasks={os.environ['SLURM_NTASKS']}, but Lightning needs the tasks per node; {_SLURM_REMEDY}"
         ) from None
+    _callbacks(trainer).sort(key=lambda callback: callback is keeper)  # Lightning appends the timer of `max_time`
     if isinstance(cluster := getattr(trainer.strategy, "cluster_environment", None), SLURMEnvironment):
         try:
             cluster.validate_settings(trainer.num_devices, trainer.num_nodes)
