@@ -76,6 +76,12 @@ def with_launches(report, tags):
     return content[: -len(rest)], blocks
 
 
+def with_machines(report, host, target):
+    """A report's bytes with a further block, whose session names these machines."""
+    session = _field(3, _field(5, host.encode())) + _field(4, _field(5, target.encode()))
+    return report.read_bytes() + _frame(_field(3, session))
+
+
 def _frame(message):
     return struct.pack("<I", len(message)) + message
 

@@ -3,13 +3,13 @@ import json
 import shutil
 import socket
 import subprocess
-import zipfile
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 from builders import REPOSITORY, kineto_events, listed, planted_corpus, recording, write_profile
+from exports import contents, found_in, small_corpus
 from huggingface_hub import DatasetCard
 from markdown_it import MarkdownIt
 
@@ -31,28 +31,6 @@ from tracegen.traces.recording_file import read_recording
 UUID = "5f0c1a2b-aaaa-bbbb-cccc-0123456789ab"
 SECRETS = ("alice", "node17", "thishost", "dgx9", "codename", UUID[:8])
 QUICK = ("fit.min_crops=64", "fit.batch_size=64", "model.width=16", "trainer.max_epochs=1")
-
-
-def contents(root):
-    return {path.relative_to(root).as_posix(): path.read_bytes() for path in Path(root).rglob("*") if path.is_file()}
-
-
-def found_in(root, words):
-    """Those of the words that any name or decompressed byte holds, also as NumPy stores text."""
-    chunks = []
-    for name, content in contents(root).items():
-        chunks += name.encode(), content
-        if name.endswith(".npz"):
-            with zipfile.ZipFile(Path(root, name)) as archive:
-                chunks += map(archive.read, archive.namelist())
-    everything = b"\n".join(chunks)
-    return {word for word in words if any(word.encode(code) in everything for code in ("utf-8", "utf-32-le"))}
-
-
-def small_corpus(root, group="g{}", source="measured"):
-    for i in range(6):
-        made = recording([(0, 100 + i), (200, 300)], [("aten::mm", "aten::relu")[i % 2]] * 2, source=source)
-        store(Location(root, "m", f"v{i}"), made.with_provenance(group=group.format(i)))
 
 
 @pytest.fixture

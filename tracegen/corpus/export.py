@@ -17,12 +17,12 @@ from tracegen.corpus.privacy import Redactor, hosts_in, placeholder
 from tracegen.corpus.public_copy import Copy, copy_trace
 from tracegen.corpus.splits import Split, arrange, current_split, read_tags, write_listing, write_split
 from tracegen.corpus.store import stored_provenance
-from tracegen.system.console import track
+from tracegen.system.console import notice, track
 from tracegen.system.errors import InputError
 from tracegen.system.files import is_scratch, move_all, safe_name, scratch_path, user_path, write_text
 from tracegen.system.outputs import sole_writer
 from tracegen.traces.npz import MAX_ARRAY_BYTES
-from tracegen.traces.recording import Credit
+from tracegen.traces.recording import Credit, Provenance
 
 CHECKSUMS = "SHA256SUMS"
 CARD = "README.md"
@@ -77,10 +77,12 @@ def export_corpus(
     entries = read_index(root, max_bytes)
     source = common_source(entries)
     original = current_split(root, entries, rule)
-    provenances = filter(None, (stored_provenance(entry.location) for entry in entries))
+    provenances = [found for entry in entries if (found := stored_provenance(entry.location))]
     hosts = {socket.gethostname(), *(host for provenance in provenances for host in hosts_in(provenance))}
     redactor = Redactor(hosts, [hide] if isinstance(hide, str) else map(str, hide))
     groups = _public_groups(entries, redactor, {entry.group for entry in entries} if keep_groups else public_groups)
+    if keep_groups:
+        _say_unchecked((p for p in provenances if p.group not in public_groups), groups)
     part_of = {entry.path: name for name, part in original.parts.items() for entry in part}
 
     with sole_writer(out, "export"), scratch_path(out) as folder:
@@ -88,7 +90,7 @@ def export_corpus(
         parts = {copies[path].entry.path: part for path, part in part_of.items()}
         split = arrange([copy.entry for copy in copies.values()], parts, original.rule)
         write_split(folder, split)
-        tags = _write_tags(root, folder, split, copies, redactor)
+        tags = _write_tags(root, folder, split, copies, redactor, groups)
         left_out = sorted(safe_name(redactor.text(name)) for name in left_out_files(root))
         for name in left_out:  # so that scores on the export still name them; the stored reason may hold a path
             failure = Failure(name, "skipped", "the corpus was exported without it", MANIFEST_BACKEND)
@@ -123,14 +125,25 @@ def _require_empty(out: Path) -> None:
 
 
 def _public_groups(entries: Sequence[Entry], redactor: Redactor, kept: Collection[str]) -> dict[str, str]:
-    """Each group's name in the export. One that only imported profiles have is hidden, unless it is among `kept`."""
+    """Each group's name in the export. A name that a user gave to profiles is hidden, unless it is among `kept`."""
     of_workloads = {entry.group for entry in entries if entry.location.motif != IMPORTED}
-    return {
-        name: redactor.group(name, imported=name not in of_workloads)
-        if name in of_workloads or name in kept or _DEFAULT_GROUP.fullmatch(name)
-        else placeholder(name)
-        for name in {entry.group for entry in entries}
-    }
+
+    def public(name: str) -> str:
+        if name in of_workloads or _DEFAULT_GROUP.fullmatch(name):
+            return redactor.group(name)
+        return redactor.chosen_name(name) if name in kept else placeholder(name)
+
+    return {name: public(name) for name in {entry.group for entry in entries}}
+
+
+def _say_unchecked(provenances: Iterable[Provenance], groups: Mapping[str, str]) -> None:
+    """Earlier releases did not store the hosts that Nsight's files state."""
+    unchecked = {p.group for p in provenances if p.backend in ("ncu", "nsys") and "host_name" not in p.details}
+    if kept := [name for name in unchecked if groups.get(name) == name and not _DEFAULT_GROUP.fullmatch(name)]:
+        notice(
+            f"{len(kept)} kept group names, such as {min(kept)!r}, are of profiles whose host is not stored; "
+            "if one holds a host, export again with hide=[HOST] or without keep_groups."
+        )
 
 
 def _copy_traces(
@@ -170,7 +183,7 @@ def _public_place(source: Location, folder: Path, redactor: Redactor, *, is_publ
 
 
 def _write_tags(
-    root: Path, folder: Path, split: Split, copies: Mapping[str, Copy], redactor: Redactor
+    root: Path, folder: Path, split: Split, copies: Mapping[str, Copy], redactor: Redactor, groups: Mapping[str, str]
 ) -> dict[str, tuple[int, str]]:
     """Returns each tag's size and definition. KernelSight's own tags are kept for as long as its own split is."""
     computed = tag_traces(split, {copy.entry.path: copy.launch_ns for copy in copies.values()})
@@ -178,7 +191,8 @@ def _write_tags(
     for name, paths in read_tags(root).items():
         if name not in TAGS or split.rule is None:
             entries = [copies[path].entry for path in paths if path in copies]
-            tags[safe_name(redactor.text(name))] = entries, "as listed in the corpus that was exported"
+            public = name if name in TAGS else redactor.chosen_name(groups.get(name, name))
+            tags[safe_name(public)] = entries, "as listed in the corpus that was exported"
     for name, (entries, definition) in tags.items():
         write_listing(split_file(folder, name), entries, split.rule, definition)
     return {name: (len(entries), definition) for name, (entries, definition) in tags.items()}

@@ -29,8 +29,8 @@ _PRIVATE = (
 _HOST_KEY = re.compile(r"(^|_)(host|node|machine)_?(name)?$", re.IGNORECASE)
 _PRIVATE_KEY = re.compile(rf"uuid|serial|(^|_)(file_?(name)?|path|dir|folder|cwd|user)$|{_HOST_KEY.pattern}", re.I)
 _HOMES = re.compile(r"home|users|~.*", re.IGNORECASE)
-_PROFILE_FILE = re.compile(r"(.+)_[1-9]\d*\.\d{6,}\.pt\.trace\.json.*")
-"""How `torch.profiler.tensorboard_trace_handler` names a file: host, process id and time."""
+_PROFILE_FILE = re.compile(r"(.+)_[1-9]\d*\.(?:\w+\.)?\d{6,}\.pt\.trace\.json.*")
+"""How `torch.profiler.tensorboard_trace_handler` names a file: host, process id and time. vLLM adds a word."""
 _PYTORCH_RANGE = re.compile(
     r"ProfilerStep#\d+|Optimizer\.\w+#\w+\.\w+|(nccl|gloo):\w+|(Distributed)?DataParallel\.forward|forward|backward"
     r"|(autograd::engine::evaluate_function: )?(torch::autograd::\w+|\w+Backward\d*)"
@@ -45,12 +45,10 @@ def placeholder(text: str) -> str:
 
 
 def hosts_in(provenance: Provenance) -> Iterator[str]:
-    """The host names that a Recording gives away, in its profile's file name or under any key such as `host`.
-
-    A Recording of format version 1 has no `host_name`, so its host may need `hide=`.
-    """
-    if named := _PROFILE_FILE.fullmatch(str(provenance.details.get("file"))):
-        yield named[1]
+    """The host names that a Recording gives away, in its profile's file names or under any key such as `host`."""
+    for key in ("file", "trace_file"):
+        if named := _PROFILE_FILE.fullmatch(str(provenance.details.get(key))):
+            yield named[1]
     yield from _hosts_under("", [provenance.details, provenance.device])
 
 
@@ -71,12 +69,15 @@ class Redactor:
     def __init__(self, hosts: Iterable[str] = (), words: Iterable[str] = ()) -> None:
         """Besides what it knows by its form, it hides the names in `hosts`, and further `words` in any case."""
         names = {name for host in hosts for name in (host, host.partition(".")[0])} - {"", "localhost"}
+        names = {name for name in names if not name.isdecimal()}  # such as the start of 127.0.0.1
         # A host that is called `ampere` must not change the kernel `ampere_sgemm`.
         plain = {name for name in names if name.isalpha()}
         known = [rf"(?<!\w)(?<!::){re.escape(name)}(?![^\W_]|_\D|::)" for name in plain]
         whole = [*map(re.escape, names - plain), *(f"(?i:{re.escape(word)})" for word in words if word)]
         known += [rf"(?<![^\W_]){pattern}(?![^\W_])" for pattern in whole]
         self._private = re.compile("|".join((*_PRIVATE, *known)))
+        in_names = (rf"(?<![a-z]){name}(?![a-z])" if name in plain else re.escape(name) for name in names)
+        self._host_in_name = re.compile("|".join(in_names) or "(?!)", re.IGNORECASE)
         self._texts: dict[str, str] = {}
 
     def text(self, text: str) -> str:
@@ -87,9 +88,16 @@ class Redactor:
             self._texts[text] = text[:kept] + placeholder(text) if found else text
         return self._texts[text]
 
-    def group(self, name: str, *, imported: bool) -> str:
-        """A group's name, or its placeholder. A slash in the group of an imported profile is taken for a path."""
-        return placeholder(name) if self.text(name) != name or (imported and "/" in name) else name
+    def group(self, name: str) -> str:
+        """The name of a group of workloads, or its placeholder."""
+        return name if self.text(name) == name else placeholder(name)
+
+    def chosen_name(self, name: str) -> str:
+        """A name that a user gave to profiles or a tag, or its placeholder.
+
+        A slash is taken for a path, and a host is found in any case and beside other words, as in `DGX07run1`.
+        """
+        return placeholder(name) if "/" in name or self._host_in_name.search(name) else self.group(name)
 
     def folders(self, names: Iterable[str]) -> Iterator[str]:
         """Each of a path's folders, or its placeholder. All below a folder such as `home` are hidden."""

@@ -125,6 +125,13 @@ class Builder:
         }
 
 
+def with_hosts(recording: Recording, names: Iterable[str]) -> Recording:
+    """Return a copy that also lists these host names in its details, so that an export can hide them."""
+    details = recording.provenance.details
+    hosts = {*details.get("host_name", ()), *map(str.strip, names)} - {""}
+    return recording.with_provenance(details=details | {"host_name": sorted(hosts)})
+
+
 def _timed(start: Ints, end: Ints) -> NDArray[np.bool_]:
     """Say which of a file's kernels and copies have a start, and a duration that is not negative.
 

@@ -41,6 +41,8 @@ class Args(msgspec.Struct, frozen=True, gc=False):
     registers: Any = field(default=None, name="registers per thread")
     shared_memory: Any = field(default=None, name="shared memory")
     occupancy: Any = field(default=None, name="est. achieved occupancy %")
+    name: Any = None
+    labels: Any = None
 
 
 NO_ARGS = Args()

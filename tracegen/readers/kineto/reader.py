@@ -4,12 +4,13 @@ import re
 from array import array
 from dataclasses import replace
 from itertools import compress
+from pathlib import PureWindowsPath
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tracegen.readers.builder import Builder, GpuEvents
+from tracegen.readers.builder import Builder, GpuEvents, with_hosts
 from tracegen.readers.host import Host, Label
 from tracegen.readers.kineto.chunks import CHUNK_BYTES, TraceEvents
 from tracegen.readers.kineto.events import NO_ARGS, Event, integers, intervals, make_call, shape_keys, shape_of
@@ -42,8 +43,9 @@ _DETAILS = {
     "baseTimeNanoseconds": "base_time_ns",
     "cuda_runtime_version": "cuda_runtime_version",
     "cuda_driver_version": "cuda_driver_version",
-    "host_name": "host_name",
 }
+_HOST_IN_LABEL = re.compile(r"(?:@|\bhost(?:_?name)?\s*[=:]\s*)([\w.-]+)", re.IGNORECASE)
+"""In the name or the labels of a process, as in `python@node17` or `host: node17`."""
 
 
 def recognises(head: bytes) -> bool:
@@ -76,9 +78,12 @@ class _Collector:
         self._call_shapes: dict[str, dict[int, int]] = {}
         self._stretches: dict[str, list[int]] = {}
         self._has_counter_ranges = False
+        self._host_names: set[str] = set()
 
     def add(self, events: list[Event]) -> None:
         """Take the file's next events. An event's `position` counts the kernels and copies before it."""
+        for args in [e.args for e in events if e.ph == "M" and e.args]:
+            self._host_names.update(_HOST_IN_LABEL.findall(f"{args.name} {args.labels}"))
         events = [
             e
             for e in events
@@ -141,6 +146,10 @@ class _Collector:
         del self._host
         shapes = np.array([shape_of(key) for key in self._shapes], np.float64)
         recording = builder.build(_provenance(metadata, builder.first_device, flags), shapes, **fields)
+        if isinstance(stated := metadata.get("host_name"), str):
+            self._host_names.add(stated)
+        if self._host_names:
+            recording = with_hosts(recording, self._host_names)
         return self._with_call_shapes(recording, fields["correlation"], shapes) if self._call_shapes else recording
 
     def _arrange(self, builder: Builder) -> tuple[list[str], tuple[str, ...]]:
@@ -193,10 +202,13 @@ def _provenance(metadata: dict[str, Any], device_id: int, flags: tuple[str, ...]
         device = devices[0]
     job = metadata.get("distributedInfo")
     place = {key: job[key] for key in ("rank", "world_size") if isinstance(job, dict) and type(job.get(key)) is int}
+    details = {ours: metadata[key] for key, ours in _DETAILS.items() if key in metadata}
+    if isinstance(written := metadata.get("traceName"), str):
+        details["trace_file"] = PureWindowsPath(written).name  # its first name, which may hold the host
     return Provenance(
         source="measured",
         backend="kineto",
         device={key: value for key, value in device.items() if key != "id"},
         flags=flags,
-        details={ours: metadata[key] for key, ours in _DETAILS.items() if key in metadata} | place,
+        details=details | place,
     )

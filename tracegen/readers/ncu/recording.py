@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tracegen.readers.builder import LATEST_NS, Builder, GpuEvents
+from tracegen.readers.builder import LATEST_NS, Builder, GpuEvents, with_hosts
 from tracegen.readers.host import distinct_contexts, nvtx_call, nvtx_label
 from tracegen.readers.ncu import names
 from tracegen.readers.ncu.numbers import whole_number
@@ -65,6 +65,7 @@ def to_recording(table: Table) -> Recording:
         contexts=tuple(Context(ranges=stack) for stack in stacks),
         metrics={metric: column[order] for metric, column in _metrics(values).items()},
     )
+    recording = with_hosts(recording, table.process_hosts | {launch.host for launch in every})
     return _completed(recording, table, [launches[i] for i in order])
 
 

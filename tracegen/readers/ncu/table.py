@@ -102,6 +102,8 @@ class Table:
     process: str = ""
     """In console text, the process whose launches follow."""
     host: str = ""
+    process_hosts: set[str] = field(default_factory=set)
+    """The hosts in cells such as `[1678] python@host`. Unlike `Launch.host`, they do not tell processes apart."""
     cut_in_cycles: bool = False
     """Whether console text ends inside a value for `Launch.cycles`, which matters only if those are used."""
 

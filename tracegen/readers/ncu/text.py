@@ -190,6 +190,8 @@ def _put(table: Table, launch: Launch, name: str, text: str, unit: str) -> None:
         launch.ranges = tuple(_range_name(entry) for entry in _QUOTED.findall(text))
     elif name in _PROCESS_COLUMNS and (found := _PROCESS_ID.match(text)):
         launch.process = str(whole_number(text) or found[1])
+        if named := _PROCESS.match(text[:1000]):
+            table.process_hosts.add(named[2])
     elif name == _HOST:
         launch.host = text
     else:

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from tracegen.readers.builder import Builder, GpuEvents
-from tracegen.readers.nsys.tables import UNKNOWN, Database, pid_of, read_host, read_samples
+from tracegen.readers.builder import Builder, GpuEvents, with_hosts
+from tracegen.readers.nsys.tables import UNKNOWN, Database, pid_of, read_host, read_host_names, read_samples
 from tracegen.readers.source import NoKernels, Source, refusal
 from tracegen.readers.values import Numbering
 from tracegen.system.nvidia import find_program
@@ -84,7 +84,7 @@ def _recording(database: Database, path: Path) -> Recording:
     gpu = dict(database.rows("TARGET_INFO_GPU", ["id", "name"])).get(builder.first_device)
     provenance = Provenance("measured", "nsys", device={"name": str(gpu)} if gpu else {}, flags=flags)
     fields = builder.host_fields(read_host(database, strings), lambda pid: "" if pid == UNKNOWN else str(pid))
-    return builder.build(provenance, shapes, samples=samples, **fields)
+    return with_hosts(builder.build(provenance, shapes, samples=samples, **fields), read_host_names(database))
 
 
 def _events(database: Database, strings: dict[Any, str]) -> tuple[GpuEvents, list[str], Floats]:

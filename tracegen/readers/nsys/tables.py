@@ -1,5 +1,6 @@
 """Reads the tables of an export, which differ between versions of Nsight Systems."""
 
+import re
 import sqlite3
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
@@ -32,6 +33,10 @@ _GPU_BITS = 0xFF
 """The low byte of a `typeId` is the GPU's id, as in the analysis recipes that come with Nsight Systems."""
 _LONGEST_PERIOD = 2
 """In usual periods. Where the next sample comes later, the time between them was not sampled."""
+_METADATA = ("TARGET_INFO_SYSTEM_ENV", "META_DATA_CAPTURE", "META_DATA_EXPORT", "EXPORT_META_DATA")
+_HOST_ROWS = ("HOSTNAME", "DEVICE_DISPLAY_NAME", "EXPORT_HOST")
+_HOST_VARIABLE = re.compile(r'(?:^|;)(?:HOST|HOSTNAME|COMPUTERNAME|MASTER_ADDR|\w*NODE_?NAME)="?([\w.-]+)')
+"""In the environment, which is written as `A=x;B=y`, and again as a row `A="x"` for each variable."""
 
 
 class Database(sqlite3.Connection):
@@ -88,6 +93,14 @@ def read_host(database: Database, strings: dict[Any, str]) -> Host:
         if all(isinstance(value, int) for value in (start, end, thread, id_)):
             host.add(_thread(thread), start, end, id_, ("api", strings.get(key, "")))
     return host
+
+
+def read_host_names(database: Database) -> Iterator[str]:
+    """Yield the names of the machines that recorded and exported the profile, and those in its environment."""
+    for table in _METADATA:
+        for name, value in database.rows(table, ["name", "value"]):
+            if isinstance(value, str):
+                yield from [value] if str(name).upper() in _HOST_ROWS else _HOST_VARIABLE.findall(value)
 
 
 def read_samples(database: Database) -> Samples:
