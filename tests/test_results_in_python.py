@@ -34,7 +34,8 @@ def test_recordings_stand_among_files_in_the_order_given(profiles):
     recording = api.read_profile(profiles[1])
     for results in (api.predict([recording, profiles[0], recording]), api.predict(recording, profiles[0], recording)):
         assert list(results) == ["<recording 1>", str(profiles[0]), "<recording 3>"]
-        assert list(results) == [result.summary["file"] for result in results.values()]
+        assert list(results) == [str(result.path) for result in results.values()]
+        assert [one.summary["file"] for one in results.values()] == ["<recording 1>", "before.json", "<recording 3>"]
 
 
 def test_nothing_to_label_is_refused(profiles):

@@ -148,7 +148,7 @@ def test_two_files_of_one_name_are_compared_beside_a_bad_one(tracegen, tmp_path)
     assert "empty" in printed.err
     assert re.search(r"matmul +10.00 µs +5.00 µs +-5.00 µs +-50.0%", printed.out)
     assert (tmp_path / "o/comparison.csv").read_text().splitlines()[1] == "matmul,10000,5000"
-    assert launches(tmp_path / "o/b_-trace")[0]["name"] == "'=1+1"
+    assert launches(tmp_path / "o/trace-2")[0]["name"] == "'=1+1"
 
 
 def test_results_are_never_taken_for_profiles_nor_written_over_one(tracegen, tmp_path):

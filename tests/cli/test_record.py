@@ -41,6 +41,7 @@ def test_the_program_runs_as_typed_and_is_labelled(tracegen, tmp_path, ncu, gpus
     program = [sys.executable, "-c", "import sys; open('argv', 'w').write(repr(sys.argv[1:]))", *words]
     assert "matmul" in tracegen("record", "out=o", "launches=7", "skip=2", "--", *program).out
     assert (tmp_path / "argv").read_text() == repr(words)
+    assert json.loads((tmp_path / "o/summary.json").read_text())["file"] == "profile.ncu-rep"
     words = json.loads((tmp_path / "words.json").read_text())
     value = {flag: words[words.index(flag) + 1] for flag in words[:-1]}
     assert [value[f"--{flag}"] for flag in ("clock-control", "launch-count", "launch-skip")] == ["none", "7", "2"]

@@ -51,7 +51,7 @@ def analyse(
     del host
     if step is not None:
         launches = _only_step(launches, step, path)
-    return launches, summarise(str(path), launches, labelling, step)
+    return launches, summarise(path.name, launches, labelling, step)
 
 
 def _only_step(launches: Launches, step: int, path: Path) -> Launches:

@@ -73,6 +73,7 @@ class Summary(Labelling):
     """All of `summary.json`."""
 
     file: str
+    """The profile's file name, without its folders."""
     format_version: int
     data: Data
     time_ns: dict[str, int]

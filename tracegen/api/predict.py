@@ -47,13 +47,15 @@ class Result:
     launches: Launches
     summary: Summary
     """The content of `summary.json`."""
+    path: Path
+    """The profile as it was given. No file that is written holds its folders."""
 
     def __repr__(self) -> str:
         kernels = {name: ns for name, ns in self.time_ns.items() if name not in ("idle", "copies")}
         data, total = self.summary["data"], sum(kernels.values()) or 1
         largest = sorted(kernels.items(), key=lambda pair: -pair[1])[:3]
         shares = ", ".join(f"{name} {ns / total:.0%}" for name, ns in largest if ns)
-        name = Path(self.summary["file"]).name
+        name = self.summary["file"]
         return f"<Result {name}: {data['n_launches']:,} {data['source']} launches, by time {shares}>"
 
     def to_frame(self) -> "pandas.DataFrame":
@@ -97,7 +99,7 @@ class Result:
 
         An earlier report there moves to `out/earlier/`.
         """
-        return Results({self.summary["file"]: self}).write(out)
+        return Results({str(self.path): self}).write(out)
 
 
 class Results(dict[str, Result]):
@@ -214,13 +216,13 @@ class Labeller:
 
     def file(self, path: Path) -> Result:
         """Label a profiler's file or a stored trace."""
-        return Result(*analyse(read_input(not_a_folder(path), *self._limits), path, *self._options))
+        return Result(*analyse(read_input(not_a_folder(path), *self._limits), path, *self._options), path)
 
     def recording(self, recording: Recording, name: str) -> Result:
         """Label a Recording, which messages and the summary call `name`."""
         if not len(recording):
             raise InputError(f"{name}: has no launches; give a Recording with at least one")
-        return Result(*analyse(Profile(recording), Path(name), *self._options))
+        return Result(*analyse(Profile(recording), Path(name), *self._options), Path(name))
 
 
 def _loaded(model: "str | Path | Model | None", architecture: str | type | None) -> "Model | None":
@@ -236,11 +238,11 @@ def _loaded(model: "str | Path | Model | None", architecture: str | type | None)
 class Written(NamedTuple):
     """What `write_reports` has written."""
 
-    reports: dict[Path, Summary]
-    """Each profile's summary, by the path of its page."""
+    reports: dict[Path, tuple[Path, Summary]]
+    """Each profile's path and summary, by the path of its page."""
     comparison: Comparison | None
     failed: list[str]
-    """The message for each file that was refused."""
+    """The name of each file that was refused, and the reason."""
 
 
 def write_reports(
@@ -255,24 +257,24 @@ def write_reports(
         if _is_output(path, out):
             raise InputError(f"{path}: would be overwritten by the results; give another out=DIR")
     names, several = _folder_names(files), len(files) > 1
-    summaries, failed = {}, []
+    summaries, reports, failed = {}, {}, []
     with new_result(out, "report", report_files) as folder:
         for path in track(files, title) if several else files:
             try:
                 result = label(path)
             except InputError as error:
                 complain(error)
-                failed.append(str(error))
+                failed.append(_without_folders(error, path, names[path]))
                 continue
             write_prediction(folder / names[path] if several else folder, result.launches, result.summary)
             summaries[names[path]] = result.summary
+            reports[(out / names[path] if several else out) / "report.html"] = path, result.summary
             del result  # only one file's launches are in memory at a time
         comparison = Comparison(summaries, failed) if len(summaries) > 1 else None
         if comparison:
             write_compared(folder, comparison)
         elif several and summaries:
             write_text(folder / UNCOMPARED, *summaries)
-    reports = {(out / name if several else out) / "report.html": summary for name, summary in summaries.items()}
     return Written(reports, comparison, failed)
 
 
@@ -285,16 +287,32 @@ def _is_output(path: Path, out: Path) -> bool:
     return path.name in PREDICT_FILES and out.resolve() in path.resolve().parents
 
 
+def _without_folders(error: InputError, path: Path, name: str) -> str:
+    """A refusal as the comparison's files give it. A reason that may hold a path is left to the terminal."""
+    read = trace.fullest if (trace := trace_at(path)) else path
+    reason = str(error).removeprefix(f"{read}: ").removeprefix(f"{path}: ")
+    if "/" in reason or "\\" in reason:
+        reason = "it could not be labelled; give it to `tracegen predict` alone to see why"
+    file = path.name.encode(errors="replace").decode()
+    return f"{file}: {reason}" if name == safe_name(_SUFFIXES.sub("", path.name)) else f"{file} ({name}): {reason}"
+
+
 def _folder_names(files: Sequence[Path]) -> dict[Path, str]:
-    """Each file's name without its suffixes; where that is not enough, with its folder's, or else with a number."""
-    places = {path: (trace.folder if (trace := trace_at(path)) else path.absolute()) for path in files}
-    stems = {path: _SUFFIXES.sub("", place.name) for path, place in places.items()}
+    """Each file's name without its suffixes; where that is not enough, with its number among its namesakes."""
+    stems = {path: safe_name(_SUFFIXES.sub("", _own_name(path))) for path in files}
     uses = Counter(stem.lower() for stem in stems.values())
-    names, taken = {}, {*PREDICT_FILES, EARLIER}
+    names, taken, seen = {}, {*PREDICT_FILES, EARLIER}, Counter[str]()
     for number, (path, stem) in enumerate(stems.items(), 1):
-        name = safe_name(f"{places[path].parent.name[:50]}-{stem}" if uses[stem.lower()] > 1 else stem)
+        seen[stem.lower()] += 1
+        name = f"{stem}-{seen[stem.lower()]}" if uses[stem.lower()] > 1 else stem
         while name.lower() in taken:
             name += f"-{number}"
         names[path] = name
         taken.add(name.lower())
     return names
+
+
+def _own_name(path: Path) -> str:
+    """In a corpus, all traces have the same file names, and a trace is called as its folder is."""
+    trace = trace_at(path)
+    return trace.folder.name if trace and "_out" in trace.folder.parts else path.name

@@ -49,8 +49,8 @@ def print_reports(written: Written, out: Path) -> int:
         _print_list(compared.findings)
         if compared.warnings:
             print(*(f"Warning: {warning}" for warning in compared.warnings), "", sep="\n")
-    for page, summary in written.reports.items():
-        _print_summary(summary)
+    for page, (path, summary) in written.reports.items():
+        _print_summary(path, summary)
         print(f"Report: {page.resolve()}" + "\n" * (page.parent != out))
     if compared:
         _print_tables(compared)
@@ -58,11 +58,12 @@ def print_reports(written: Written, out: Path) -> int:
     return 2 if written.failed else 0
 
 
-def _print_summary(summary: Summary) -> None:
+def _print_summary(path: Path, summary: Summary) -> None:
     """Print one profile's findings, its time per class, and its caveats."""
     data, only = summary["data"], "" if summary["step"] is None else f" in step {summary['step']}"
     launches = counted(data["n_launches"], f"{data['source']} launch", f"{data['source']} launches")
-    print(f"{summary['file']}: {launches}{only} on {plain(str(data['gpu'] or 'an unnamed GPU'), 200)}")
+    file = str(path).encode(errors="replace").decode()
+    print(f"{file}: {launches}{only} on {plain(str(data['gpu'] or 'an unnamed GPU'), 200)}")
     _print_list(findings(summary), " (simulated)" * is_simulated(summary))
     for device in summary["devices"]:
         rows = [
