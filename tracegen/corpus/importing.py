@@ -1,5 +1,6 @@
 """Adding a profile to a corpus, with what the user states about it."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,15 +9,16 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import structs
 
-from tracegen.corpus.layout import Location
-from tracegen.corpus.mending import damage_of
-from tracegen.corpus.store import profile_windows, store
+from tracegen.corpus.layout import IMPORTED, Location, profile_folders
+from tracegen.corpus.mending import holds
+from tracegen.corpus.store import corpus_lock, updated_profile, write_files
 from tracegen.system.console import notice
 from tracegen.system.errors import InputError
-from tracegen.traces.labelling import DECLARED, NAME
+from tracegen.system.files import safe_name
+from tracegen.traces.labelling import DECLARED, NAME, launch_labels
 from tracegen.traces.recording import Credit, LabelPolicy, Recording
 from tracegen.traces.recording_file import read_header, read_recording
-from tracegen.traces.trace_file import read_trace
+from tracegen.traces.trace_file import make_trace, read_trace
 from tracegen.traces.versions import RECORDING, UnknownVersion
 
 
@@ -68,23 +70,43 @@ class Imported(NamedTuple):
 def import_profile(root: Path, recording: Recording, name: str, settings: ImportSettings) -> Imported:
     """Store a profile in the corpus `root` as windows of launches, in a folder named after `name`.
 
-    A profile is stored only once. Its traces are rewritten if they are damaged, if `settings` change them, or if this
-    file holds more.
+    The folder is `<name>-<identity>`, where the identity stands for the profile's content. So a profile is stored
+    once under any file name, and two profiles with one name are both kept. Its traces are rewritten if they are
+    damaged, if `settings` or today's rules change them, or if this file holds more. Readers get all of that in one
+    step, or none of it.
     """
-    windows = list(profile_windows(root, recording, name))
-    stored = [_stored(place) for place, _ in windows]
-    earlier = [ImportSettings.of(old) for old in stored if old] or _recovered([place for place, _ in windows])
-    recording = settings.applied_to(earlier[0].applied_to(recording) if earlier else recording)
-    settings = ImportSettings.of(recording)
+    identity, windows = recording.provenance.identity, list(recording.windows())
     new = updated = 0
-    for (place, window), old in zip(windows, stored, strict=True):
-        kept = old if old and read_header(place.recording).format_version == RECORDING.version else None
-        window = settings.applied_to(_merged(kept, window) if kept else window)
-        if not place.tensor.exists():
-            new += store(place, window)
-        elif not kept or ImportSettings.of(kept) != settings or _amount(window) > _amount(kept) or damage_of(place):
-            updated += store(place, window, overwrite=True)
-    return Imported(recording, len(windows), new, updated, any(old.group != settings.group for old in earlier))
+    with corpus_lock(root):
+        name = profile_folders(root).get(identity, f"{safe_name(name)}-{identity}")
+        places = [Location(root, IMPORTED, f"{name}/w{index:05d}") for index in range(len(windows))]
+        folder, earlier = places[0].folder.parent, stored_settings(places)
+        if not earlier and any(place.fullest.exists() for place in places):
+            notice(
+                f"{folder}: its files are too damaged to show which label=, labels= and group= it was imported with; "
+                "give them again."
+            )
+        recording = settings.applied_to(earlier.applied_to(recording) if earlier else recording)
+        settings = ImportSettings.of(recording)
+        with updated_profile(folder) as aside:
+            for place, read in zip(places, windows, strict=True):
+                old = _stored(place)
+                kept = old if old and read_header(place.recording).format_version == RECORDING.version else None
+                window = settings.applied_to(read)
+                window = _merged(settings.applied_to(kept), window) if kept else window
+                trace = make_trace(window)
+                same = kept and ImportSettings.of(kept) == settings and _amount(window) <= _amount(kept)
+                if not (holds(place, trace) and same):
+                    write_files(aside(place), trace, window)
+                    updated += place.tensor.exists()
+                    new += not place.tensor.exists()
+    return Imported(recording, len(windows), new, updated, earlier is not None and earlier.group != settings.group)
+
+
+def stored_settings(places: Sequence[Location]) -> ImportSettings | None:
+    """What the profile whose windows are at `places` was imported with. None if no sound file shows it."""
+    first = next(filter(None, map(_stored, places)), None)
+    return ImportSettings.of(first) if first else _recovered(places)
 
 
 def _stored(place: Location) -> Recording | None:
@@ -101,23 +123,17 @@ def _stored(place: Location) -> Recording | None:
         return None
 
 
-def _recovered(places: list[Location]) -> list[ImportSettings]:
-    """The settings that the traces show, for a profile with no sound Recording. Empty if it has no sound trace."""
-    if not any(place.fullest.exists() for place in places):
-        return []
+def _recovered(places: Sequence[Location]) -> ImportSettings | None:
+    """The settings that the traces show, for a profile with no sound Recording."""
     traces = []
     for place in places:
         with suppress(InputError):
             traces.append(read_trace(place.tensor, place.labels))
     if not traces or not (meta := traces[0].meta):
-        notice(
-            f"{places[0].folder.parent}: its files are too damaged to show which label=, labels= and group= "
-            "it was imported with; give them again."
-        )
-        return []
+        return None
     origins = {i for trace in traces if trace.steps.origins is not None for i in trace.steps.origins.tolist()}
     label = traces[0].steps.label.name if DECLARED in origins else None
-    return [ImportSettings(label, NAME in origins, meta.group, credit=meta.credit)]
+    return ImportSettings(label, NAME in origins, meta.group, credit=meta.credit)
 
 
 def _amount(r: Recording) -> int:
@@ -128,5 +144,6 @@ def _amount(r: Recording) -> int:
 
 def _merged(stored: Recording, read: Recording) -> Recording:
     """Two exports of one run may hold different things. This is the fuller, with the other's further metrics."""
-    less, more = (stored, read) if _amount(read) > _amount(stored) else (read, stored)
+    hides_labels = not np.array_equal(launch_labels(stored), launch_labels(read))  # as the names in an export may
+    less, more = (stored, read) if _amount(read) > _amount(stored) or hides_labels else (read, stored)
     return replace(more, metrics=less.metrics | more.metrics, units=less.units | more.units)

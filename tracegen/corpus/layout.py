@@ -2,12 +2,14 @@
 
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from tracegen.system.errors import InputError
+from tracegen.system.files import whole_folders
 
 IMPORTED = "imported"
 """The motif of the traces that come from profiles."""
@@ -77,12 +79,17 @@ def trace_at(path: Path) -> Location | None:
     """The trace whose folder or file `path` is, inside a corpus or not. None for any other path."""
     path = path.absolute()
     for folder in (path, *path.parents[:2]):
-        loose = _Loose(folder, "", "")
+        loose = loose_trace(folder)
         if path in (folder, loose.tensor, loose.labels, loose.recording) and (
             loose.tensor.is_file() or loose.recording.is_file()
         ):
             return loose
     return None
+
+
+def loose_trace(folder: Path) -> Location:
+    """The place of a trace in `folder`, which need not be in a corpus."""
+    return _Loose(folder, "", "")
 
 
 class _Loose(Location):
@@ -116,7 +123,9 @@ def is_corpus(folder: Path) -> bool:
 def _find(root: Path, ending: str) -> list[Location]:
     name = PurePosixPath(ending).name
     top, found = str(root / "kernels"), []
-    for folder, _, files in os.walk(top, followlinks=True):
+    for folder, folders, files in os.walk(top, followlinks=True):
+        if any(below[0] == "." for below in folders):
+            folders[:] = whole_folders(Path(folder), folders)
         if name in files:
             key = f"{folder.removeprefix(top)}/{name}".replace(os.sep, "/")
             if match := re.fullmatch(f"/([^/]+)/_out/(?:(.+)/)?{ending}", key):
@@ -141,6 +150,22 @@ def profile_window(path: str) -> ProfileWindow | None:
     """The profile and the window that a `Location.path` names; None for a trace that was not imported."""
     match = re.fullmatch(f"kernels/{IMPORTED}/_out/([^/]+)-([0-9a-f]{{16}})/(w\\d+)/{_TENSOR}", path)
     return ProfileWindow(*match.groups()) if match else None
+
+
+def profile_folders(root: Path) -> dict[str, str]:
+    """The name of each imported profile's folder in the corpus `root`, by the profile's identity."""
+    folder = Location(root, IMPORTED, "").folder
+    names = whole_folders(folder, [path.name for path in folder.glob("*")])
+    return {name.rpartition("-")[2]: name for name in names if "-" in name}
+
+
+def by_profile(locations: Iterable[Location]) -> dict[Path, list[Location]]:
+    """Those of the `locations` that are windows of a profile, by that profile's folder."""
+    windows: dict[Path, list[Location]] = {}
+    for location in locations:
+        if profile_window(location.path):
+            windows.setdefault(location.folder.parent, []).append(location)
+    return windows
 
 
 FURTHER_RUN = re.compile(r"(^|/)run-[0-9a-f]{12}$")

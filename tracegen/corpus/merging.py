@@ -10,17 +10,28 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from tracegen.corpus.importing import ImportSettings, stored_settings
 from tracegen.corpus.index import Entry, common_source, read_entry, read_index
-from tracegen.corpus.layout import FURTHER_RUN, IMPORTED, Location, find_recordings, find_traces, profile_window
+from tracegen.corpus.layout import (
+    FURTHER_RUN,
+    IMPORTED,
+    Location,
+    by_profile,
+    find_recordings,
+    find_traces,
+    profile_folders,
+    profile_window,
+)
 from tracegen.corpus.mending import mend
 from tracegen.corpus.privacy import placeholder
-from tracegen.corpus.store import copy_files, corpus_lock, require_source, store
+from tracegen.corpus.store import copy_files, corpus_lock, require_source, store, updated_profile, write_files
 from tracegen.system.console import track
 from tracegen.system.errors import InputError
 from tracegen.system.files import user_path
 from tracegen.traces.npz import MAX_ARRAY_BYTES, array_names, read_arrays, write_arrays
+from tracegen.traces.recording import Recording
 from tracegen.traces.recording_file import read_recording, write_recording
-from tracegen.traces.trace_file import stored_meta
+from tracegen.traces.trace_file import make_trace, stored_meta
 
 
 class Merged(NamedTuple):
@@ -44,7 +55,8 @@ def merge_corpus(root: str | Path, other: str | Path, max_bytes: int = MAX_ARRAY
 
     Nothing is added if `other` is damaged, or if one corpus is measured and the other simulated. Its split, tags and
     failures are not copied. A folder or a group whose name an export has hidden is the same as the one with that name.
-    Where `root` has a damaged trace and `other` a sound one, that of `root` is mended or replaced.
+    Where `root` has a damaged trace and `other` a sound one, that of `root` is mended or replaced. The windows
+    of a profile arrive in one step, and if `root` has some of them already, the others get their settings.
     """
     root, other = user_path(root), user_path(other)
     if (root / "kernels").resolve().is_relative_to((other / "kernels").resolve()):
@@ -53,8 +65,10 @@ def merge_corpus(root: str | Path, other: str | Path, max_bytes: int = MAX_ARRAY
         entries = _checked_traces(other, Path(scratch), max_bytes)
         source = common_source(entries)
         _require_source(root, other, source)
-        theirs = {_key(entry.location) for entry in entries}
-        mend(root, [at for at in find_traces(root) if _key(at) in theirs])
+        theirs = {_key(entry.location): entry for entry in entries}
+        ours = [at for at in find_traces(root) if _key(at) in theirs]
+        windows = by_profile(ours)
+        mend(root, ours, lambda at: _as_ours(theirs[_key(at)], stored_settings(windows.get(at.folder.parent, []))))
         with corpus_lock(root):
             _require_source(root, other, source)
             places = _places(root, entries)
@@ -62,8 +76,7 @@ def merge_corpus(root: str | Path, other: str | Path, max_bytes: int = MAX_ARRAY
             present = [(entry, held[places[entry.path].path]) for entry in entries if places[entry.path].path in held]
             new = [entry for entry in entries if places[entry.path].path not in held]
             groups = _groups(new, present, {entry.group for entry in held.values()})
-            for entry in track(new, "Merging"):
-                _add(entry, places[entry.path], groups[entry.group])
+            _add_all({places[entry.path]: entry for entry in new}, groups, by_profile(find_traces(root)))
         return Merged(
             source,
             len(new),
@@ -105,7 +118,7 @@ def _checked_traces(other: Path, scratch: Path, max_bytes: int) -> list[Entry]:
 
 def _places(root: Path, entries: Sequence[Entry]) -> dict[str, Location]:
     """Where each trace belongs in `root`, by its path. If a trace is in that place, it is the same one."""
-    folders = {path.name.rpartition("-")[2]: path.name for path in Location(root, IMPORTED, "").folder.glob("*-*")}
+    folders = profile_folders(root)
     known = _folder_names(root)
     places = {}
     claimed: dict[Location, str] = {}
@@ -168,6 +181,27 @@ def _groups(new: Sequence[Entry], present: Sequence[tuple[Entry, Entry]], held: 
             )
     known = {placeholder(name): name for name in sorted(held)}
     return {e.group: min(names[e.group], default=known.get(placeholder(e.group), e.group)) for e in new}
+
+
+def _add_all(new: Mapping[Location, Entry], groups: Mapping[str, str], held: Mapping[Path, list[Location]]) -> None:
+    """Copy each of the `new` traces to its place. `held` has the windows that the corpus has, by their profile."""
+    for place in track([place for place in new if not profile_window(place.path)], "Merging"):
+        _add(new[place], place, groups[new[place].group])
+    for folder, places in track(list(by_profile(new).items()), "Merging profiles"):
+        settings = stored_settings(held.get(folder, []))
+        with updated_profile(folder) as aside:
+            for place in places:
+                if recording := _as_ours(new[place], settings):
+                    write_files(aside(place), make_trace(recording), recording)
+                else:
+                    _add(new[place], aside(place), groups[new[place].group])
+
+
+def _as_ours(theirs: Entry, settings: ImportSettings | None) -> Recording | None:
+    """The Recording of their window, with the `settings` that our corpus has for its profile. None without either."""
+    if settings and theirs.has_recording:
+        return settings.applied_to(read_recording(theirs.location.recording, theirs.max_bytes))
+    return None
 
 
 def _add(entry: Entry, target: Location, group: str) -> None:

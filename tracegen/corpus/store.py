@@ -1,15 +1,16 @@
 """Adding Recordings to a corpus."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock
 
 from tracegen.corpus.index import read_entry
-from tracegen.corpus.layout import IMPORTED, Location, find_recordings, find_traces
+from tracegen.corpus.layout import Location, find_recordings, find_traces, loose_trace
 from tracegen.system.errors import InputError
-from tracegen.system.files import atomic_write, move_all, remove_abandoned, safe_name, scratch_path
+from tracegen.system.files import atomic_write, move_all, scratch_path, updated_folder
 from tracegen.system.outputs import removed_if_empty
 from tracegen.traces.npz import write_arrays
 from tracegen.traces.recording import TIMELINE_ONLY, Provenance, Recording
@@ -92,18 +93,27 @@ def set_aside_trace(location: Location, earlier: Path) -> None:
 
 
 def write_trace(location: Location, trace: Trace, recording: Recording | None = None) -> None:
-    """Write a trace, and its Recording if given. A failed write leaves the old ones. The caller holds the lock."""
+    """Write a trace with its Recording, or else the trace of the stored Recording. The caller holds the lock.
+
+    A failed write leaves the old files.
+    """
     with scratch_path(location.folder) as aside:
-        files = {location.labels: aside / "labels", location.tensor: aside / "tensor"}
-        write_arrays(files[location.labels], trace.labels)
-        write_arrays(files[location.tensor], trace.tensor)
+        write_files(new := loose_trace(aside), trace, recording)
+        moves = [(new.labels, location.labels), (new.tensor, location.tensor)]
         if recording is not None:
-            files = {location.recording: aside / "recording", **files}
-            write_recording(files[location.recording], recording)
-        location.tensor.unlink(missing_ok=True)  # it comes back last, so a trace never has old and new files
-        for target, written in files.items():
+            moves.insert(0, (new.recording, location.recording))
+            location.tensor.unlink(missing_ok=True)  # it comes back last, so a trace never has old and new files
+        for written, target in moves:
             target.parent.mkdir(exist_ok=True)
             written.replace(target)
+
+
+def write_files(location: Location, trace: Trace, recording: Recording | None) -> None:
+    """Write a trace, and its Recording if given, to a place that no reader sees yet."""
+    write_arrays(location.labels, trace.labels)
+    write_arrays(location.tensor, trace.tensor)
+    if recording is not None:
+        write_recording(location.recording, recording)
 
 
 def copy_files(source: Location, target: Location) -> None:
@@ -114,16 +124,11 @@ def copy_files(source: Location, target: Location) -> None:
             shutil.copyfileobj(reader, writer)
 
 
-def profile_windows(root: Path, recording: Recording, name: str) -> Iterator[tuple[Location, Recording]]:
-    """Yield the place in the corpus `root` and the Recording of each of a profile's windows of launches.
+@contextmanager
+def updated_profile(folder: Path) -> Iterator[Callable[[Location], Location]]:
+    """Yield a function that says where to write a window of the profile in `folder`. The caller holds the lock.
 
-    The folder is `<name>-<identity>`, where the identity stands for the profile's content. So a profile is stored
-    once under any file name, and two profiles with one name are both kept.
+    Readers get all that was written there in one step, when the block ends without an error.
     """
-    profiles, identity = Location(root, IMPORTED, "").folder, recording.provenance.identity
-    with corpus_lock(root):
-        folder = next(profiles.glob(f"*-{identity}"), profiles / f"{safe_name(name)}-{identity}")
-        folder.mkdir(parents=True, exist_ok=True)
-    remove_abandoned(folder)
-    for index, window in enumerate(recording.windows()):
-        yield Location(root, IMPORTED, f"{folder.name}/w{index:05d}"), window
+    with updated_folder(folder) as new:
+        yield lambda window: loose_trace(new / window.folder.name)

@@ -5,6 +5,7 @@ frees its locks, so whoever can take the lock knows that nobody will finish that
 """
 
 import csv
+import ctypes
 import io
 import itertools
 import json
@@ -12,7 +13,7 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
@@ -21,6 +22,8 @@ from typing import Any, BinaryIO
 from filelock import FileLock
 
 _SCRATCH = re.compile(r"(\.[0-9a-f]{32})\.(partial|lock)")
+_REPLACED = ".replaced"
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
 @contextmanager
@@ -76,6 +79,7 @@ def _owned(folder: Path, stem: str, *, wait: bool) -> Iterator[Path]:
             yield path
         finally:
             if path.is_dir():
+                _finish_swap(path)
                 shutil.rmtree(path, ignore_errors=True)
             else:
                 path.unlink(missing_ok=True)
@@ -98,6 +102,65 @@ def staged(target: Path) -> Iterator[Path]:
     with scratch_path(target.parent) as partial:
         yield partial
         partial.replace(target)
+
+
+@contextmanager
+def updated_folder(target: Path) -> Iterator[Path]:
+    """Yield a path for a new folder, whose files all enter the folder `target` in one step if the block ends well.
+
+    The other files of `target` stay. The caller keeps other writers out, and readers list with `whole_folders`.
+    """
+    with scratch_path(target.parent) as scratch:
+        yield (new := scratch / target.name)
+        if not new.exists():
+            return
+        if not target.exists():
+            new.replace(target)
+            return
+        shutil.copytree(target, new, ignore=_scratch_names, copy_function=_keep, dirs_exist_ok=True)
+        if not _exchange(new, target):
+            target.replace(scratch / f"{target.name}{_REPLACED}")  # `_finish_swap` does the rest, also after a kill
+
+
+def whole_folders(folder: Path, names: Collection[str]) -> list[str]:
+    """Of the `names` of the subfolders of `folder`, those that are not still being written.
+
+    One that `updated_folder` has taken away is first put back, with its new files.
+    """
+    scratch = _scratch_names(folder, names)
+    restored = [name for hidden in scratch for name in _finish_swap(folder / hidden)]
+    return sorted({*names, *restored} - scratch)
+
+
+def _scratch_names(_: object, names: Iterable[str]) -> set[str]:
+    return set(filter(_SCRATCH.fullmatch, names))
+
+
+def _keep(old: str, new: str) -> None:
+    if not os.path.lexists(new):
+        try:
+            os.link(Path(old).resolve(), new)
+        except OSError:  # such as another user's file, or a file system without hard links
+            write_bytes(Path(new), Path(old).read_bytes())
+
+
+def _exchange(a: Path, b: Path) -> bool:
+    """Swap two paths in one step. False where that fails, as it does on NFS and outside Linux."""
+    rename = getattr(ctypes.CDLL(None), "renameat2", None) if os.name == "posix" else None
+    return rename is not None and rename(_AT_FDCWD, bytes(a), _AT_FDCWD, bytes(b), _RENAME_EXCHANGE) == 0
+
+
+def _finish_swap(scratch: Path) -> list[str]:
+    """Move into place the new folder whose old one lies in `scratch`, and return its name. Any process may do so."""
+    try:
+        names = [] if scratch.is_symlink() else [old.stem for old in scratch.iterdir() if old.suffix == _REPLACED]
+    except OSError:  # it is gone by now, or is another user's
+        return []
+    for name in names:
+        if not (scratch.parent / name).exists():
+            with suppress(FileNotFoundError):  # another process was quicker
+                (scratch / name).replace(scratch.parent / name)
+    return names
 
 
 @contextmanager
