@@ -331,7 +331,7 @@ def test_two_trainings_in_one_second_each_keep_and_print_their_own_model():
     for seed, printed in enumerate(outputs, 1):
         meta = read_checkpoint(Path(printed.rpartition("Model: ")[2].strip()))[0]
         assert meta.seed == seed
-        assert f"{meta.validation['l2_macro_f1']:.3f} (L2)" in printed
+        assert f"{meta.validation['l2_macro_f1']:.3f} (" in printed.partition("\nL2 ")[2].partition("\n")[0]
 
 
 @pytest.mark.slow

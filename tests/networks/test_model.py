@@ -6,8 +6,9 @@ import torch
 from builders import planted_corpus
 
 from tracegen.corpus.index import read_index
+from tracegen.evaluation.items import Items
 from tracegen.networks.batches import condense
-from tracegen.networks.calibration import _curve, assess
+from tracegen.networks.calibration import _curve
 from tracegen.traces.labelling import CODE_L1
 from tracegen.traces.steps import Steps
 from tracegen.training.data import Crops, load_examples
@@ -70,6 +71,8 @@ def test_overconfidence_is_corrected_and_the_threshold_reaches_its_accuracy():
     chance = rng.uniform(0.2, 0.99, 20_000)
     claimed, right, weight = chance**3 / (chance**3 + (1 - chance) ** 3), rng.random(20_000) < chance, np.ones(20_000)
     curve = _curve(claimed, right, weight, 0.85)
-    before, after = (assess(x, right, weight, curve.threshold) for x in (claimed, curve(claimed)))
+    truth = np.arange(20_000) % 2
+    items = (Items("l1", truth, truth + ~right, x, 0 * truth, ["g"]) for x in (claimed, curve(claimed)))
+    before, after = (x.calibration_error() | x.sure_scores(x.confidence >= curve.threshold) for x in items)
     assert before["calibration_error"] > 0.1 > 0.02 > after["calibration_error"]
     assert after["sure_accuracy"] == pytest.approx(0.85, abs=0.01)

@@ -3,7 +3,7 @@
 import math
 import textwrap
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from tracegen.evaluation.basis import INTERVALS, Basis, counted, estimate_in, fe
 from tracegen.evaluation.bootstrap import Estimate
 from tracegen.system.console import print_table
 
+if TYPE_CHECKING:
+    from tracegen.networks.meta import ModelMeta
+
 _WIDTH, _MODELS_PER_TABLE = 100, 4
 _COUNTS = ("traces", "groups", "classes")
 _SCORES = {"accuracy": "accuracy", "macro_f1": "macro-F1"}
@@ -21,13 +24,11 @@ _ORIGINS = {
     "operator_or_declared": "On operator or declared labels",
     "name": "On labels from kernel or file names, which are less sure",
 }
-_COLUMNS = {
-    "macro_f1": "macro-F1",
-    "accuracy": "accuracy",
+_SURE = {
     "sure_share": "sure",
     "sure_accuracy": "right if sure",
-    "sure_share_pooled": "sure, pooled",
-    "sure_accuracy_pooled": "right if sure, pooled",
+    "sure_share_pooled": "sure,\npooled",
+    "sure_accuracy_pooled": "right if sure,\npooled",
 }
 
 
@@ -49,27 +50,13 @@ def run_train(call: Invocation) -> None:
     if getattr(rank_zero_only, "rank", 0):
         return
     meta = read_checkpoint(checkpoint)[0]
-    print(
-        (
-            "Trained on everything, with a cross-validated"
-            if folds
-            else f"Epoch {meta.epoch} is the best, with a validation"
-        )
-        + f" macro-F1 per step of {meta.validation['l1_macro_f1']:.3f} (L1) and "
-        f"{meta.validation['l2_macro_f1']:.3f} (L2) on {meta.source} traces."
-    )
+    _print_validation(meta, bool(folds))
     print(f"Architecture: {described(meta.architecture)}")
     if meta.name_labels:
-        separately = [
-            f"{score:.3f} on {origin.replace('_', ' ')} labels"
-            for origin in ("operator_or_declared", "name")
-            if (score := meta.validation.get(f"l1_macro_f1_{origin}")) is not None
-        ]
         print(
-            f"{meta.name_labels / sum(meta.step_counts['l1']):.0%} of the training labels come from names. "
-            + (f"L1 macro-F1 is {' and '.join(separately)}." if folds else "`evaluate` scores such labels separately.")
+            f"{meta.name_labels / sum(meta.step_counts['l1']):.0%} of the training labels come from names."
+            + " `evaluate` scores such labels separately." * (not folds)
         )
-    _print_slices(meta.validation)
     if meta.left_out:
         print(left_out_warning(meta.left_out))
     print(f"Model: {checkpoint}")
@@ -77,19 +64,38 @@ def run_train(call: Invocation) -> None:
         print(f"To evaluate it or predict with it, give architecture={meta.architecture.name}.")
 
 
-def _print_slices(scores: Mapping[str, float]) -> None:
-    """After `folds=`, print the L1 scores for each origin of labels and each GPU vendor."""
-    if names := [key.removeprefix("l1_steps_") for key in scores if key.startswith("l1_steps_")]:
-        print("L1 scores of held-out groups. For sure answers each group weighs the same, or if pooled, each step:")
-        rows = [
-            [
-                name.replace("_", " ") + " labels" * (not name.startswith("vendor")),
-                int(scores[f"l1_steps_{name}"]),
-                *(scores.get(f"l1_{key}_{name}") for key in _COLUMNS),
-            ]
-            for name in names
-        ]
-        print_table(["slice", "steps", *_COLUMNS.values()], rows)
+def _print_validation(meta: "ModelMeta", cross_validated: bool) -> None:
+    """Print the scores that the checkpoint holds: of all steps, and after `folds=` of each origin and GPU vendor."""
+    from tracegen.evaluation.scoring import UNIT
+    from tracegen.evaluation.validation import validation_levels, validation_slices
+
+    levels = {level.upper(): scores for level, scores in validation_levels(meta).items()}
+    if not levels:
+        print(f"Epoch {meta.epoch} is the best. `tracegen evaluate part=val` gives its validation scores.")
+        return
+    start = (
+        "Trained on everything. Cross-validated" if cross_validated else f"Epoch {meta.epoch} is the best. Validation"
+    )
+    print(f"{start} scores per {UNIT[meta.steps]}, on {meta.source} traces:")
+    _print_stored("level", levels)
+    if slices := {name.replace("_", " "): scores for name, scores in validation_slices(meta).items()}:
+        print("\nL1 scores by the origin of the labels and by GPU vendor:")
+        _print_stored("slice", slices)
+        print("\nTheir sure answers. Each group weighs the same, or if pooled, each step:")
+        rows = [[name, *(estimate_in(scores, key) for key in _SURE)] for name, scores in slices.items()]
+        print_table(["slice", *_SURE.values()], rows)
+    _say(INTERVALS, None if cross_validated else few_groups(list(levels.values())))
+
+
+def _print_stored(title: str, by_name: Mapping[str, Mapping[str, Any]]) -> None:
+    rows = [[name, scores["n"], *_cells(scores)] for name, scores in by_name.items()]
+    print_table([title, "steps", *_COUNTS, *_SCORES.values()], rows)
+    _say(*gaps(by_name))
+
+
+def _cells(scores: Mapping[str, Any]) -> list[Any]:
+    """The cells under `_COUNTS` and `_SCORES`."""
+    return [*_counts(scores), *(estimate_in(scores, key) for key in _SCORES)]
 
 
 def _say(*sentences: str | None) -> None:
@@ -105,10 +111,7 @@ def _counts(basis: Basis) -> list[int | str]:
 
 def _print_scores(by_name: Mapping[str, Mapping[str, Any]]) -> None:
     """Print entries of `metrics.json` as a table, and then what they leave out."""
-    rows = [
-        [name, *_counts(scores), *(estimate_in(scores, key) for key in _SCORES), *map(scores["majority"].get, _SCORES)]
-        for name, scores in by_name.items()
-    ]
+    rows = [[name, *_cells(scores), *map(scores["majority"].get, _SCORES)] for name, scores in by_name.items()]
     print_table(["per", *_COUNTS, *_SCORES.values(), *(f"majority\n{title}" for title in _SCORES.values())], rows)
     _say(*gaps(by_name))
 

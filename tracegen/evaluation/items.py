@@ -12,6 +12,7 @@ from tracegen.evaluation.basis import basis_of
 from tracegen.evaluation.bootstrap import Estimate, Tally, resampled
 from tracegen.evaluation.confusion import Confusion, accuracy, class_counts, macro_f1, share
 from tracegen.labels.taxonomy import LEVELS
+from tracegen.networks.calibration import beside_truth
 from tracegen.networks.predictions import Prediction
 from tracegen.traces.recording import Floats, Ints
 from tracegen.traces.steps import Steps
@@ -36,12 +37,7 @@ class Items:
     @classmethod
     def of(cls, key: str, traces: Sequence[Steps], predictions: Sequence[Prediction], groups: Sequence[str]) -> "Items":
         """Collect the items for the `key` `trace.l1`, `trace.l2`, `step.l1` or `step.l2`."""
-        unit, level = key.split(".")
-        truths = [np.atleast_1d(getattr(trace if unit == "step" else trace.label, level)) for trace in traces]
-        answers = [prediction.steps if unit == "step" else prediction.trace for prediction in predictions]
-        answer, confidence = (np.hstack([getattr(a, name) for a in answers]) for name in (level, f"{level}_confidence"))
-        trace = np.repeat(np.arange(len(traces)), list(map(len, truths)))
-        return cls(level, np.concatenate(truths), answer, confidence.astype(float), trace, groups)
+        return cls(key.partition(".")[2], *beside_truth(key, traces, predictions), groups)
 
     def only(self, chosen: NDArray[np.bool_]) -> "Items":
         """Return a copy in which only the marked items are scored."""
@@ -78,17 +74,17 @@ class Items:
         counts = self._sums([self.confidence - (self.answer == self.truth), True], cell, _CONFIDENCE_BINS)
         return self._scored("calibration_error", counts, _first_over_last)
 
-    def sure_scores(self, sure: NDArray[np.bool_], *, pooled: bool = True) -> dict[str, float | None]:
+    def sure_scores(self, sure: NDArray[np.bool_], *, pooled: bool = True, suffix: str = "") -> dict[str, float | None]:
         """Return the share of the items that are marked `sure`, and their accuracy, each with its interval.
 
-        Unless `pooled`, every group weighs the same.
+        Unless `pooled`, every group weighs the same. The names `sure_share` and `sure_accuracy` end in `suffix`.
         """
         counts = self._sums([sure & (self.answer == self.truth), sure, True])
         if not pooled:
             group = np.unique(self.groups, return_inverse=True)[1]
             counts = counts / np.maximum(np.bincount(group, counts[:, 2, 0]), 1)[group, None, None]
-        shares = self._scored("sure_share", counts[:, 1:], _first_over_last)
-        return shares | self._scored("sure_accuracy", counts[:, :2], _first_over_last)
+        shares = self._scored(f"sure_share{suffix}", counts[:, 1:], _first_over_last)
+        return shares | self._scored(f"sure_accuracy{suffix}", counts[:, :2], _first_over_last)
 
     def _sums(self, rows: Sequence[Any], cell: Ints | int = 0, cells: int = 1) -> Floats:
         """[traces, rows, cells]: the sum of each row's values over the labelled items of a trace in a cell."""

@@ -8,10 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracegen.networks.predictions import Prediction
-from tracegen.traces.recording import Floats
+from tracegen.traces.recording import Floats, Ints
 from tracegen.traces.steps import Steps
 
-_BINS = 15
 _PRIOR_GROUPS = 1.0
 """The weight of the belief that the network is calibrated as it is, in groups of validation data."""
 _LEAST_GROUPS, _LEAST_STEPS = 3, 50
@@ -42,17 +41,25 @@ def _logit(probability: NDArray[np.floating]) -> NDArray[np.floating]:
     return np.log(probability / (1 - probability))
 
 
-def outcomes(
-    key: str, traces: Sequence[Steps], predictions: Sequence[Prediction], groups: Sequence[str]
-) -> tuple[Floats, NDArray[np.bool_], Floats]:
-    """For the labelled items: confidence, whether the answer is right, and weights that add up to 1 per group."""
+def beside_truth(
+    key: str, traces: Sequence[Steps], predictions: Sequence[Prediction]
+) -> tuple[Ints, Ints, Floats, Ints]:
+    """For each item of a `key` of `Calibration`: its true class or -1, the answer, its confidence, and its trace."""
     unit, level = key.split(".")
     truths = [np.atleast_1d(getattr(trace if unit == "step" else trace.label, level)) for trace in traces]
     answers = [prediction.steps if unit == "step" else prediction.trace for prediction in predictions]
-    truth = np.concatenate(truths)
     answer, confidence = (np.hstack([getattr(a, name) for a in answers]) for name in (level, f"{level}_confidence"))
-    group = np.repeat(np.unique(groups, return_inverse=True)[1], list(map(len, truths)))[truth >= 0]
-    return confidence[truth >= 0].astype(float), (answer == truth)[truth >= 0], 1 / np.bincount(group)[group]
+    trace = np.repeat(np.arange(len(traces)), list(map(len, truths)))
+    return np.concatenate(truths), answer, confidence.astype(float), trace
+
+
+def _outcomes(
+    key: str, traces: Sequence[Steps], predictions: Sequence[Prediction], groups: Sequence[str]
+) -> tuple[Floats, NDArray[np.bool_], Floats]:
+    """For the labelled items: confidence, whether the answer is right, and weights that add up to 1 per group."""
+    truth, answer, confidence, trace = beside_truth(key, traces, predictions)
+    group = np.unique(groups, return_inverse=True)[1][trace[truth >= 0]]
+    return confidence[truth >= 0], (answer == truth)[truth >= 0], 1 / np.bincount(group)[group]
 
 
 def calibrate(
@@ -60,7 +67,7 @@ def calibrate(
 ) -> Calibration:
     """Fit the curves to uncalibrated predictions of held-out traces, on which sure answers then reach `accuracy`."""
     return {f"step.{level}": step_curve(level, traces, predictions, groups, accuracy) for level in ("l1", "l2")} | {
-        key: _curve(*outcomes(key, traces, predictions, groups), accuracy) for key in ("trace.l1", "trace.l2")
+        key: _curve(*_outcomes(key, traces, predictions, groups), accuracy) for key in ("trace.l1", "trace.l2")
     }
 
 
@@ -75,14 +82,14 @@ def step_curve(
 
     def of_origin(by_name: bool) -> tuple[Floats, NDArray[np.bool_], Floats]:
         masked = [trace.labelled_only(trace.by_name == by_name) for trace in traces]
-        return outcomes(f"step.{level}", masked, predictions, groups)
+        return _outcomes(f"step.{level}", masked, predictions, groups)
 
     def enough(weight: Floats) -> bool:
         return bool(round(weight[weight <= 1 / _LEAST_STEPS].sum()) >= _LEAST_GROUPS)
 
     named = of_origin(True) if any(trace.by_name.any() for trace in traces) else None
     if not named or not enough(named[2]):
-        return _curve(*outcomes(f"step.{level}", traces, predictions, groups), accuracy)
+        return _curve(*_outcomes(f"step.{level}", traces, predictions, groups), accuracy)
     curve, others = _curve(*named, accuracy), of_origin(False)
     if not enough(others[2]):
         return curve
@@ -117,19 +124,3 @@ def _threshold(curve: Curve, confidence: Floats, right: NDArray[np.bool_], weigh
     excluded = logits[~np.logical_or.accumulate(enough)] + 0.01
     # An answer that is more likely wrong than right is unsure, however good the others are.
     return float(curve(1 / (1 + np.exp(-excluded))).max(initial=0.5))
-
-
-def assess(confidence: Floats, right: NDArray[np.bool_], weight: Floats, threshold: float) -> dict[str, Any]:
-    """The expected calibration error, and the share and accuracy of the answers at or above the threshold."""
-    cell = np.minimum((confidence * _BINS).astype(int), _BINS - 1)
-    sure = weight * (confidence >= threshold)
-    return {
-        "calibration_error": _share(np.abs(np.bincount(cell, weight * (confidence - right))).sum(), weight.sum()),
-        "threshold": threshold,
-        "sure_share": _share(sure.sum(), weight.sum()),
-        "sure_accuracy": _share(sure[right].sum(), sure.sum()),
-    }
-
-
-def _share(part: float, whole: float) -> float | None:
-    return float(part / whole) if whole else None

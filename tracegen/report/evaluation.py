@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from tracegen.evaluation.basis import INTERVALS, counted, estimate_in
+from tracegen.evaluation.basis import INTERVALS, counted, estimate_in, gaps, in_words
 from tracegen.evaluation.scoring import Evaluation
+from tracegen.evaluation.validation import validation_levels
 from tracegen.labels.taxonomy import L1, LEVELS
 from tracegen.networks.checkpoint import CURVES
+from tracegen.networks.meta import ModelMeta
 from tracegen.networks.model import Model
 from tracegen.report.figures import Curves, confusion_figure, curves_figure, png, shown_classes, trace_figure
 from tracegen.report.page import write_page
@@ -73,6 +75,7 @@ def write_evaluation(out: Path, model: Model, evaluation: Evaluation) -> Path:
             counted=counted,
             mark=mark,
             training=training,
+            validation=_validation_in_words(meta),
             matrices=matrices,
             per_class=per_class,
             examples=examples,
@@ -96,7 +99,18 @@ def _curves(model: Model) -> Curves:
     if epoch not in curves["train_loss"] or not math.isclose(curves["val_loss"].get(epoch, 0), loss, rel_tol=1e-4):
         notice(f"{path} is damaged or is not the log of this model, so the report has no training curves.")
         return {}
-    return {name: values for name, values in curves.items() if values}
+    unscored = {f"val_{level}_macro_f1" for level, s in validation_levels(model.meta).items() if s["no_score"]}
+    return {name: values for name, values in curves.items() if values and name not in unscored}
+
+
+def _validation_in_words(meta: ModelMeta) -> list[str]:
+    """Sentences with the model's validation scores and what they rest on."""
+    levels = {level.upper(): scores for level, scores in validation_levels(meta).items()}
+    return [
+        f"This model's validation macro-F1 at {level} is {estimate_in(scores, 'macro_f1')}, on {in_words(scores)}."
+        for level, scores in levels.items()
+        if not scores["no_score"]
+    ] + gaps(levels)
 
 
 def _commonest(counts: Ints, names: Sequence[str]) -> list[Row]:

@@ -1,6 +1,7 @@
 """Training on all of a small corpus, with cross-validation in place of a validation part."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -9,9 +10,10 @@ from numpy.typing import NDArray
 
 from tracegen.corpus.index import Entry
 from tracegen.corpus.splits import cross_validation
-from tracegen.evaluation.confusion import Confusion
+from tracegen.evaluation.items import Items
+from tracegen.evaluation.validation import to_validation
 from tracegen.labels.taxonomy import LEVELS
-from tracegen.networks.calibration import Calibration, assess, calibrate, outcomes, step_curve
+from tracegen.networks.calibration import Calibration, calibrate, step_curve
 from tracegen.networks.checkpoint import BEST, write_model
 from tracegen.networks.predictions import Prediction
 from tracegen.system.console import notice
@@ -60,29 +62,23 @@ def held_out_scores(
     held_out: Examples, predictions: Sequence[Prediction], folds: Ints, calibration: Calibration, accuracy: float
 ) -> dict[str, float]:
     """Scores per step of uncalibrated `predictions`. `folds` has each trace's fold. docs/reference.md has the keys."""
-    lengths = list(map(len, held_out.traces))
-    group = np.repeat(np.unique(held_out.groups, return_inverse=True)[1], lengths)
-    scores: dict[str, float | None] = {}
-    for level, names in LEVELS.items():
-        truth = np.hstack([getattr(trace, level) for trace in held_out.traces])
-        answers = np.hstack([getattr(prediction.steps, level) for prediction in predictions])
-        curve = calibration[f"step.{level}"]
-        confidence, right, weight = outcomes(f"step.{level}", held_out.traces, predictions, held_out.groups)
-        figures = assess(curve(confidence).astype(float), right, weight, curve.threshold)
-        scores[f"{level}_macro_f1"] = Confusion.of(truth, answers, len(names)).macro_f1 or 0
-        scores |= {f"{level}_{name}": value for name, value in figures.items()}
+    scores: dict[str, float] = {}
+    for level in LEVELS:
+        items = Items.of(key := f"step.{level}", held_out.traces, predictions, held_out.groups)
+        curve = calibration[key]
+        items = replace(items, confidence=curve(items.confidence).astype(float))
         sure = _sure_by_other_folds(level, held_out, predictions, folds, accuracy)
+        figures = {**items.calibration_error(), "threshold": curve.threshold, **_sure_scores(items, sure)}
+        scores |= to_validation(items, figures)
         for name, members in _slices(held_out).items():
-            if not (scored := members & (truth >= 0)).any():
-                continue
-            confusion = Confusion.of(truth[scored], answers[scored], len(names))
-            figures = {"steps": int(scored.sum()), "macro_f1": confusion.macro_f1, "accuracy": confusion.accuracy}
-            per_group = 1 / np.bincount(group[scored])[group[scored]]
-            for suffix, weight in (("", per_group), ("_pooled", np.ones(scored.sum()))):
-                found = assess(sure[scored].astype(float), (truth == answers)[scored], weight, 1)
-                figures |= {f"{key}{suffix}": found[key] for key in ("sure_share", "sure_accuracy")}
-            scores |= {f"{level}_{key}_{name}": value for key, value in figures.items()}
-    return {name: value for name, value in scores.items() if value is not None}
+            if ((some := items.only(members)).truth >= 0).any():
+                scores |= to_validation(some, _sure_scores(some, sure), name)
+    return scores
+
+
+def _sure_scores(items: Items, sure: NDArray[np.bool_]) -> dict[str, float | None]:
+    """The figures of the sure answers with each group weighing the same, and as `NAME_pooled` with each step."""
+    return items.sure_scores(sure, pooled=False) | items.sure_scores(sure, suffix="_pooled")
 
 
 def _slices(held_out: Examples) -> dict[str, NDArray[np.bool_]]:
