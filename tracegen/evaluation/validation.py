@@ -3,15 +3,25 @@
 A key joins a level, a measure and perhaps a slice, as in `l1_macro_f1_low_vendor_AMD`. An unknown figure has no key.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tracegen.evaluation.basis import classes_of
+import numpy as np
+
+from tracegen.evaluation.basis import basis_of, classes_of
 from tracegen.evaluation.items import Items
 from tracegen.labels.taxonomy import LEVELS
 from tracegen.networks.meta import ModelMeta
+from tracegen.traces.steps import Steps
 
 _COUNTS = {"steps": "n", "traces": "n_traces", "groups": "n_groups"}
+
+
+def step_basis(level: str, traces: Sequence[Steps], groups: Sequence[str], trained: Sequence[int]) -> dict[str, Any]:
+    """Return what any model's scores on the steps of these traces rest on."""
+    truths = (getattr(trace, level) for trace in traces)
+    support = np.array([np.bincount(truth[truth >= 0], minlength=len(trained)) for truth in truths], float)
+    return basis_of(level, support, groups, trained)
 
 
 def to_validation(items: Items, further: Mapping[str, float | None], name: str = "") -> dict[str, float]:

@@ -1,7 +1,7 @@
 """The Lightning modules: one for the loss, optimiser and validation score, and one for the batches."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import lightning as L
@@ -12,7 +12,7 @@ from torchmetrics import MeanMetric
 from torchmetrics.classification import MulticlassConfusionMatrix
 
 from tracegen.evaluation.confusion import Confusion
-from tracegen.labels.taxonomy import L1, L2
+from tracegen.labels.taxonomy import L1, L2, LEVELS
 from tracegen.networks.batches import Batch, collate, row_probabilities
 from tracegen.networks.network import Network
 from tracegen.networks.predictions import decide, l1_probabilities
@@ -25,6 +25,18 @@ _TRACES_PER_BATCH = 32
 _WARM_UP_STEPS = 20
 _TIE_BREAK = 0.01
 """How much validation loss counts beside macro-F1, which is coarse on a small corpus."""
+
+
+def judged_level(target: str, scored: Collection[str]) -> str | None:
+    """The level whose macro-F1 chooses the best epoch: `target` if it is among the `scored`, or else the other."""
+    return target if target in scored else next(iter(scored), None)
+
+
+def epoch_score(validation: Mapping[str, float], target: str) -> float:
+    """What the best epoch has most of: the macro-F1 at the `judged_level`, if there is one, less a little loss."""
+    scores = {level: validation[key] for level in LEVELS if (key := f"{level}_macro_f1") in validation}
+    level = judged_level(target, scores)
+    return (scores[level] if level else 0) - _TIE_BREAK * validation["loss"]
 
 
 class Learner(L.LightningModule):
@@ -75,14 +87,9 @@ class Learner(L.LightningModule):
         """Work out the scores over all processes. Callbacks can monitor them as `val_loss`, `val_score` and so on."""
         l1, l2 = (Confusion(metric.compute().cpu().numpy()) for metric in (self.val_l1, self.val_l2))
         loss = float(self.val_loss.compute())
-        target = l2 if self.fit.target == "l2" and l2.counts.any() else l1
-        self.validation = {
-            "score": (target.macro_f1 or 0) - _TIE_BREAK * loss,
-            "loss": loss,
-            "l1_macro_f1": l1.macro_f1 or 0,
-            "l2_macro_f1": l2.macro_f1 or 0,
-            "steps": int(l1.counts.sum()),
-        }
+        scores = {"l1_macro_f1": l1.macro_f1, "l2_macro_f1": l2.macro_f1}
+        known = {"loss": loss} | {name: value for name, value in scores.items() if value is not None}
+        self.validation = {"score": epoch_score(known, self.fit.target), **known, "steps": int(l1.counts.sum())}
         for metric in (self.val_l1, self.val_l2, self.val_loss):
             metric.reset()
         self.log_dict(self._logged_validation(), logger=False, sync_dist=True)

@@ -5,7 +5,7 @@ import math
 import os
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,10 @@ from lightning.pytorch.plugins.environments import LightningEnvironment, SLURMEn
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 from lightning.pytorch.utilities import rank_zero_only
 
+from tracegen.evaluation.basis import in_words
+from tracegen.evaluation.items import Items
+from tracegen.evaluation.validation import step_basis, to_validation
+from tracegen.labels.taxonomy import LEVELS
 from tracegen.networks.calibration import calibrate
 from tracegen.networks.checkpoint import BEST, LAST, read_checkpoint, write_checkpoint, write_model
 from tracegen.networks.meta import ModelMeta, encode_meta
@@ -28,7 +32,7 @@ from tracegen.system.errors import InputError, require_parameters
 from tracegen.system.outputs import report_files, set_aside_result
 from tracegen.system.process import environment
 from tracegen.training.data import Examples
-from tracegen.training.module import Learner
+from tracegen.training.module import Learner, epoch_score, judged_level
 from tracegen.training.rehearsal import refusal
 from tracegen.training.settings import FitSettings, is_one_process
 
@@ -88,9 +92,14 @@ class KeepBestAndLast(L.Callback):
         self, out: Path, meta: ModelMeta, val: Examples | None, fit: FitSettings, *, resumed: bool, quiet: bool
     ) -> None:
         self.out, self.meta, self.val, self.fit, self.quiet = out, meta, val, fit, quiet
+        self.basis = {
+            level: step_basis(level, val.traces, val.groups, meta.step_counts[level]) for level in LEVELS if val
+        }
+        self.unscored = {f"{level}_macro_f1": why for level, basis in self.basis.items() if (why := basis["no_score"])}
+        """Why the validation part gives no such score, by the score's name."""
         self.best = -math.inf
-        if resumed and (out / BEST).exists():
-            self.best = read_checkpoint(out / BEST)[0].validation.get("score", self.best)
+        if resumed and (out / BEST).exists() and "score" in (stored := read_checkpoint(out / BEST)[0].validation):
+            self.best = epoch_score({name: stored[name] for name in stored.keys() - self.unscored}, fit.target)
         self.waited = 0
         self._outdates_report = resumed
         self._cut = False
@@ -119,6 +128,8 @@ class KeepBestAndLast(L.Callback):
         elif _out_of_patience(trainer):
             trainer.should_stop = True
             notice(f"{self.out} was stopped early by a callback; raise its patience to train further.")
+        elif trainer.is_global_zero and self.val and not self.quiet:
+            self._say_what_validation_rests_on()
 
     def on_train_batch_end(self, trainer: L.Trainer, learner: L.LightningModule, *_: Any) -> None:
         """Save a run that stops within an epoch, before other callbacks take that for the epoch's end."""
@@ -148,9 +159,12 @@ class KeepBestAndLast(L.Callback):
         trainer.save_checkpoint(self.out / LAST, weights_only=False)
         trainer.should_stop |= self.waited >= self.fit.patience
         if trainer.is_global_zero and self.val and not self.quiet:
+            figures = [
+                f"{scores[key]:.3f} ({level.upper()})" for level in LEVELS if (key := f"{level}_macro_f1") in scores
+            ]
+            result = f"macro-F1 per step is {' and '.join(figures)}" if figures else f"loss is {scores['loss']:.3f}"
             notice(
-                f"Epoch {self.meta.epoch}/{trainer.max_epochs}: validation macro-F1 per step is "
-                f"{scores['l1_macro_f1']:.3f} (L1) and {scores['l2_macro_f1']:.3f} (L2)"
+                f"Epoch {self.meta.epoch}/{trainer.max_epochs}: validation {result}"
                 + (", the best so far" if improved else ", stopping early" if trainer.should_stop else "")
             )
 
@@ -196,6 +210,14 @@ class KeepBestAndLast(L.Callback):
         if (target := checkpoint.get("target", self.fit.target)) != self.fit.target:
             raise cannot_resume(self.out / LAST, "fit.target", target, self.fit.target)
 
+    def _say_what_validation_rests_on(self) -> None:
+        for level, basis in self.basis.items():
+            state = f"has no score: {basis['no_score']}" if basis["no_score"] else f"rests on {in_words(basis)}"
+            notice(f"Validation at {level.upper()} {state}.")
+        judged = judged_level(self.fit.target, [level for level, basis in self.basis.items() if not basis["no_score"]])
+        if judged != self.fit.target:
+            notice(f"The best epoch is chosen by {f'{judged.upper()} macro-F1' if judged else 'the loss'} instead.")
+
     def _save_cut_epoch(self, trainer: L.Trainer, learner: Learner) -> None:
         self._check_finite(learner)
         self._cut = True
@@ -217,12 +239,16 @@ class KeepBestAndLast(L.Callback):
             self._outdates_report = False
 
     def _calibrated(self, meta: ModelMeta, learner: Learner) -> ModelMeta:
+        """The meta with its confidence curves, and with the intervals and counts of its validation scores."""
         if not self.val:
             return meta
         predictions = Model(meta, learner.network.eval()).predict(self.val.traces)
         learner.network.train()
         calibration = calibrate(self.val.traces, predictions, self.val.groups, self.fit.sure_accuracy)
-        return msgspec.structs.replace(meta, calibration=calibration)
+        validation = dict(meta.validation)
+        for level in LEVELS:
+            validation |= to_validation(Items.of(f"step.{level}", self.val.traces, predictions, self.val.groups), {})
+        return msgspec.structs.replace(meta, calibration=calibration, validation=validation)
 
 
 def _callbacks(trainer: L.Trainer) -> list[L.Callback]:
@@ -245,7 +271,7 @@ def make_trainer(
     settings: dict[str, Any], loggers: Sequence[Logger], callbacks: Sequence[L.Callback], keeper: KeepBestAndLast
 ) -> L.Trainer:
     """A Trainer with these arguments. `keeper` comes last, so `last.ckpt` has the other callbacks' latest state."""
-    _check_monitors(callbacks)
+    _check_monitors(callbacks, keeper.unscored)
     everything = [*callbacks, keeper]
 
     def has(kind: type) -> bool:
@@ -293,10 +319,14 @@ def _slurm_counts_only_tasks() -> bool:
     return int(os.environ.get("SLURM_NTASKS", "1")) > 1 and "SLURM_NTASKS_PER_NODE" not in os.environ
 
 
-def _check_monitors(callbacks: Sequence[L.Callback]) -> None:
+def _check_monitors(callbacks: Sequence[L.Callback], unscored: Mapping[str, str]) -> None:
     """A misspelt name would fail only after the first epoch. A user's own callback may log further names."""
+    monitored = {getattr(callback, "monitor", None) for callback in callbacks}
+    for key, reason in unscored.items():
+        if f"val_{key}" in monitored:
+            raise InputError(f"a callback monitors val_{key}, which has no value, as {reason}; monitor val_score")
     if all(type(callback).__module__.startswith(("lightning.", "tracegen.")) for callback in callbacks):
-        for name in {getattr(callback, "monitor", None) for callback in callbacks} - {None, *_MONITORED}:
+        for name in monitored - {None, *_MONITORED}:
             raise InputError(f"a callback monitors {name}, which is not logged; choose from {', '.join(_MONITORED)}")
 
 
