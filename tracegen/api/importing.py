@@ -6,7 +6,8 @@ from pathlib import Path
 from tracegen.api.places import CAPTURED, expand, not_a_folder
 from tracegen.api.settings import Invocation
 from tracegen.corpus.importing import Imported, ImportSettings, import_profile
-from tracegen.corpus.layout import is_corpus, trace_at
+from tracegen.corpus.index import read_index
+from tracegen.corpus.layout import is_corpus, profile_window, trace_at
 from tracegen.corpus.merging import Merged, merge_corpus
 from tracegen.corpus.store import require_source, source_of_corpus
 from tracegen.labels.taxonomy import label_named
@@ -20,10 +21,11 @@ def import_all(
     call: Invocation,
     on_merged: Callable[[Path, Path, Merged], None],
     on_imported: Callable[[Path, Path, Imported], None],
-) -> int:
-    """Merge the named corpora and import the named profiles. Returns 2 if any was refused, else 0.
+) -> tuple[int, dict[str, list[str]]]:
+    """Merge the named corpora and import the named profiles.
 
-    After each, its callback gets its path, the corpus that it went into, and the result.
+    After each, its callback gets its path, the corpus that it went into, and the result. Returns the exit status, which
+    is 2 if any was refused, and the names of the profiles in each group that these were found to belong to.
     """
     root = call.path("root") or CAPTURED
     settings = _settings(call)
@@ -52,6 +54,7 @@ def import_all(
     if files:
         require_source(root, "measured")
         remove_abandoned(root)
+    identities = set()
     for path in files:
         try:
             if trace_at(not_a_folder(path)):
@@ -60,10 +63,22 @@ def import_all(
                 )
             recording = read_profile(path, call.get("max_bytes", int))
             on_imported(path, root, import_profile(root, recording, path.name.partition(".")[0], settings))
+            identities.add(recording.provenance.identity)
         except InputError as error:
             complain(error)
             status = 2
-    return status
+    return status, _found_programs(root, identities, call.get("max_array_bytes", int)) if identities else {}
+
+
+def _found_programs(root: Path, identities: set[str], max_bytes: int) -> dict[str, list[str]]:
+    try:
+        entries = read_index(root, max_bytes)
+    except InputError:  # another trace is damaged, which is no fault of this import
+        return {}
+    windows = [(entry, window) for entry in entries if (window := profile_window(entry.path))]
+    groups = {e.group for e, window in windows if window.identity in identities}
+    joined = sorted({e.group for e, _ in windows if e.group != e.stored_group} & groups)
+    return {g: [name for name, _ in sorted({window[:2] for e, window in windows if e.group == g})] for g in joined}
 
 
 def _settings(call: Invocation) -> ImportSettings:

@@ -12,6 +12,7 @@ from tracegen.capture.backends import Backend, NotCompiled, Outcome
 from tracegen.capture.worker import Failed
 from tracegen.corpus.failures import Failure, clear_failure, record_failure
 from tracegen.corpus.layout import Location, find_recordings
+from tracegen.corpus.privacy import placeholder
 from tracegen.corpus.splits import how_to_split_anew
 from tracegen.corpus.store import corpus_lock, set_aside_trace, store_captured, stored_provenance
 from tracegen.system.console import notice
@@ -49,8 +50,11 @@ class Tally:
 
 
 def _edits_of(workload: Workload, stored: Provenance | None) -> list[str]:
-    """Return what has changed in a workload since its trace was stored: `code`, or names of settings."""
-    return changes(workload.details, stored.details, is_cuda=bool(workload.libraries)) if stored else []
+    """Return what has changed in a workload since its trace was stored: `code`, `group`, or names of settings."""
+    if not stored:
+        return []
+    regrouped = ["group"] * (placeholder(stored.group) != placeholder(workload.group))
+    return changes(workload.details, stored.details, is_cuda=bool(workload.libraries)) or regrouped
 
 
 class OutdatedTraces:

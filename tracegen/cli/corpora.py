@@ -90,14 +90,22 @@ def run_export(call: Invocation) -> None:
     print(f"Read the data card before you publish: {result.out / CARD}")
 
 
+_MOST_NAMES = 4
+
+
 def run_import(call: Invocation) -> int:
     """usage: tracegen import FILE_OR_CORPUS... [root=DIR] [label=CLASS] [labels=names] [group=NAME]
 
     Turns profiles into labelled traces, in windows of 512 launches. A folder stands for the files in it.
+    Profiles of one program, such as the ranks of a job, form one group. group= joins further ones.
     To change the labels or the group of a profile in the corpus, import it again with that setting.
     A corpus is merged into root with its own labels and groups, so label=, labels= and group= are refused beside one.
     """
-    return import_all(call, _print_merged, _print_imported)
+    status, programs = import_all(call, _print_merged, _print_imported)
+    for group, profiles in programs.items():
+        names = ", ".join(profiles[:_MOST_NAMES]) + ", ..." * (len(profiles) > _MOST_NAMES)
+        print(f"{len(profiles)} profiles run mostly the same kernels, and form the group {group!r}: {names}")
+    return status
 
 
 def _print_merged(corpus: Path, root: Path, merged: Merged) -> None:
@@ -123,11 +131,11 @@ def _print_imported(path: Path, root: Path, result: Imported) -> None:
         + (f"{result.new} new traces in {root}" if result.new else f"its {result.traces} traces are in {root} already")
         + (f" ({result.updated} updated)" if result.updated else "")
     )
-    for line in _notes(root, result, origins):
+    for line in _notes(result, origins):
         print(f"  {line}")
 
 
-def _notes(root: Path, result: Imported, origins: Ints) -> Iterator[str]:
+def _notes(result: Imported, origins: Ints) -> Iterator[str]:
     recording, provenance, policy = result.recording, result.recording.provenance, result.recording.label_policy
     if missing := missing_channels(recording, preferred_sets(sets_of(recording))):
         yield f"missing channels: {', '.join(missing)}"
@@ -145,10 +153,6 @@ def _notes(root: Path, result: Imported, origins: Ints) -> Iterator[str]:
 
     if not provenance.group.endswith(provenance.identity):
         yield f"group: {provenance.group}"
-    elif (ranks := provenance.details.get("world_size", 1)) > 1:
-        yield f"it is one of {ranks} ranks; give them all one group=NAME, so that they stay on one side of a split"
-    if result.regrouped and split_file(root, "train").exists():
-        yield f"its group has changed, so the split may leak; run `tracegen split root={root} fresh=true`"
 
 
 _MOST_REASONS = 15

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from statistics import median
 from typing import Literal
 
 from tracegen.corpus.coverage import Fits, Need, Wish, cover
@@ -15,6 +16,8 @@ from tracegen.traces.steps import StepKind
 
 PARTS = ("train", "val", "test")
 _HELD_OUT_SHARE = 0.1
+_MOST_HELD_OUT = 0.12
+"""No large unit goes to val or test if that part would then have more than this share of the traces."""
 _ANY = "any "
 
 
@@ -40,9 +43,10 @@ class SplitRule:
         classes = "dominant class" if self.steps == "bins" else "classes of their launches"
         return (
             f"{self.name} split by tracegen: about 80/10/10 of the traces by the {classes}, and {whole}. "
-            f"Every L1 class with 3 or more {unit} has a test trace. No class has fewer traces in train than in test, "
-            f"unless that rule needs it, as for an L1 class whose L2 classes have one of the {unit} each. "
-            "Traces that an earlier split had placed keep their parts, even where these rules would move them."
+            f"Every L1 class with 3 or more {unit} has a test trace, unless they are too large for that part. "
+            "No class has fewer traces in train than in test, unless that rule needs it, as for an L1 class whose L2 "
+            f"classes have one of the {unit} each. Traces that an earlier split had placed stay in their parts, "
+            "or move with their group, even where these rules would put them elsewhere."
         )
 
     def rank(self, text: str) -> bytes:
@@ -58,8 +62,9 @@ def class_of(entry: Entry) -> str:
 def assign(entries: Sequence[Entry], rule: SplitRule, earlier: Mapping[str, str]) -> dict[str, str]:
     """The part (`train`, `val` or `test`) of each trace, by its path.
 
-    Traces that have a part in `earlier` keep it. Traces over `rule.max_per_class` get none. A unit is what is
-    placed as a whole: a group, or with the stratified rule a single trace.
+    A unit is what is placed as a whole: a group, or with the stratified rule a single trace. One with traces in
+    `earlier` takes the first of their parts, so a trace never moves towards test. Traces over `rule.max_per_class`
+    get none.
     """
     units: dict[str, list[Entry]] = defaultdict(list)
     for entry in _capped(entries, rule, earlier):
@@ -84,6 +89,17 @@ def assign(entries: Sequence[Entry], rule: SplitRule, earlier: Mapping[str, str]
             for name in counts[unit]
         )
 
+    size = {unit: len(members) for unit, members in units.items()}
+    total = sum(size.values())
+    # A usual unit always has room, or a small corpus would test too few classes for a score.
+    usual = max(2 * median(size.values() or [0]), total / 50)
+
+    def fits(placed: Mapping[str, str], unit: str, exempt: Collection[str] = ()) -> bool:
+        """Whether `unit` has room in its part, and leaves train in the lead."""
+        held = (size[one] for one, part in placed.items() if part == placed[unit])
+        has_room = placed[unit] == "train" or size[unit] <= usual or sum(held) <= _MOST_HELD_OUT * total
+        return has_room and train_leads(placed, unit, exempt)
+
     dominant = {unit: Counter(map(class_of, members)) for unit, members in units.items()}
     leader = {unit: min(count, key=lambda c: (not c, -count[c], c)) for unit, count in dominant.items()}
     scarce = {unit for held in holders.values() if len(held) < len(PARTS) for unit in held}
@@ -93,10 +109,20 @@ def assign(entries: Sequence[Entry], rule: SplitRule, earlier: Mapping[str, str]
         for part in PARTS
     }
     n_units = {name: len(held) for name, held in holders.items()}
-    wishes = _wishes(n_units, Counter(leader.values()), rule.steps, train_leads)
-    placed = dict.fromkeys(scarce, "train") | cover(wishes, candidates, fixed)
-    _fill(placed, leader, {unit: len(members) for unit, members in units.items()}, train_leads)
-    return {e.path: earlier.get(e.path, placed[unit]) for unit, members in units.items() for e in members}
+
+    def is_spare(placed: Mapping[str, str], unit: str) -> bool:
+        """Whether `unit` is new and fits, and each of its classes is still trained on without it."""
+        is_trained = all(any(placed[one] == "train" for one in holders[name]) for name in counts[unit])
+        return unit not in fixed and is_trained and fits(placed, unit)
+
+    for condition in (fits, train_leads):  # a part had better be too large than empty
+        wishes = _wishes(n_units, Counter(leader.values()), rule.steps, condition)
+        placed = dict.fromkeys(scarce, "train") | cover(wishes, candidates, fixed)
+        _fill(placed, leader, size, condition)
+        if set(placed.values()) == set(PARTS):
+            break
+    _top_up(placed, size, is_spare)
+    return {entry.path: placed[unit] for unit, members in units.items() for entry in members}
 
 
 def _count_classes(entries: Sequence[Entry], steps: StepKind) -> Counter[str]:
@@ -106,9 +132,7 @@ def _count_classes(entries: Sequence[Entry], steps: StepKind) -> Counter[str]:
     return Counter(name for of_trace in names for name in sorted(of_trace))
 
 
-def _wishes(
-    n_units: Mapping[str, int], n_led: Counter[str], steps: StepKind, train_leads: Callable[..., bool]
-) -> list[Wish]:
+def _wishes(n_units: Mapping[str, int], n_led: Counter[str], steps: StepKind, fits: Callable[..., bool]) -> list[Wish]:
     """Which parts should hold which classes, most important first.
 
     `n_units` counts the units that hold each class, and `n_led` those in which it is the commonest. The rarest class
@@ -126,11 +150,11 @@ def _wishes(
     # One class in every part, so that none is empty. Then KernelSight's rule, for which training's lead may give way.
     first = [_ANY + L1[label_named(common[0].removeprefix(_ANY)).l1]] if common else coarse[:1]
     required = [*map(everywhere, first), *([(name, "test"), (name, "train")] for name in coarse)]
-    wishes = [Wish(everywhere(name), train_leads) for name in common[:1]]
+    wishes = [Wish(everywhere(name), fits) for name in common[:1]]
     for exempt in ((), {name for name in fine if n_units[name] == 1}, fine, order):
-        wishes += [Wish(needs, partial(train_leads, exempt=exempt)) for needs in required]
+        wishes += [Wish(needs, partial(fits, exempt=exempt)) for needs in required]
     optional = [*map(everywhere, common), *([(name, "train")] for name in fine), *([(name, "test")] for name in common)]
-    return wishes + [Wish(needs, train_leads) for needs in optional]
+    return wishes + [Wish(needs, fits) for needs in optional]
 
 
 def _fill(placed: dict[str, str], leader: Mapping[str, str], size: Mapping[str, int], fits: Fits) -> None:
@@ -150,6 +174,16 @@ def _fill(placed: dict[str, str], leader: Mapping[str, str], size: Mapping[str, 
                     short[part] -= size[unit]
                 else:
                     placed[unit] = "train"
+
+
+def _top_up(placed: dict[str, str], size: Mapping[str, int], is_spare: Fits) -> None:
+    """Move units from train to a part that is short, where that brings the part closer to its share."""
+    for part in ("test", "val"):
+        short = sum(n * (_HELD_OUT_SHARE - (placed[unit] == part)) for unit, n in size.items())
+        for unit, n in size.items():
+            if placed[unit] == "train" and short > n / 2 and is_spare(placed | {unit: part}, unit):
+                placed[unit] = part
+                short -= n
 
 
 def _capped(entries: Sequence[Entry], rule: SplitRule, earlier: Mapping[str, str]) -> list[Entry]:

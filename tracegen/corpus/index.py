@@ -6,6 +6,7 @@ and not in the corpus, which may be read-only or shared. It is safe to delete.
 
 import hashlib
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
@@ -17,6 +18,8 @@ import msgspec
 import numpy as np
 
 from tracegen.corpus.layout import IMPORTED, TRACE_FILES, Location, find_traces, group_from_path
+from tracegen.corpus.privacy import placeholder
+from tracegen.corpus.programs import Kernels, kernels_of, programs, united
 from tracegen.labels.taxonomy import Label
 from tracegen.system.console import track
 from tracegen.system.errors import InputError
@@ -73,6 +76,7 @@ class Entry:
 
     location: Location
     group: str
+    """In `read_index`, the profiles of one program all have one group, whichever they were stored with."""
     label: Label
     """The dominant class."""
     source: str = "measured"
@@ -88,6 +92,9 @@ class Entry:
     max_bytes: int = MAX_ARRAY_BYTES
     recorded_sets: tuple[str, ...] = ()
     """The channel sets that its Recording has."""
+    stored_group: str = ""
+    kernels: Kernels = b""
+    """Those of an imported trace. In `read_index`, those of its whole profile."""
 
     def __repr__(self) -> str:
         return f"Entry({self.location.name!r}, group={self.group!r}, {self.label.name or 'unlabelled'}, {self.source})"
@@ -96,6 +103,11 @@ class Entry:
     def path(self) -> str:
         """The path of its tensor within the corpus, which is how split files name a trace."""
         return self.location.path
+
+    @property
+    def profile(self) -> str:
+        """For an imported trace, the folder that holds all windows of its profile."""
+        return self.location.variant.partition("/")[0]
 
     @property
     def vendor(self) -> str:
@@ -135,13 +147,16 @@ def read_entry(location: Location, max_bytes: int = MAX_ARRAY_BYTES) -> Entry:
     trace = read_trace(location.tensor, location.labels, max_bytes)
     meta = trace.meta
     device = meta.device.get("name") if meta and isinstance(meta.device, dict) else meta and meta.device
+    group = meta.group if meta and meta.group else group_from_path(location.motif, location.variant)
+    has_recording = location.recording.exists()
+    is_profile = has_recording and location.motif == IMPORTED
     return Entry(
         location,
-        group=meta.group if meta and meta.group else group_from_path(location.motif, location.variant),
+        group=group,
         label=trace.steps.label,
         source=meta.source if meta else "measured",
         channel_set=trace.channel_set,
-        has_recording=location.recording.exists(),
+        has_recording=has_recording,
         l1_labels=trace.l1_labels,
         l2_labels=trace.l2_labels,
         n_kernels=trace.n_kernels,
@@ -151,6 +166,8 @@ def read_entry(location: Location, max_bytes: int = MAX_ARRAY_BYTES) -> Entry:
         flags=meta.flags if meta else (),
         max_bytes=max_bytes,
         recorded_sets=_recorded_sets(location, meta.sets if meta else {}, max_bytes),
+        stored_group=group,
+        kernels=kernels_of(read_recording(location.recording, max_bytes)) if is_profile else b"",
     )
 
 
@@ -176,7 +193,25 @@ def read_index(root: Path, max_bytes: int = MAX_ARRAY_BYTES) -> list[Entry]:
         entry = read_entry(location, max_bytes)
         rows[location.path] = stamps[location.path], tuple(getattr(entry, name) for name in columns)
     cache.save(rows)
-    return [Entry(location, *rows[location.path][1]) for location in locations]
+    return _by_program([Entry(location, *rows[location.path][1]) for location in locations])
+
+
+def _by_program(entries: list[Entry]) -> list[Entry]:
+    """Join the groups that hold profiles of one program, under the first name that a user gave to any of them."""
+    windows = defaultdict(list)
+    for entry in entries:
+        if entry.kernels:
+            windows[entry.profile].append(entry.kernels)
+    if not windows:
+        return entries
+    whole = {profile: united(kernels) for profile, kernels in windows.items()}
+    entries = [replace(e, kernels=whole[e.profile]) if e.kernels else e for e in entries]
+    # By placeholder, since a group is the same with its name hidden by an export.
+    program = programs([(placeholder(entry.group), entry.kernels) for entry in entries])
+    names: dict[int, str] = {}
+    for name in sorted({e.group for e in entries}, key=lambda g: (g.startswith("profile:"), placeholder(g) == g, g)):
+        names.setdefault(program[placeholder(name)], name)
+    return [replace(entry, group=names[program[placeholder(entry.group)]]) for entry in entries]
 
 
 def common_source(entries: Sequence[Entry]) -> str:

@@ -1,9 +1,10 @@
 """Making, extending and reading the files in `splits/`, and the folds of cross-validation."""
 
+import os
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import asdict, dataclass
 from itertools import product
 from pathlib import Path
@@ -49,12 +50,12 @@ class Split:
 
     def leak_summary(self) -> str:
         """`leaked` as a sentence for the user."""
-        return f"{self.leaked()} of {len(self.parts['test'])} test traces share a group with training."
+        return f"{self.leaked()} of {len(self.parts['test'])} test traces share a group with training or validation."
 
     def leaked(self) -> int:
-        """How many test traces share a group with training."""
-        trained = {entry.group for entry in self.parts["train"]}
-        return sum(entry.group in trained for entry in self.parts["test"])
+        """How many test traces share a group with training or validation."""
+        seen = {entry.group for entry in self.parts["train"] + self.parts["val"]}
+        return sum(entry.group in seen for entry in self.parts["test"])
 
     def coverage(self) -> tuple[dict[str, list[int]], dict[str, list[int]]]:
         """For the L1 and for the L2 classes that occur, how many traces count for each in train, val and test."""
@@ -111,6 +112,14 @@ def stored_rules(root: Path) -> list[SplitRule | None]:
     return [read_listing(path)[1] for part in PARTS if (path := split_file(root, part)).exists()]
 
 
+def every_split(root: Path) -> Iterator[dict[str, list[str]]]:
+    """Yield the paths of each part's traces, for the corpus's split and for each readable one that it had before."""
+    folder = split_file(root, PARTS[0]).parent
+    for place in (folder, *folder.glob(f"{EARLIER}/*")):
+        with suppress(OSError, InputError):
+            yield {part: read_listing(place / split_file(root, part).name)[0] for part in PARTS}
+
+
 def how_to_split_anew(root: Path) -> str:
     """The remedy for a split that no longer fits its corpus."""
     return f"run `tracegen split fresh=true root={shlex.quote(str(root))}`"
@@ -126,29 +135,58 @@ def current_split(root: Path, entries: Sequence[Entry], default: SplitRule | Non
     """The split of the corpus `root`, whose traces are `entries`.
 
     If it has none, one is made by the rule `default` and written. Traces that were added since then extend it, and
-    so do those of edited workloads whose group or name has changed.
+    so do those of edited workloads whose group or name has changed. A grouped split that has a group in two parts is
+    mended. A read-only corpus gets the same split, without its being written.
     """
     earlier, rule, outdated = _read(root, entries)
-    if set(earlier.values()) == set(PARTS) and len(earlier) == len(entries) and not outdated:
+    is_whole = set(earlier.values()) == set(PARTS) and len(earlier) == len(entries)
+    if is_whole and not outdated and not _divided_groups(entries, earlier, rule):
         return arrange(entries, earlier, rule)
-    with corpus_lock(root):
-        earlier, rule, outdated = _read(root, entries)
+    with corpus_lock(root) if (is_writable := _is_writable(root)) else nullcontext():
+        stored = earlier, rule, outdated = _read(root, entries)
         rule = rule if earlier or outdated else default or SplitRule()
-        parts = _checked(root, entries, assign(entries, rule or SplitRule(), earlier))
-        split = arrange(entries, parts, rule)
+        parts = assign(entries, rule, earlier) if rule else assign(entries, SplitRule(), earlier) | earlier
+        if rule and set(parts.values()) != set(PARTS) and _divided_groups(entries, earlier, rule):
+            parts = assign(entries, rule, {})
+        split = arrange(entries, _checked(root, entries, parts), rule)
         if parts != earlier or outdated:
-            added, lost = len(parts) - len(earlier), [part for part in PARTS if not split_file(root, part).exists()]
-            if earlier and lost:
-                notice(
-                    f"{split_file(root, lost[0])} is missing, so its traces are placed anew and may change their "
-                    "part. If a command was killed while it split, the old files are in splits/earlier/."
-                )
-            elif outdated:
-                notice(f"The split is updated, since {outdated} of its traces were replaced after an edit.")
-            elif earlier:
-                notice(f"{added} new traces extend the split; no trace changed its part.")
-            write_split(root, split)
+            _say_why_it_changes(root, entries, stored, parts)
+            if is_writable:
+                write_split(root, split)
+            else:
+                notice(f"{root} is read-only, so the split is not stored. The same traces give it again.")
     return split
+
+
+def _divided_groups(entries: Sequence[Entry], parts: Mapping[str, str], rule: SplitRule | None) -> list[str]:
+    """The groups that are in several parts, though `rule` forbids that."""
+    placed = {(entry.group, parts[entry.path]) for entry in entries if entry.path in parts}
+    counts = Counter(group for group, _ in placed) if rule and rule.name == "grouped" else {}
+    return sorted(group for group, count in counts.items() if count > 1)
+
+
+def _is_writable(root: Path) -> bool:
+    paths = (root, root / ".lock", split_file(root, PARTS[0]).parent)
+    return all(os.access(path, os.W_OK) for path in paths if path.exists())
+
+
+def _say_why_it_changes(root: Path, entries: Sequence[Entry], stored: _Stored, parts: Mapping[str, str]) -> None:
+    earlier, rule, outdated = stored
+    if divided := _divided_groups(entries, earlier, rule):
+        moved = sum(parts.get(path) != part for path, part in earlier.items())
+        notice(
+            f"The split had {len(divided)} groups in several parts, such as {divided[0]!r}, since profiles have "
+            f"joined them. It is mended, and {moved} traces change their part."
+        )
+    elif earlier and (lost := [part for part in PARTS if not split_file(root, part).exists()]):
+        notice(
+            f"{split_file(root, lost[0])} is missing, so its traces are placed anew and may change their "
+            "part. If a command was killed while it split, the old files are in splits/earlier/."
+        )
+    elif outdated:
+        notice(f"The split is updated, since {outdated} of its traces were replaced after an edit.")
+    elif earlier:
+        notice(f"{len(parts) - len(earlier)} new traces extend the split; no trace changed its part.")
 
 
 def make_split(root: Path, entries: Sequence[Entry], rule: SplitRule, *, fresh: bool = False) -> Split:
@@ -252,7 +290,7 @@ def _checked(root: Path, entries: Sequence[Entry], parts: dict[str, str]) -> dic
     require_two_classes(entries)
     if set(parts.values()) != set(PARTS):
         groups = len({entry.group for entry in entries})
-        units = "profiles" if all(entry.group.startswith("profile:") for entry in entries) else "groups"
+        units = "programs" if all(entry.group.startswith("profile:") for entry in entries) else "groups"
         if groups < len(PARTS):
             cause, folds = "too few groups, as each part needs one", ""
         else:

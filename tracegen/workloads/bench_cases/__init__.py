@@ -14,7 +14,7 @@ import torch
 from tracegen.system.errors import InputError
 from tracegen.system.files import safe_name, user_path
 from tracegen.workloads.base import LAUNCHES_NOTHING, Program, Workload
-from tracegen.workloads.bench_cases.operators import OPERATORS, Operator
+from tracegen.workloads.bench_cases.operators import OPERATORS, Operator, input_key
 from tracegen.workloads.bench_cases.schema import BenchFile, Case, evaluate
 
 _BlockSizes = list[Annotated[int, msgspec.Meta(ge=1, le=1024)]]
@@ -96,7 +96,7 @@ def _variants(file: Path, name: str, case: Case, sizes: list[object], limits: tu
 
     # The digest keeps apart different cases of one name, also from different files.
     digest = hashlib.sha256(json.dumps(msgspec.to_builtins(case), sort_keys=True).encode()).hexdigest()[:6]
-    first = next(iter(case.inputs.values())).shape or ()
+    first = case.inputs[input_key(case, operator.first_input, 0)].shape or ()
     for threads in block_sizes or [0]:
         yield Workload(
             motif="bench_cases",

@@ -20,13 +20,15 @@ class Operator:
     """How to run one operator: its class, and a function that prepares a case on a device with PyTorch."""
 
     declared: str
+    first_input: str
+    """The ONNX name of the input whose shape, with that of the output, makes the group."""
     make: Callable[[Case, torch.device], Run]
     tuned: Callable[[Case, torch.device, int], Run] | None = None
     """Like `make`, but with tracegen's own CUDA kernel and a given block size."""
     library: str = ""
 
 
-def _input(case: Case, name: str, position: int) -> str:
+def input_key(case: Case, name: str, position: int) -> str:
     """The key of an input, found by its ONNX name or else by its place."""
     keys = list(case.inputs)
     if not (found := [key for key in keys if key.lower() == name] or keys[position : position + 1]):
@@ -35,7 +37,7 @@ def _input(case: Case, name: str, position: int) -> str:
 
 
 def _group_norm(case: Case, device: torch.device) -> Run:
-    x = case.inputs[_input(case, "x", 0)].tensor(device)
+    x = case.inputs[input_key(case, "x", 0)].tensor(device)
     groups = case.attrs.get("num_groups", 1)
 
     def per_channel(name: str) -> Tensor | None:
@@ -50,8 +52,8 @@ def _group_norm(case: Case, device: torch.device) -> Run:
 
 def _broadcast(case: Case, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
     """The input, its broadcast view, and an output to write that into."""
-    x = case.inputs[_input(case, "input", 0)].tensor(device)
-    target = case.inputs[_input(case, "shape", 1)]
+    x = case.inputs[input_key(case, "input", 0)].tensor(device)
+    target = case.inputs[input_key(case, "shape", 1)]
     if target.data is None or target.shape is None or sum(target.shape) > 32 or len(target.shape) != 1:
         raise ValueError("its input 'shape' does not list up to 32 sizes under `data`")
     view = x.expand(torch.broadcast_shapes(x.shape, target.tensor(torch.device("cpu")).long().tolist()))
@@ -85,7 +87,7 @@ def _expand_tuned(case: Case, device: torch.device, threads: int) -> Run:
 
 
 OPERATORS = {
-    "GroupNormalization": Operator("normalization_groupnorm", _group_norm),
+    "GroupNormalization": Operator("normalization_groupnorm", "x", _group_norm),
     # It writes its output to memory instead of returning a view, so it is a copy.
-    "Expand": Operator("memory_movement_copy", _expand, _expand_tuned, "expand"),
+    "Expand": Operator("memory_movement_copy", "input", _expand, _expand_tuned, "expand"),
 }
