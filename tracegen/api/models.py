@@ -1,18 +1,23 @@
 """`tracegen.load_model`, and `tracegen.evaluate`, which the command of that name calls."""
 
+from contextlib import suppress
+from itertools import product
 from pathlib import Path
 from typing import Literal
 
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 from torch import nn
+from yaml import YAMLError
 
 from tracegen.api.corpora import Corpus, folder_of
 from tracegen.api.places import newest
 from tracegen.corpus.assign import PARTS
 from tracegen.corpus.index import read_index
-from tracegen.corpus.splits import current_split
 from tracegen.evaluation import scoring
 from tracegen.evaluation.scoring import Evaluation
-from tracegen.networks.checkpoint import BEST
+from tracegen.networks.checkpoint import BEST, CONFIG, CONFIG_MARK, SPARE_CONFIG
+from tracegen.networks.meta import ModelMeta, Seen
 from tracegen.networks.model import Model
 from tracegen.system.errors import InputError
 from tracegen.system.files import user_path
@@ -35,6 +40,21 @@ def newest_model() -> Path:
     return checkpoint
 
 
+def corpus_of(checkpoint: Path | None, meta: ModelMeta) -> Path:
+    """The corpus that a model was trained on, as the config of its run names it. `epochs/` lies below that."""
+    if Path(meta.corpus).is_absolute():
+        return Path(meta.corpus)
+    for folder, name in product(checkpoint.resolve().parents[:2] if checkpoint else (), (SPARE_CONFIG, CONFIG)):
+        with suppress(OSError, UnicodeError, YAMLError, OmegaConfBaseException):
+            text = (folder / name).read_text("utf-8-sig")
+            if text.startswith(CONFIG_MARK) and (root := OmegaConf.select(OmegaConf.create(text), "root")):
+                return user_path(str(root))
+    raise InputError(
+        f"{checkpoint or 'the model'}: does not say where its corpus is, and its run's {CONFIG} is not beside it; "
+        "name the corpus with root=DIR"
+    )
+
+
 def evaluate(
     model: str | Path | Model,
     root: str | Path | Corpus | None = None,
@@ -46,6 +66,7 @@ def evaluate(
 ) -> Evaluation:
     """Score a model, a checkpoint or a run's folder on a part of a corpus, by default the one that it was trained on.
 
+    Test traces whose group the model saw in training or validation are left out, and counted.
     With `out`, the files of `tracegen evaluate` are written into that folder. `architecture` is as in `load_model`.
     """
     if isinstance(model, Model) and architecture:
@@ -53,15 +74,14 @@ def evaluate(
     model = model if isinstance(model, Model) else load_model(model, architecture)
     if part not in (*PARTS, "all"):
         raise InputError(f"part={part} is unknown; choose from {', '.join(PARTS)}, all")
-    if not (root := folder_of(root)) and not Path(model.meta.corpus).is_absolute():
+    if not (root := folder_of(root)) and model.meta.validated_on == Seen():
         raise InputError(
             f"{model.path or 'the model'}: was trained on a whole corpus; score it on another with root=DIR part=all"
         )
-    root = root or Path(model.meta.corpus)
+    root = root or corpus_of(model.path, model.meta)
     if not root.is_dir():
         raise InputError(f"{root}: no such corpus; name the one to score on with root=DIR")
-    entries = read_index(root, max_array_bytes)
-    result = scoring.evaluate(model, entries if part == "all" else current_split(root, entries).parts[part], part)
+    result = scoring.evaluate(model, read_index(root, max_array_bytes), part)
     if out:
         from tracegen.report.evaluation import write_evaluation  # only now, since it imports Matplotlib
 

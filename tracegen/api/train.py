@@ -13,6 +13,7 @@ from torch import nn
 
 from tracegen.api.composing import invocation_from
 from tracegen.api.corpora import Corpus, folder_of
+from tracegen.api.models import corpus_of
 from tracegen.api.places import newest, run_folder
 from tracegen.api.settings import Invocation, typed
 from tracegen.api.tracking import saved_config, tracking_of
@@ -46,7 +47,7 @@ def train_run(
         out = last.parent
     if resume and out and (out / LAST).exists():
         stored = read_checkpoint(out / LAST)[0]
-        root = root or Path(stored.corpus)
+        root = root or corpus_of(out / LAST, stored)
         call, settings = _with_stored_size(call, settings, stored)
 
     with run_folder(out) as out:

@@ -73,10 +73,13 @@ def _print_validation(meta: "ModelMeta", cross_validated: bool) -> None:
     if not levels:
         print(f"Epoch {meta.epoch} is the best. `tracegen evaluate part=val` gives its validation scores.")
         return
-    start = (
-        "Trained on everything. Cross-validated" if cross_validated else f"Epoch {meta.epoch} is the best. Validation"
-    )
-    print(f"{start} scores per {UNIT[meta.steps]}, on {meta.source} traces:")
+    if cross_validated:
+        start = "Trained on everything. Cross-validated"
+    elif "score" in meta.validation:
+        start = f"Epoch {meta.epoch} is the best. Validation"
+    else:
+        start = "The model is that of the stopped run. Validation"
+    print(f"{start} scores per {UNIT[meta.steps]}, on {meta.source} traces{' (leaks)' * meta.validation_leaks}:")
     _print_stored("level", levels)
     if slices := {name.replace("_", " "): scores for name, scores in validation_slices(meta).items()}:
         print("\nL1 scores by the origin of the labels and by GPU vendor:")

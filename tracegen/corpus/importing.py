@@ -63,8 +63,6 @@ class Imported(NamedTuple):
     traces: int
     new: int
     updated: int
-    regrouped: bool
-    """Whether the corpus had it in another group."""
 
 
 def import_profile(root: Path, recording: Recording, name: str, settings: ImportSettings) -> Imported:
@@ -100,7 +98,7 @@ def import_profile(root: Path, recording: Recording, name: str, settings: Import
                     write_files(aside(place), trace, window)
                     updated += place.tensor.exists()
                     new += not place.tensor.exists()
-    return Imported(recording, len(windows), new, updated, earlier is not None and earlier.group != settings.group)
+    return Imported(recording, len(windows), new, updated)
 
 
 def stored_settings(places: Sequence[Location]) -> ImportSettings | None:
@@ -139,7 +137,7 @@ def _recovered(places: Sequence[Location]) -> ImportSettings | None:
 def _amount(r: Recording) -> int:
     """How many values a Recording has beyond those that its identity covers."""
     arrays = (r.shape, *r.metrics.values(), *r.samples.metrics.values())
-    return len(r.spans) + sum(np.isfinite(values).sum() for values in arrays)
+    return len(r.spans) + ("host_name" in r.provenance.details) + sum(np.isfinite(values).sum() for values in arrays)
 
 
 def _merged(stored: Recording, read: Recording) -> Recording:

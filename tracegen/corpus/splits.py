@@ -71,13 +71,15 @@ class Split:
         return per_class("l1", L1), per_class("l2", L2)
 
 
-class _Row(msgspec.Struct):
+class Row(msgspec.Struct):
+    """A trace in a split file."""
+
     path: str
     group: str | None = None
 
 
 class _File(msgspec.Struct):
-    traces: list[_Row]
+    traces: list[Row]
     rule: SplitRule | None = None
 
 
@@ -112,12 +114,12 @@ def stored_rules(root: Path) -> list[SplitRule | None]:
     return [read_listing(path)[1] for part in PARTS if (path := split_file(root, part)).exists()]
 
 
-def every_split(root: Path) -> Iterator[dict[str, list[str]]]:
-    """Yield the paths of each part's traces, for the corpus's split and for each readable one that it had before."""
+def every_split(root: Path) -> Iterator[dict[str, list[Row]]]:
+    """Yield the rows of each part, for the corpus's split and for each readable one that it had before."""
     folder = split_file(root, PARTS[0]).parent
     for place in (folder, *folder.glob(f"{EARLIER}/*")):
         with suppress(OSError, InputError):
-            yield {part: read_listing(place / split_file(root, part).name)[0] for part in PARTS}
+            yield {part: _read_file(place / split_file(root, part).name).traces for part in PARTS}
 
 
 def how_to_split_anew(root: Path) -> str:

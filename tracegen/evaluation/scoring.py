@@ -9,13 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracegen.corpus.failures import left_out_files, left_out_warning
-from tracegen.corpus.index import Entry, common_source, load_steps, read_index
-from tracegen.corpus.layout import profile_window
-from tracegen.corpus.privacy import placeholder
+from tracegen.corpus.index import Entry, common_source, load_steps
 from tracegen.corpus.selection import with_channels
 from tracegen.evaluation.basis import estimate_in, few_groups, in_words
 from tracegen.evaluation.confusion import Confusion, can_score
 from tracegen.evaluation.items import Items
+from tracegen.evaluation.seen import Selection, select
 from tracegen.labels.taxonomy import LEVELS
 from tracegen.networks.meta import ModelMeta
 from tracegen.networks.model import Model
@@ -50,8 +49,8 @@ class Evaluation:
 
     @property
     def part(self) -> str:
-        """The words for the scored traces that stand beside every score, such as `test`."""
-        return str(self.metrics["data"]["part"])
+        """The words for the scored traces that stand beside every score, such as `test` or `train, leaks`."""
+        return str(self.metrics["data"]["part"] + ", leaks" * self.metrics["data"]["leaks"])
 
     @property
     def advice(self) -> str | None:
@@ -91,16 +90,16 @@ class Evaluation:
         return rows
 
 
-def evaluate(model: Model, entries: Sequence[Entry], part: str) -> Evaluation:
-    """Score a model on these traces, which `part` names. Those without its channels are left out, with a notice."""
-    meta, asked = model.meta, len(entries)
-    entries = with_channels(entries, meta.channel_set, meta.steps)
+def evaluate(model: Model, corpus: Sequence[Entry], part: str) -> Evaluation:
+    """Score a model on the traces of a `part` that `select` allows. Those without its channels are left out too."""
+    meta, selection = model.meta, select(model.meta, corpus, part)
+    entries = with_channels(selection.entries, meta.channel_set, meta.steps)
     traces = load_steps(entries, meta.channel_set, meta.steps)
     if not any((trace.l1 >= 0).any() for trace in traces):
         raise InputError(f"the traces ({part}) have no labels to score against; label them with `tracegen predict`")
     predictions = model.predict(traces)
-    metrics = _context(meta, entries, part)
-    metrics["data"]["n_without_channels"] = asked - len(entries)
+    metrics = _context(meta, entries, selection)
+    metrics["data"]["n_without_channels"] = len(selection.entries) - len(entries)
     confusions = {}
     groups = [entry.group for entry in entries]
     for kind, unit, counts, by_name in (
@@ -143,35 +142,23 @@ def _by_name(trace: Steps) -> bool:
     return bool(2 * weight[trace.by_name].sum() > weight.sum())
 
 
-def _seen_in_training(meta: ModelMeta, entries: Sequence[Entry]) -> tuple[int, int]:
-    """How many of the traces the model was trained on, and how many share a group with its training traces.
-
-    An imported trace is known by its profile's identity, since its name and its group may have changed. Groups
-    are compared by their placeholders, which an export puts in the place of private names.
-    """
-    groups, paths = set(map(placeholder, meta.training_groups)), set(meta.training_traces)
-    windows = {window[1:] for window in map(profile_window, paths) if window}
-
-    def was_trained_on(entry: Entry) -> bool:
-        window = profile_window(entry.path)
-        return window[1:] in windows if window else entry.path in paths and placeholder(entry.group) in groups
-
-    if windows and any(profile_window(entry.path) for entry in entries):
-        corpus = read_index(entries[0].location.root, entries[0].max_bytes)
-        groups |= {placeholder(entry.group) for entry in corpus if was_trained_on(entry)}
-    return sum(map(was_trained_on, entries)), sum(placeholder(entry.group) in groups for entry in entries)
-
-
-def _context(meta: ModelMeta, entries: Sequence[Entry], part: str) -> dict[str, Any]:
-    source = common_source(entries)
-    trained_on, shared = _seen_in_training(meta, entries) if source == meta.source else (0, 0)
+def _context(meta: ModelMeta, entries: Sequence[Entry], selection: Selection) -> dict[str, Any]:
+    source, seen = common_source(entries), selection.counts(entries)
     left_out = left_out_files(entries[0].location.root)
     lacking = {*left_out, *meta.left_out}
+    dropped = (
+        f"{sum(selection.left_out.values())} more {selection.part} traces are left out, since the model saw their "
+        "groups: {training} in training and {validation} in validation."
+    )
+    leak = (
+        "This leaks: the model was trained on {n_trained_on} of these traces, {n_sharing_a_training_group} share a "
+        "group with its training, and {n_sharing_a_validation_group} with its validation."
+    )
     warnings = {
         "The traces are simulated: these scores say nothing about a real GPU.": source == "simulated",
         "The model was trained on simulated traces.": meta.source == "simulated" != source,
-        f"The model was trained on {trained_on} of these traces, so the scores are too high.": trained_on,
-        f"{shared} of these traces share a group with training, so the scores are too high.": shared > trained_on,
+        dropped.format_map(selection.left_out): any(selection.left_out.values()),
+        leak.format_map(seen): seen["leaks"],
         left_out_warning(lacking): lacking,
     }
     return {
@@ -179,11 +166,10 @@ def _context(meta: ModelMeta, entries: Sequence[Entry], part: str) -> dict[str, 
         "data": {
             "source": source,
             "root": entries[0].location.root.resolve().name,
-            "part": part,
+            "part": selection.part,
             "n_traces": len(entries),
             "n_groups": len({entry.group for entry in entries}),
-            "n_trained_on": trained_on,
-            "n_sharing_a_training_group": shared,
+            **seen,
             "left_out": left_out,
         },
         "model": {

@@ -17,6 +17,10 @@ from tracegen.traces.versions import CHECKPOINT
 
 BEST, LAST, CURVES = "model.ckpt", "last.ckpt", "metrics.csv"
 """The files in a run's folder: its best epoch, its latest one, and its log."""
+CONFIG, SPARE_CONFIG = "config.yaml", "tracegen_config.yaml"
+"""A run's settings. They have the second name if a file of the user's has the first."""
+CONFIG_MARK = "# The settings of a tracegen run.\n"
+"""The first line of every config that a run saves."""
 
 
 def write_model(path: Path, meta: ModelMeta, network: Network) -> None:

@@ -14,6 +14,15 @@ from tracegen.traces.steps import StepKind
 from tracegen.traces.versions import CHECKPOINT
 
 
+class Seen(msgspec.Struct, frozen=True):
+    """Some traces, as digests that name no file and no host. A checkpoint before version 3 has paths and names."""
+
+    traces: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+    profiles: tuple[bytes, ...] = ()
+    """The kernels of each imported profile, by which other profiles of its program are known in any corpus."""
+
+
 class ModelMeta(msgspec.Struct, frozen=True, kw_only=True):
     """What a checkpoint says about its weights: what they read, what they were trained on, and how well they did."""
 
@@ -27,9 +36,9 @@ class ModelMeta(msgspec.Struct, frozen=True, kw_only=True):
     scaling: Scaling
     source: str
     """`measured` or `simulated`."""
-    corpus: str
-    training_groups: tuple[str, ...]
-    training_traces: tuple[str, ...]
+    trained_on: Seen
+    validated_on: Seen | None
+    """Empty for a model that was trained on a whole corpus. None if the run began before version 3, and did not say."""
     step_counts: dict[str, tuple[int, ...]]
     """Training steps per class, for `l1` and `l2`."""
     trace_counts: dict[str, tuple[int, ...]]
@@ -42,12 +51,19 @@ class ModelMeta(msgspec.Struct, frozen=True, kw_only=True):
     """How many of the training steps have a label that comes from a name."""
     left_out: tuple[str, ...] = ()
     """The public profiles that its corpus lacked."""
+    corpus: str = ""
+    """Only a checkpoint before version 3 says where its corpus is."""
 
     def __repr__(self) -> str:
         return (
             f"<ModelMeta: {described(self.architecture)}, `{self.channel_set}` channels in {self.steps}, "
-            f"epoch {self.epoch} on {len(self.training_traces):,} {self.source} traces>"
+            f"epoch {self.epoch} on {len(self.trained_on.traces):,} {self.source} traces>"
         )
+
+    @property
+    def validation_leaks(self) -> bool:
+        """Whether its validation traces share a group with its training traces."""
+        return bool(self.validated_on and set(self.validated_on.groups) & set(self.trained_on.groups))
 
     @property
     def by_kernel(self) -> bool:

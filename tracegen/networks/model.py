@@ -38,7 +38,7 @@ class Model:
         meta, size = self.meta, sum(weights.numel() for weights in self.network.parameters())
         return (
             f"<Model: {meta.architecture.name}, {size:,} parameters, reads `{meta.channel_set}` channels in "
-            f"{meta.steps}, trained on {len(meta.training_traces):,} {meta.source} traces>"
+            f"{meta.steps}, trained on {len(meta.trained_on.traces):,} {meta.source} traces>"
         )
 
     @classmethod

@@ -61,9 +61,15 @@ def _checkpoint_2(meta: Fields) -> Fields:
     return meta
 
 
+def _checkpoint_3(meta: Fields) -> Fields:
+    """Version 2 did not name its validation traces. A model without any named its corpus without a path."""
+    trained_on = {"traces": meta["training_traces"], "groups": meta["training_groups"]}
+    return meta | {"trained_on": trained_on, "validated_on": None if Path(meta["corpus"]).is_absolute() else {}}
+
+
 RECORDING = StoredFormat((_recording_2,))
 TRACE = StoredFormat((_trace_2,))
 SPLIT = StoredFormat()
-CHECKPOINT = StoredFormat((_checkpoint_2,))
+CHECKPOINT = StoredFormat((_checkpoint_2, _checkpoint_3))
 FORMAT_VERSION = 1
 """That of `metrics.json`, `summary.json` and `benchmark.json`, which tracegen only writes."""

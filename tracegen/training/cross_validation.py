@@ -30,7 +30,7 @@ def train_on_all(entries: Sequence[Entry], folds: int, out: Path, settings: Trai
     """Train on every trace into the folder `out`, and return the checkpoint's path.
 
     The confidence and the validation scores come from models that each left one fold out. Only the final training is
-    logged. The checkpoint names its corpus without a path, so that it can be shared.
+    logged.
     """
     if tracking.callbacks:
         raise InputError("a run with folds= trains several models and takes no callbacks; leave out one of the two")
@@ -52,8 +52,7 @@ def train_on_all(entries: Sequence[Entry], folds: int, out: Path, settings: Trai
         calibration = calibrate(held_out.traces, predictions, held_out.groups, settings.fit.sure_accuracy)
         fold_of = np.repeat(np.arange(folds), [len(split.parts["test"]) for split in splits])
         scores = held_out_scores(held_out, predictions, fold_of, calibration, settings.fit.sure_accuracy)
-        name = entries[0].location.root.resolve().name
-        meta = msgspec.structs.replace(model.meta, calibration=calibration, validation=scores, corpus=name)
+        meta = msgspec.structs.replace(model.meta, calibration=calibration, validation=scores)
         write_model(out / BEST, meta, model.network)
     return out / BEST
 

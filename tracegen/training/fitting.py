@@ -17,6 +17,7 @@ from tracegen.corpus.failures import left_out_files
 from tracegen.corpus.index import common_source
 from tracegen.corpus.selection import choose_channels, parts_without
 from tracegen.corpus.splits import Split
+from tracegen.evaluation.seen import seen_of, trace_digests
 from tracegen.labels.taxonomy import LEVELS, Label
 from tracegen.networks.architectures.registry import described
 from tracegen.networks.checkpoint import BEST, LAST, read_checkpoint
@@ -89,7 +90,7 @@ def _fit(
         if part and not any((trace.l1 >= 0).any() for trace in part.traces):
             raise InputError(f"the {name} part has no labelled step; add labelled traces and split again")
     crops = Crops(train, settings, checked_reach(settings.model, train.channel_set))
-    meta = _describe(train, crops, settings)
+    meta = _describe(train, val, crops, settings)
     resumed = resume and (out / LAST).exists()
     resuming = []
     if resumed:
@@ -127,7 +128,7 @@ def _fit(
     return out / BEST
 
 
-def _describe(train: Examples, crops: Crops, settings: TrainSettings) -> ModelMeta:
+def _describe(train: Examples, val: Examples | None, crops: Crops, settings: TrainSettings) -> ModelMeta:
     values, crop = crops.sample(_SCALING_CROPS, np.random.default_rng(0))
     return ModelMeta(
         format_version=CHECKPOINT.version,
@@ -138,9 +139,8 @@ def _describe(train: Examples, crops: Crops, settings: TrainSettings) -> ModelMe
         classes=LEVELS,
         scaling=Scaling.of(values, train.channel_set, crop),
         source=train.entries[0].source,
-        corpus=str(train.entries[0].location.root.resolve()),
-        training_groups=tuple(sorted(set(train.groups))),
-        training_traces=tuple(sorted(entry.path for entry in train.entries)),
+        trained_on=seen_of(train.entries),
+        validated_on=seen_of(val.entries if val else ()),
         step_counts=_class_counts(train.traces),
         trace_counts=_class_counts([trace.label for trace in train.traces]),
         seed=settings.seed,
@@ -158,17 +158,21 @@ def _class_counts(items: Sequence[Steps | Label]) -> dict[str, tuple[int, ...]]:
 
 
 def _continued(last: Path, meta: ModelMeta) -> ModelMeta:
-    """A resumed run keeps its scaling, and remembers all that it was ever trained on."""
+    """A resumed run keeps its scaling, and needs the same traces in train and in val."""
     before = read_checkpoint(last)[0]
     if before.architecture != meta.architecture:
         raise cannot_resume(last, "the architecture", described(before.architecture), described(meta.architecture))
     for name in ("steps", "channel_set", "source"):
         if getattr(before, name) != getattr(meta, name):
             raise cannot_resume(last, name, getattr(before, name), getattr(meta, name))
-    return msgspec.structs.replace(
-        meta,
-        scaling=before.scaling,
-        epoch=before.epoch,
-        training_groups=tuple(sorted({*before.training_groups, *meta.training_groups})),
-        training_traces=tuple(sorted({*before.training_traces, *meta.training_traces})),
-    )
+    for part, then, now in (
+        ("train", before.trained_on, meta.trained_on),
+        ("val", before.validated_on, meta.validated_on),
+    ):
+        if then and now and (changed := trace_digests(then.traces) ^ set(now.traces)):
+            raise InputError(
+                f"{last}: the split has changed since this run began, by {len(changed)} traces in {part}; train again "
+                "without resume=true, or give the run's corpus as root=DIR with its split from splits/earlier/"
+            )
+    validated_on = meta.validated_on if before.validated_on else None
+    return msgspec.structs.replace(meta, scaling=before.scaling, epoch=before.epoch, validated_on=validated_on)

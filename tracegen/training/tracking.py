@@ -8,15 +8,12 @@ from pathlib import Path
 import lightning as L
 from lightning.pytorch.loggers import CSVLogger, Logger
 
-from tracegen.networks.checkpoint import BEST, CURVES, LAST
+from tracegen.networks.checkpoint import BEST, CONFIG, CONFIG_MARK, CURVES, LAST, SPARE_CONFIG
 from tracegen.system.console import notice
 from tracegen.system.files import write_text
 from tracegen.system.outputs import report_files, set_aside_result
 from tracegen.training.module import Learner
 
-_CONFIG, _SPARE_CONFIG = "config.yaml", "tracegen_config.yaml"
-_CONFIG_MARK = "# The settings of a tracegen run.\n"
-"""The first line of every config that a run saves."""
 _LOG_COLUMNS = {b"epoch", b"step", b"learning_rate", b"train_loss"}
 _LOGS = ("tensorboard", "epochs")
 
@@ -39,9 +36,9 @@ class Tracking:
 
     def save_config(self, out: Path) -> None:
         """Write the config into the folder `out`. A resumed run's earlier config is kept, if it differs."""
-        path, text = _config_path(out), _CONFIG_MARK + self.config
-        if path.name != _CONFIG:
-            notice(f"{out / _CONFIG} is not tracegen's and stays as it is. This run's config is {path.name}.")
+        path, text = _config_path(out), CONFIG_MARK + self.config
+        if path.name != CONFIG:
+            notice(f"{out / CONFIG} is not tracegen's and stays as it is. This run's config is {path.name}.")
         if path.exists() and path.read_text("utf-8", "replace") != text:
             notice("The settings differ from those of the earlier epochs.")
             set_aside_result(out, "config", lambda _: [path])
@@ -54,12 +51,12 @@ def _is_foreign(path: Path) -> bool:
         return path.exists()
     with path.open("rb") as stream:
         first = stream.readline(1 << 16).strip()
-    return not (first == _CONFIG_MARK.strip().encode() or set(first.split(b",")) >= _LOG_COLUMNS)
+    return not (first == CONFIG_MARK.strip().encode() or set(first.split(b",")) >= _LOG_COLUMNS)
 
 
 def _config_path(out: Path) -> Path:
     """Where the run in `out` keeps its config: `config.yaml`, unless a file of the user's has that name."""
-    return out / (_SPARE_CONFIG if _is_foreign(out / _CONFIG) else _CONFIG)
+    return out / (SPARE_CONFIG if _is_foreign(out / CONFIG) else CONFIG)
 
 
 def set_aside_run(out: Path) -> None:

@@ -165,6 +165,7 @@ class KeepBestAndLast(L.Callback):
             result = f"macro-F1 per step is {' and '.join(figures)}" if figures else f"loss is {scores['loss']:.3f}"
             notice(
                 f"Epoch {self.meta.epoch}/{trainer.max_epochs}: validation {result}"
+                + " (leaks)" * self.meta.validation_leaks
                 + (", the best so far" if improved else ", stopping early" if trainer.should_stop else "")
             )
 
