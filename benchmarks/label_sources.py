@@ -66,7 +66,7 @@ def main(paths: list[Path]) -> None:
         by_name = np.array([label_named(n).l1 if n not in (None, "communication") else -1 for n in names])
         undisputed = (result.launches.source == 0) & (result.launches.l1 == by_name[alone.recording.name_id])
         confusion = Confusion.of(np.where(undisputed, result.launches.l1, -1), alone.l1, len(L1))
-        own = (confusion.accuracy, confusion.macro_f1) if undisputed.any() else (np.nan, np.nan)
+        own = (confusion.accuracy, confusion.macro_f1) if confusion.accuracy is not None else (np.nan, np.nan)
         scores.append(own)
         print(
             f"| `{path.name.partition('.')[0]}` | " + " | ".join(f"{share:.1%}" for share in times / times.sum()),

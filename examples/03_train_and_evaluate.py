@@ -10,7 +10,7 @@ import tracegen
 model = tracegen.train(sys.argv[1], "runs/example", experiment="l2_classifier", overrides=sys.argv[2:])
 scores = tracegen.evaluate(model, part="val")
 
-print(f"L1 macro-F1 on {scores.metrics['data']['source']} traces: {scores.metrics['trace']['l1']['macro_f1']:.3f}")
+print(scores)
 for row in scores.per_trace():
     if row["true_l1"] != row["l1"]:
         print(f"{row['path']}: {row['true_l1']} was taken for {row['l1']}")

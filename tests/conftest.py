@@ -93,6 +93,12 @@ def tracegen(tmp_path, monkeypatch, capsys):
 
 
 @pytest.fixture
+def groups_as_stored(monkeypatch):
+    """Profiles are not joined by their kernels. Those of `stored/v2` are twins, and stand for several programs."""
+    monkeypatch.setattr("tracegen.corpus.index._by_program", lambda entries: entries)
+
+
+@pytest.fixture
 def forked_workers(monkeypatch):
     """A capture's workers are forked, which spares each the import of PyTorch."""
     from forked import fork_workers

@@ -19,7 +19,7 @@ from tracegen.traces.recording_file import write_recording
 ON_THE_MACHINE = {
     "cloudpickle", "huggingface_hub", "jinja2", "lightning", "matplotlib", "numpy", "nvidia-ml-py",
     "pyyaml", "rich", "scikit-learn", "torch", "torchmetrics",
-    "threadpoolctl",  # scikit-learn requires it
+    "scipy", "threadpoolctl",  # scikit-learn requires them
 }  # fmt: skip
 FOR_DOWNLOADS = {"pooch", "requests"}
 PROBLEM = """

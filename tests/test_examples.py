@@ -9,7 +9,10 @@ from builders import REPOSITORY, kineto_events, planted_corpus, write_profile
 RUNS = {
     "01_label_a_profile.py": ("a.json", "attention            0.020 ms"),
     "02_compare_profiles.py": ("a.json b.json", "b has no steps."),
-    "03_train_and_evaluate.py": ("c trainer.max_epochs=1 fit.min_crops=160", "L1 macro-F1 on measured traces: "),
+    "03_train_and_evaluate.py": (
+        "c trainer.max_epochs=1 fit.min_crops=160",
+        "measured traces (val), macro-F1 per bin:",
+    ),
     "04_your_own_training_loop.py": ("c", "L1 accuracy on 4 measured validation traces: 1.000"),
 }
 

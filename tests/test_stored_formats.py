@@ -13,6 +13,7 @@ from tracegen.corpus.index import load_steps, read_index
 from tracegen.corpus.layout import Location
 from tracegen.corpus.splits import current_split
 from tracegen.corpus.store import store
+from tracegen.evaluation.seen import seen_of
 from tracegen.networks.model import Model
 from tracegen.system.errors import InputError
 from tracegen.traces.versions import StoredFormat
@@ -20,8 +21,8 @@ from tracegen.traces.versions import StoredFormat
 STORED = Path(__file__).parent / "stored"
 
 
-@pytest.mark.parametrize("version", sorted(path.name for path in STORED.iterdir()))
-def test_corpus_split_and_checkpoints_give_what_they_gave(tmp_path, version):
+@pytest.mark.parametrize("version", sorted(path.parent.name for path in STORED.glob("*/corpus")))
+def test_corpus_split_and_checkpoints_give_what_they_gave(tmp_path, version, groups_as_stored):
     folder = shutil.copytree(STORED / version, tmp_path / "copy")
     expected = json.loads((folder / "expected.json").read_text())
     entries = read_index(folder / "corpus")
@@ -31,6 +32,23 @@ def test_corpus_split_and_checkpoints_give_what_they_gave(tmp_path, version):
         model = Model.load(folder / f"{name}.ckpt")
         predictions = model.predict(load_steps(entries, model.meta.channel_set, model.meta.steps))
         assert [p.trace.l2_confidence for p in predictions] == pytest.approx(confidence, abs=1e-3)
+
+
+def test_the_twins_in_a_version_2_corpus_are_found_and_its_split_is_mended(tmp_path):
+    root = shutil.copytree(STORED / "v2/corpus", tmp_path / "c")
+    entries = read_index(root)
+    split = current_split(root, entries)
+    assert len({entry.group for entry in entries}) < len({entry.stored_group for entry in entries})
+    assert (split.leaked(), sum(map(len, split.parts.values()))) == (0, len(entries))
+    assert (root / "splits/earlier/1/test.json").read_bytes() == (STORED / "v2/corpus/splits/test.json").read_bytes()
+
+
+def test_a_version_3_checkpoint_gives_what_it_gave_and_knows_what_it_saw():
+    model, entries = Model.load(STORED / "v3/dilated.ckpt"), read_index(STORED / "v2/corpus")
+    predictions = model.predict(load_steps(entries, model.meta.channel_set, model.meta.steps))
+    confidence = [0.0168, 0.0165, 0.0158, 0.0154, 0.0158, 0.0164]
+    assert [p.trace.l2_confidence for p in predictions] == pytest.approx(confidence, abs=2e-4)
+    assert (model.meta.trained_on, model.meta.validated_on) == (seen_of(entries[:4]), seen_of(entries[5:]))
 
 
 def test_a_version_1_corpus_takes_new_traces(tracegen, tmp_path):
@@ -55,11 +73,13 @@ def test_a_version_1_run_resumes(tracegen, tmp_path):
     assert "context" in tracegen(*command, "model.context=2", status=2).err
     assert "keeps the architecture that it began with" in tracegen(*command).err
     after = Model.load("run/last.ckpt")
-    assert [(model.meta.format_version, model.meta.epoch) for model in (before, after)] == [(1, 1), (2, 2)]
+    assert [(model.meta.format_version, model.meta.epoch) for model in (before, after)] == [(1, 1), (3, 2)]
     assert all(map(torch.allclose, before.network.parameters(), after.network.parameters()))
 
 
-def test_a_version_2_run_resumes_from_its_config_to_the_loss_that_it_would_have_had(tracegen, tmp_path):
+def test_a_version_2_run_resumes_from_its_config_to_the_loss_that_it_would_have_had(
+    tracegen, tmp_path, groups_as_stored
+):
     shutil.copytree(STORED / "v2", tmp_path, dirs_exist_ok=True)
     tracegen("train", "--config-dir=run", "--config-name=config", "root=corpus", "resume=true", "trainer.max_epochs=2")
     rows = csv.DictReader((tmp_path / "run/metrics.csv").read_text().splitlines())

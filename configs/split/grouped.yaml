@@ -1,3 +1,3 @@
-# Stratified by dominant L2 class, with every group on one side, and a test trace of each L1 class with three groups.
+# Stratified by dominant L2 class, with every group on one side, at about 80/10/10.
 name: grouped
 max_per_class: null

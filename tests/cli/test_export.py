@@ -19,6 +19,7 @@ from tracegen.corpus.export import TAGS, export_corpus
 from tracegen.corpus.failures import MANIFEST_BACKEND, Failure, left_out_files, record_failure
 from tracegen.corpus.index import read_index
 from tracegen.corpus.layout import IMPORTED, Location
+from tracegen.corpus.privacy import placeholder
 from tracegen.corpus.splits import read_tags
 from tracegen.corpus.store import store
 from tracegen.labels.call import Call
@@ -38,7 +39,7 @@ def private(tracegen, tmp_path, monkeypatch):
     """The corpus `c`, with something private wherever a corpus stores text."""
     monkeypatch.setattr(socket, "gethostname", lambda: "thishost")
     for i in range(8):
-        kernel = "void k<lambda at /home/alice/k.cu:3>(int)"
+        kernel = f"void k<lambda at /home/alice/k.cu:{i}>(int)"
         events = kineto_events([(kernel, 100, 10 + i, ("aten::mm", "aten::relu")[i // 2 % 2])])
         around = {"ph": "X", "pid": 1, "tid": "0.7", "ts": 0, "dur": 9, "cat": "user_annotation"}
         events += [around | {"name": name} for name in ("ProfilerStep#3", "codename", "/home/alice/a.py(3): f")]
@@ -159,12 +160,13 @@ def test_kernelsights_own_split_and_tags_stay_and_its_pickles_go(tracegen, tmp_p
 
 
 @pytest.mark.parametrize("version", ["v1", "v2"])
-def test_a_stored_corpus_gives_the_same_steps_and_split(tmp_path, version):
+def test_a_stored_corpus_gives_the_same_steps_and_split(tmp_path, version, groups_as_stored):
     root = shutil.copytree(REPOSITORY / "tests/stored" / version / "corpus", tmp_path / "c")
     result = export_corpus(root, tmp_path / "x", keep_groups=True)
     assert [len(part) for part in result.split.parts.values()] == [len(listed(root, part)) for part in PARTS]
-    for a, b in zip(*(sorted(read_index(at), key=lambda e: e.group) for at in (root, result.out)), strict=True):
-        assert (a.group, a.sets) == (b.group, b.sets)
+    both = (sorted(read_index(at), key=lambda e: placeholder(e.group)) for at in (root, result.out))
+    for a, b in zip(*both, strict=True):
+        assert (placeholder(a.group), a.sets) == (placeholder(b.group), b.sets)
         np.testing.assert_equal(vars(a.load("counters", "bins")), vars(b.load("counters", "bins")))
 
 

@@ -83,7 +83,7 @@ def test_groups_that_are_named_after_the_host_are_hidden(tracegen, shared, store
     assert found_in("c", ["dgx07"]) and not found_in("x", ["dgx07"])
     assert groups("x") == {placeholder(f"dgx07-run{i}") for i in range(6)}
     said = tracegen("export", "root=c", "out=kept", "keep_groups=true").err
-    assert ("hide=[HOST]" not in said) == (not found_in("kept", ["dgx07"])) == stores_hosts
+    assert not found_in("kept", ["dgx07"]) and ("import them again" not in said) == stores_hosts
 
 
 def test_only_the_names_that_a_user_gave_to_profiles_are_hidden_unless_kept(tracegen, tmp_path):

@@ -57,14 +57,15 @@ def test_importing_again_changes_only_what_is_stated(tracegen, tmp_path):
 def test_files_of_one_group_stay_on_one_side_of_a_split(tracegen, tmp_path):
     for job in range(6):
         for rank in range(2):
-            write_ncu(tmp_path / f"{job}/rank{rank}.csv", [("k", 100 + 2 * job + rank, {})])
+            write_ncu(tmp_path / f"{job}/rank{rank}.csv", [(f"k{job}_{rank}", 100 + 2 * job + rank, {})])
         assert "give label=CLASS" in tracegen("import", str(job), "root=c").out
         tracegen("import", str(job), "root=c", f"group={job}", f"label={L1[job % 2]}")
     tracegen("split", "root=c")
     group = {entry.path: entry.group for entry in read_index(Path("c"))}
     parts = [{group[path] for path in listed(Path("c"), part)} for part in ("train", "val", "test")]
     assert (len(group), list(map(len, parts))) == (12, [2, 2, 2])
-    assert "fresh=true" in tracegen("import", "0", "root=c", "group=1").out
+    tracegen("import", min(parts[0]), "root=c", f"group={min(parts[2])}")
+    assert "It is mended" in tracegen("split", "root=c").err
 
 
 @pytest.mark.parametrize(("setting", "cause"), [("label=gemm", "not a class"), ("labels=matmul", "label=CLASS")])

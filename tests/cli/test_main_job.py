@@ -14,6 +14,7 @@ from builders import REPOSITORY, listed, planted_corpus, recording, run_python
 
 from tracegen import open_corpus
 from tracegen.api import training_data
+from tracegen.api.models import corpus_of
 from tracegen.api.sources import read_source
 from tracegen.benchmark import plan
 from tracegen.corpus.assign import PARTS, SplitRule
@@ -37,7 +38,7 @@ def fill(root, source="measured", operators=("aten::mm", "aten::relu"), write=st
 
 def trained_on(tracegen, *words):
     tracegen("train", *QUICK, *words)
-    root = Path(read_checkpoint(Path("run/model.ckpt"))[0].corpus)
+    root = corpus_of(Path("run/model.ckpt"), read_checkpoint(Path("run/model.ckpt"))[0])
     return root.name, {place.variant.partition("_")[0] for place in find_traces(root)}
 
 

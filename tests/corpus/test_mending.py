@@ -145,7 +145,7 @@ def test_the_second_sweep_to_store_a_workload_does_not_count_it(tmp_path, record
     writers = [TraceWriter(tmp_path, Estimate, recordings_only, None, None, Tally()) for _ in range(2)]
     assert [writer.missing([workload], "all") for writer in writers] == [[workload]] * 2
     for end, writer in enumerate(writers, 1):
-        writer.write(Outcome(workload, recording([(0, end)])))
+        writer.write(Outcome(workload, recording([(0, end)], group=workload.group)))
     assert [(writer.tally.captured, writer.tally.present) for writer in writers] == [(1, 0), (0, 1)]
     assert read_recording(writers[0].place(workload).recording).end_ns.tolist() == [1]
 

@@ -22,7 +22,7 @@ def contents(root):
 
 
 def profile(number, name=None):
-    return write_ncu(Path(f"{name or number}.csv"), [("k", 100 + number, {})])
+    return write_ncu(Path(f"{name or number}.csv"), [(f"k{number}", 100 + number, {})])
 
 
 def test_corpora_of_every_kind_merge_among_files_and_only_once(tracegen, tmp_path):

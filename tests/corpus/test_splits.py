@@ -16,7 +16,7 @@ from tracegen.corpus.layout import Location
 from tracegen.labels.taxonomy import PARENT, Label
 
 seeds = st.integers(0, 99)
-corpora = st.lists(st.lists(st.integers(0, 5), min_size=1, max_size=4), min_size=1, max_size=25)
+corpora = st.lists(st.lists(st.integers(0, 5), min_size=2, max_size=4), min_size=1, max_size=25)
 """Per group, the dominant class of each of its traces."""
 
 
@@ -55,8 +55,8 @@ def parts_of_groups(groups, seed):
     return [found[f"g{g}"].pop() for g in range(len(groups))]
 
 
-@given(st.lists(st.tuples(st.integers(0, 13), st.integers(1, 30)), min_size=1, max_size=30), seeds)
-def test_groups_of_one_class_and_any_size_keep_every_rule(sizes, seed):
+@given(st.lists(st.tuples(st.integers(0, 13), st.integers(15, 30)), min_size=1, max_size=30), seeds)
+def test_groups_of_one_class_and_a_usual_size_keep_every_rule(sizes, seed):
     groups = [[c] * size for c, size in sizes]
     part_of, n_groups = parts_of_groups(groups, seed), Counter(c for c, _ in sizes)
     for parent in set(PARENT):
@@ -67,6 +67,23 @@ def test_groups_of_one_class_and_any_size_keep_every_rule(sizes, seed):
     assert trains_on_most(groups, part_of, [{c} for c, n in n_groups.items() if n > 1])
     for c in (c for c, n in n_groups.items() if n >= 3):
         assert {part_of[g] for g, (own, _) in enumerate(sizes) if own == c} == set(PARTS)
+
+
+@given(st.lists(st.tuples(st.integers(0, 13), st.integers(1, 30)), min_size=3, max_size=30), seeds)
+def test_groups_of_any_size_fill_every_part_if_a_class_has_three(sizes, seed):
+    part_of = parts_of_groups([[c] * size for c, size in sizes], seed)
+    assert max(Counter(PARENT[c] for c, _ in sizes).values()) < 3 or set(part_of) == set(PARTS)
+
+
+def test_large_groups_leave_a_class_untested_before_they_swell_a_part():
+    groups = [[30] * 40] * 3 + [[c % 4] * 2 for c in range(30)]
+    trained = set()
+    for seed in range(4):
+        part_of = parts_of_groups(groups, seed)
+        shares = [sum(len(g) for g, own in zip(groups, part_of, strict=True) if own == part) / 180 for part in PARTS]
+        assert part_of[:3] == ["train"] * 3 and shares == pytest.approx([0.8, 0.1, 0.1], abs=0.02)
+        trained.add(tuple(part == "train" for part in part_of))
+    assert len(trained) == 4
 
 
 @given(corpora, seeds)
@@ -117,7 +134,7 @@ def test_an_l1_class_whose_children_are_all_rare_is_tested(name):
 def test_for_launches_the_classes_are_those_of_launches(tracegen, tmp_path):
     """Matmul has the most time in every profile, and only three of the twelve have a softmax."""
     for i in range(12):
-        launches = [("mm", 0, 900 + i, "aten::mm"), ("relu", 1000, 5, "aten::relu")]
+        launches = [(f"mm{i}", 0, 900 + i, "aten::mm"), (f"relu{i}", 1000, 5, "aten::relu")]
         launches += [("softmax", 1100, 5, "aten::softmax")] * (i < 3)
         write_profile(tmp_path / f"p/{i}.json", kineto_events(launches))
     tracegen("import", "p", "root=c")

@@ -48,7 +48,7 @@ def server(tracegen, tmp_path, monkeypatch):
     """Serves `p0.json` and so on, whose copies lie in `copies/k`. The last is listed as an `nsys-rep`."""
     rows, files = [], {}
     for i in range(FILES):
-        launches = [("k", 0, 50 + i, ("aten::mm", "aten::relu")[i % 2]), ("softmax_kernel", 90, 5, None)]
+        launches = [(f"k{i}", 0, 50 + i, ("aten::mm", "aten::relu")[i % 2]), ("softmax_kernel", 90, 5, None)]
         content = files[f"p{i}.json"] = write_profile(
             tmp_path / f"copies/k/p{i}.gz", kineto_events(launches)
         ).read_bytes()

@@ -28,7 +28,7 @@ def counters_corpus(root, files=12):
     """Two classes that only `throughput: sm` tells apart. Names label every other pair of files."""
     for i in range(files):
         name, label, sm = (("gemm", "matmul", 90), ("relu_kernel", "activation", 10))[i % 2]
-        launch = (name, 1000 + i, {THROUGHPUT["sm"]: sm + i / 10, METRICS["l2_hit_pct"]: 50})
+        launch = (f"{name}<{i}>", 1000 + i, {THROUGHPUT["sm"]: sm + i / 10, METRICS["l2_hit_pct"]: 50})
         add(root, write_ncu(Path(f"{i}.csv"), [launch]), **({"names": True} if i % 4 < 2 else {"label": label}))
 
 
@@ -72,7 +72,7 @@ def test_one_pytorch_profile_leaves_a_corpus_of_counters_what_it_is(tracegen, tm
 def test_a_few_files_of_counters_among_profiles_give_launch_shapes(tracegen):
     counters_corpus(Path("c"), 2)
     for i in range(3):
-        add(Path("c"), write_profile(Path(f"p{i}.json"), kineto_events([("k", i, 5, "aten::mm")])))
+        add(Path("c"), write_profile(Path(f"p{i}.json"), kineto_events([(f"k{i}", i, 5, "aten::mm")])))
     log = tracegen("benchmark", "root=c", "models=[majority]", "out=b").err
     assert "chose `launch`: hardware counters are in 2 of the 5 labelled groups" in log
 
@@ -99,7 +99,7 @@ def test_launches_with_several_sets_train_without_loading_the_test_part(tracegen
 
 def test_channels_that_no_trace_has_are_refused(tracegen):
     for i, label in enumerate(["conv", "loss"] * 3):
-        add(Path("c"), write_ncu(Path(f"{i}.csv"), [("k", 1 + i, {})]), label=label)
+        add(Path("c"), write_ncu(Path(f"{i}.csv"), [(f"k{i}", 1 + i, {})]), label=label)
     assert "has only `launch` channels" in tracegen("train", "root=c", "channels=throughput", status=2).err
 
 
@@ -109,12 +109,12 @@ def test_folds_train_on_a_default_corpus_that_is_too_small_to_split(tracegen, tm
     counters_corpus(Path("data/captured"), 4)
     tracegen("train", "folds=3", *QUICK)
     meta = read_checkpoint(tmp_path / "run/model.ckpt")[0]
-    assert (meta.source, meta.corpus, len(meta.training_traces)) == ("measured", "captured", 4)
+    assert (meta.source, len(meta.trained_on.traces)) == ("measured", 4)
     assert "4 measured traces" in tracegen("benchmark", "models=[majority]").out
     assert not (tmp_path / "data/estimated").exists()
 
 
-def test_auto_leaves_no_part_empty_and_a_resumed_run_keeps_its_channels(tracegen, tmp_path):
+def test_auto_leaves_no_part_empty_and_a_resumed_run_keeps_its_channels(tracegen, tmp_path, monkeypatch):
     counters_corpus(Path("c"), 4)
     add(Path("c"), long_pytorch_profile("p.json"))
     paths = [entry.path for entry in read_index(Path("c"))]
@@ -122,8 +122,7 @@ def test_auto_leaves_no_part_empty_and_a_resumed_run_keeps_its_channels(tracegen
         write_json(tmp_path / f"c/splits/{part}.json", {"traces": [{"path": path} for path in members]})
     assert "chose `launch`: the val part has no labelled trace with" in tracegen("train", "root=c", *QUICK).err
     assert "folds=3" in tracegen("train", "root=c", "channels=throughput", status=2).err
-    add(Path("c"), write_ncu(Path("more.csv"), [("k", 7, {THROUGHPUT["sm"]: 90})]), label="matmul", group="m")
-    add(Path("c"), Path("p.json"), group="m")
+    monkeypatch.setattr("tracegen.training.fitting.choose_channels", lambda *_: "throughput")
     tracegen("train", "root=c", *QUICK, "resume=true", "trainer.max_epochs=2")
     assert read_checkpoint(tmp_path / "run/last.ckpt")[0].channel_set == "launch"
 
@@ -132,7 +131,7 @@ def test_training_traces_are_still_known_after_their_group_changes(tracegen, tmp
     assert "of the training labels come from names" in tracegen("train", "root=c", *QUICK).out
     trained = len(listed(Path("c"), "train"))
     tracegen("import", *(f"{i}.csv" for i in range(12)), "root=c", "group=one job")
-    for part, expected in (("all", [trained, 12]), ("test", [0, len(listed(Path("c"), "test"))])):
-        tracegen("evaluate", "ckpt=run", f"part={part}")
-        data = json.loads((tmp_path / "run/metrics.json").read_text())["data"]
-        assert [data["n_trained_on"], data["n_sharing_a_training_group"]] == expected
+    tracegen("evaluate", "ckpt=run", "part=all")
+    data = json.loads((tmp_path / "run/metrics.json").read_text())["data"]
+    assert [data["n_trained_on"], data["n_sharing_a_training_group"]] == [trained, 12]
+    assert "cannot split 1 group" in tracegen("evaluate", "ckpt=run", status=2).err

@@ -13,7 +13,7 @@ RUNS = {
 
 
 @pytest.mark.parametrize("experiment", RUNS)
-def test_the_losses_of_two_epochs(tracegen, tmp_path, experiment):
+def test_the_losses_of_two_epochs(tracegen, tmp_path, experiment, groups_as_stored):
     if "launch" in experiment:
         shutil.copytree(REPOSITORY / "tests/stored/v2/corpus", tmp_path / "c")
     else:

@@ -131,7 +131,7 @@ def test_bad_checkpoints_are_refused(tracegen, tmp_path):
     for content, cause in [
         (good | {"meta": good["meta"].replace("hit: l2", "hit: l3")}, "hit: l3"),
         (good | {"meta": good["meta"].replace("loss_mse", "loss_mae")}, "loss_mae"),
-        (good | {"meta": good["meta"].replace('"format_version":2', '"format_version":9')}, "upgrade"),
+        (good | {"meta": good["meta"].replace('"format_version":3', '"format_version":9')}, "upgrade"),
         (good | {"extra": subprocess.Popen}, "never loaded"),
         (good | {"meta": good["meta"].replace('"width":16', '"width":16000000')}, "do not fit"),
         ({"weights": 1}, "not a tracegen checkpoint"),
@@ -174,7 +174,7 @@ def test_folds_train_on_everything_and_store_no_path(tracegen, tmp_path):
     paths = planted_corpus(tmp_path / "c")
     tracegen("train", *LEARNING, "folds=3")
     meta = read_checkpoint(tmp_path / "run/model.ckpt")[0]
-    assert (set(meta.training_traces), meta.corpus) == (set(paths), "c")
+    assert (len(meta.trained_on.traces), meta.corpus) == (len(paths), "")
     assert meta.validation["l2_macro_f1"] > 0.9
     assert meta.calibration != UNCALIBRATED
     assert "root=DIR" in tracegen("evaluate", "ckpt=run", status=2).err

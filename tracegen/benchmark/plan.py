@@ -38,22 +38,16 @@ def choose_splits(
         raise InputError(f"{root}: no trace in {empty[0]} has the model's channels; cross-validate with folds=3")
     taken = sum(map(len, split.parts.values()))
     of_some = f" of {taken} of them" * (taken < len(usable))
-    if not leaked(split):
+    if not split.leaked():
         return [split], f"the corpus's grouped split{of_some}"
     if folds:
-        leak = f"{leaked(split)} test traces share a group with training or validation"
+        leak = f"{split.leaked()} test traces share a group with training or validation"
         return [split], f"the corpus's split{of_some}, which leaks: {leak}"
     notice(
         "The corpus's split has test traces in the same group as training or validation traces, so the benchmark makes "
         "its own split by group. Pass folds=1 to use the corpus's split anyway."
     )
     return [unstored_split(usable, SplitRule(steps=steps))], "a grouped split with seed 0"
-
-
-def leaked(split: Split) -> int:
-    """Count the test traces that share a group with `train` or `val`, on both of which the baselines are fitted."""
-    seen = {entry.group for entry in split.parts["train"] + split.parts["val"]}
-    return sum(entry.group in seen for entry in split.parts["test"])
 
 
 def source_of(entry: Entry) -> str:

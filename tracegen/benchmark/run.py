@@ -92,7 +92,7 @@ def benchmark(
     paths = [entry.path for entry in test.entries]
     trained = [trained_classes(corpus.only(split.parts["train"] + split.parts["val"])) for split in splits]
     anywhere = {truth: np.sum([classes[truth] for classes in trained], 0) > 0 for truth in trained[0]}
-    leaks = any(map(plan.leaked, splits))
+    leaks = any(split.leaked() for split in splits)
     tested = Tested(_tallied(test, outcomes | outside, "guesses"), np.array(test.groups), anywhere, leaks)
     scores = {"all": tested.pooled()}
     if len(splits) > 1:

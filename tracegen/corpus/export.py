@@ -80,9 +80,8 @@ def export_corpus(
     provenances = [found for entry in entries if (found := stored_provenance(entry.location))]
     hosts = {socket.gethostname(), *(host for provenance in provenances for host in hosts_in(provenance))}
     redactor = Redactor(hosts, [hide] if isinstance(hide, str) else map(str, hide))
-    groups = _public_groups(entries, redactor, {entry.group for entry in entries} if keep_groups else public_groups)
-    if keep_groups:
-        _say_unchecked((p for p in provenances if p.group not in public_groups), groups)
+    kept = {entry.group for entry in entries} - _unchecked(provenances, public_groups) if keep_groups else public_groups
+    groups = _public_groups(entries, redactor, kept)
     part_of = {entry.path: name for name, part in original.parts.items() for entry in part}
 
     with sole_writer(out, "export"), scratch_path(out) as folder:
@@ -136,14 +135,16 @@ def _public_groups(entries: Sequence[Entry], redactor: Redactor, kept: Collectio
     return {name: public(name) for name in {entry.group for entry in entries}}
 
 
-def _say_unchecked(provenances: Iterable[Provenance], groups: Mapping[str, str]) -> None:
-    """Earlier releases did not store the hosts that Nsight's files state."""
-    unchecked = {p.group for p in provenances if p.backend in ("ncu", "nsys") and "host_name" not in p.details}
-    if kept := [name for name in unchecked if groups.get(name) == name and not _DEFAULT_GROUP.fullmatch(name)]:
+def _unchecked(provenances: Iterable[Provenance], public_groups: Collection[str]) -> set[str]:
+    """The group names that may hold a host, since earlier releases did not store those that Nsight's files state."""
+    names = {p.group for p in provenances if p.backend in ("ncu", "nsys") and "host_name" not in p.details}
+    names = {name for name in names if name not in public_groups and not _DEFAULT_GROUP.fullmatch(name)}
+    if names:
         notice(
-            f"{len(kept)} kept group names, such as {min(kept)!r}, are of profiles whose host is not stored; "
-            "if one holds a host, export again with hide=[HOST] or without keep_groups."
+            f"{len(names)} group names, such as {min(names)!r}, stay hidden, since the hosts of their profiles are "
+            "not stored; to keep those names, import them again."
         )
+    return names
 
 
 def _copy_traces(

@@ -19,7 +19,6 @@ from tracegen.networks.predictions import Prediction, in_batches, predictions_of
 from tracegen.system.resources import usable_cores
 from tracegen.traces.recording import Ints
 from tracegen.traces.steps import Steps
-from tracegen.traces.versions import CHECKPOINT
 
 _Floats = NDArray[np.float32]
 _STEPS_PER_BATCH = 1024
@@ -44,7 +43,7 @@ class NumpyModel:
             meta = decode_meta(path, content["meta"])
         except (BadZipFile, pickle.UnpicklingError, LookupError, TypeError, ValueError, msgspec.MsgspecError):
             return None
-        if meta.format_version != CHECKPOINT.version or meta.architecture.name != "dilated":
+        if meta.format_version == 1 or meta.architecture.name != "dilated":  # its weights have other names
             return None
         return cls(meta, content["state_dict"])
 

@@ -62,9 +62,10 @@ def _checkpoint_2(meta: Fields) -> Fields:
 
 
 def _checkpoint_3(meta: Fields) -> Fields:
-    """Version 2 did not name its validation traces. A model without any named its corpus without a path."""
+    """Version 2 did not name its validation traces. A model without any had no score and no path of its corpus."""
     trained_on = {"traces": meta["training_traces"], "groups": meta["training_groups"]}
-    return meta | {"trained_on": trained_on, "validated_on": None if Path(meta["corpus"]).is_absolute() else {}}
+    has_validation = "score" in meta.get("validation", ()) or Path(meta["corpus"]).is_absolute()
+    return meta | {"trained_on": trained_on, "validated_on": None if has_validation else {}}
 
 
 RECORDING = StoredFormat((_recording_2,))
