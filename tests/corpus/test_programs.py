@@ -32,8 +32,8 @@ def parts_of(root, name):
 @pytest.mark.parametrize(("folder", "name", "count"), [("ranks", "job-rank", 8), ("cycles", "node1", 6)])
 def test_profiles_of_one_program_are_one_group_whenever_they_come(tracegen, folder, name, count):
     first, *others = sorted((FAULTS / folder).iterdir())
-    assert "same kernels" not in tracegen("import", FAULTS / "unrelated", first, "root=c").out
-    assert f"{count} profiles run mostly the same kernels" in tracegen("import", *others, "root=c").out
+    assert "one group" not in tracegen("import", FAULTS / "unrelated", first, "root=c").out
+    assert f"{count} profiles are one group" in tracegen("import", *others, "root=c").out
     assert len(profiles_by_group("c")) == 7
     for seed in range(4):
         tracegen("split", "root=c", f"seed={seed}")
@@ -97,7 +97,11 @@ MANY = [f"void ns::kernel{i}<4>(int)" for i in range(40)]
         ((MANY[:3], 8), (MANY[:3], 9), False),
         ((MANY, 8), ([name.replace("<4>", "<(int)4>") for name in MANY], 8), True),  # another profiler
         ((["elementwise<relu>"], 8), (["elementwise<gelu>"], 8), False),
+        ((["void f<float>(int)"], 8), (["_Z1fIfEvi"], 8), True),  # --print-kernel-base
+        ((["void f<float>(int)"], 8), (["f"], 8), True),
+        ((["void f<float>(int)"], 8), (["f"], 9), False),
         ((MANY[:25], 8), (MANY[15:], 8), False),
+        ((MANY, np.nan), ([name.replace("<4>", "<2>") for name in MANY[:10]], np.nan), False),
     ],
 )
 def test_what_counts_as_one_program(first, second, is_one):

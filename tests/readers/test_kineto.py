@@ -86,7 +86,8 @@ def test_what_a_recording_holds(read):
     assert [r.contexts[i] for i in r.context_id] == [Context(), inside, inside]
     assert (r.transfers.kind.tolist(), r.transfers.size.tolist()) == (["Memcpy HtoD"], [64])
     p = r.provenance
-    assert (p.source, p.backend, p.device, p.details) == ("measured", "kineto", {"name": "GPU"}, {"file": "p.json"})
+    assert (p.source, p.backend, p.device) == ("measured", "kineto", {"name": "GPU"})
+    assert p.details == {"file": "p.json", "host_name": []}
     assert re.fullmatch("profile:[0-9a-f]{16}", p.group)
     assert read(CLEAN.replace(b"2.5", b"2.501")).provenance.group != p.group
 

@@ -117,7 +117,7 @@ def test_seen_traces_are_left_out_and_a_resume_is_refused(tracegen, tmp_path, tr
         assert "validation traces are unknown" in tracegen("evaluate", "ckpt=run", status=2).err
         shutil.copytree("splits_before", "c/splits/earlier/1")
     said = tracegen("evaluate", "ckpt=run").out
-    assert "3 more test traces are left out" in said and "2 in training and 1 in validation" in said
+    assert "leaves out 3 test traces" in said and "2 in training and 1 in validation" in said
     assert [entry.path for entry in api.evaluate("run").entries] == trained["test"]
     assert "2 in training and 1 in validation" in Path("run/report.html").read_text()
     refusal = tracegen("train", "out=run", "resume=true", *TINY, "trainer.max_epochs=2", status=2).err
@@ -128,6 +128,29 @@ def test_seen_traces_are_left_out_and_a_resume_is_refused(tracegen, tmp_path, tr
 def test_scores_on_seen_traces_say_so(tracegen, trained, part, words):
     assert f"({words})" in tracegen("evaluate", "ckpt=run", f"part={part}").out
     assert f"Scores ({words})" in Path("run/report.html").read_text()
+
+
+def test_the_benchmark_says_that_predictions_for_seen_traces_leak(tracegen, trained):
+    for part, folds, leaks in (("all", 3, True), ("test", 1, False)):
+        tracegen("evaluate", "ckpt=run", f"part={part}")
+        words = ("root=c", "models=[]", "predictions=run/predictions.csv", f"folds={folds}", "out=b")
+        said = tracegen("benchmark", *words)
+        result = json.loads(Path("b/benchmark.json").read_text())
+        assert result["slices"]["all"]["leaks"] == leaks == ("leaks" in said.out)
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_other_runs_of_its_programs_are_known_in_another_corpus(tracegen, tmp_path, version):
+    for run, root in enumerate(("c", "other")):
+        tracegen("import", *(write_run(program, run) for program in range(8)), f"root={root}")
+    tracegen("train", "root=c", "out=run", *TINY)
+    parts = {part: listed(tmp_path / "c", part) for part in PARTS}
+    if version == 2:
+        as_version_2(tmp_path / "run/model.ckpt", tmp_path / "c", parts)
+    rows = api.evaluate("run", "other", part="all").per_trace()
+    stages = {"train": "training", "val": "validation", "test": ""}
+    expected = {program_of(path): stages[part] for part in PARTS for path in parts[part]}
+    assert {program_of(row["path"]): row["seen_in"] for row in rows} == expected
 
 
 def test_a_split_that_leaks_on_request_is_scored_and_says_so(tracegen):

@@ -105,7 +105,9 @@ def test_a_run_that_diverges_says_so(tracegen, tmp_path, rate):
 def test_epochs_without_validation_are_never_the_best(tracegen, tmp_path):
     planted_corpus(tmp_path / "c")
     words = ("train", *QUICK, "+trainer.check_val_every_n_epoch=2")
-    assert "no epoch was validated" in tracegen(*words, "trainer.max_epochs=1", status=2).err
+    assert "no epoch would be validated" in tracegen(*words, "trainer.max_epochs=1", status=2).err
+    assert "bf16-mixed" in tracegen("train", *QUICK, "+trainer.precision=bf16-true", status=2).err
+    assert not (tmp_path / "run").exists()
     tracegen(*words, "trainer.max_epochs=3")
     assert [epoch(tmp_path / f"run/{name}.ckpt") for name in ("model", "last")] == [2, 3]
 

@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from statistics import median
 from typing import NamedTuple, TypedDict
 
-from tracegen.analysis.findings import amount, counted, duration, percent, plain
+from tracegen.analysis.findings import duration, percent, plain
 from tracegen.analysis.per_step import Amount
 from tracegen.analysis.summary import Summary, is_simulated
 from tracegen.labels.demangling import short_name
+from tracegen.system.wording import amount, counted
 from tracegen.traces.launches import ROWS
 from tracegen.traces.versions import FORMAT_VERSION
 
@@ -162,8 +163,8 @@ class Comparison:
         text += f" ({after / before - 1:+.1%})" if before else ""
         if not row.counts or row.counts[first] == row.counts[last]:
             return f"{text}."
-        nouns = ("copy", "copies") if row.kind == "copy" else ("launch", "launches")
-        text += f", and from {amount(row.counts[first] or 0)} to {counted(row.counts[last] or 0, *nouns)}."
+        noun = "copy" if row.kind == "copy" else "launch"
+        text += f", and from {amount(row.counts[first] or 0)} to {counted(row.counts[last] or 0, noun)}."
         if row.kind == "copy" and self.in_steps:
             whole = (sum(c["count"] for c in file.summary["copies"] if c["kind"] == row.name) for file in pair)
             text += " The whole files have {:,} and {:,}.".format(*whole)

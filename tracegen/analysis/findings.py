@@ -5,6 +5,7 @@ from statistics import median_low
 
 from tracegen.analysis.summary import Summary
 from tracegen.labels.demangling import short_name
+from tracegen.system.wording import counted
 
 Found = Iterator[tuple[float, str]]
 """Sentences, each with the nanoseconds that it is about."""
@@ -28,16 +29,6 @@ def duration(ns: float) -> str:
     """Format nanoseconds in the largest unit that fits, such as `1.50 ms`."""
     scale, unit = next(pair for pair in ((1e9, "s"), (1e6, "ms"), (1e3, "µs"), (0, "ns")) if abs(ns) >= pair[0])
     return f"{ns / scale:.2f} {unit}" if scale else f"{ns:.0f} {unit}"
-
-
-def counted(count: float, one: str, many: str = "") -> str:
-    """A number with its noun, such as `1 step` or `1,024 steps`."""
-    return f"{amount(count)} {one if count == 1 else many or f'{one}s'}"
-
-
-def amount(count: float) -> str:
-    """A count, or a mean of counts with one decimal."""
-    return f"{count:,.1f}".removesuffix(".0")
 
 
 def plain(text: str, longest: int = 70) -> str:
@@ -110,7 +101,7 @@ def _kernel(s: Summary) -> Found:
     # Its time is part of a class's, which another finding names.
     yield top["time_ns"] / 2, (
         f"The kernel with the most time is {plain(short_name(top['name'])) or 'unnamed'}: {duration(top['time_ns'])} "
-        f"in {counted(top['launches'], 'launch', 'launches')}, {percent(top['time_ns'], _kernel_ns(s))} of the "
+        f"in {counted(top['launches'], 'launch')}, {percent(top['time_ns'], _kernel_ns(s))} of the "
         "kernel time."
     )  # fmt: skip
 
@@ -148,7 +139,7 @@ def _copies(s: Summary) -> Found:
         top = s["copies"][0]
         yield ns, (
             f"{_gpu(s, 'only copies', 'only copy')} for {duration(ns)}, {percent(ns, sum(s['time_ns'].values()))} of "
-            f"the time. The largest kind is {plain(top['kind'])}: {counted(top['count'], 'copy', 'copies')} in "
+            f"the time. The largest kind is {plain(top['kind'])}: {counted(top['count'], 'copy')} in "
             f"{duration(top['summed_ns'])}."
         )  # fmt: skip
 

@@ -16,6 +16,7 @@ from tracegen.corpus.assign import PARTS
 from tracegen.corpus.index import read_index
 from tracegen.evaluation import scoring
 from tracegen.evaluation.scoring import Evaluation
+from tracegen.evaluation.seen import trace_digests
 from tracegen.networks.checkpoint import BEST, CONFIG, CONFIG_MARK, SPARE_CONFIG
 from tracegen.networks.meta import ModelMeta, Seen
 from tracegen.networks.model import Model
@@ -41,10 +42,12 @@ def newest_model() -> Path:
 
 
 def corpus_of(checkpoint: Path | None, meta: ModelMeta) -> Path:
-    """The corpus that a model was trained on, as the config of its run names it. `epochs/` lies below that."""
+    """The corpus that a model was trained on, as the config of its run names it."""
     if Path(meta.corpus).is_absolute():
         return Path(meta.corpus)
-    for folder, name in product(checkpoint.resolve().parents[:2] if checkpoint else (), (SPARE_CONFIG, CONFIG)):
+    folders = [checkpoint.resolve().parent] if checkpoint else []
+    folders += [folder.parent for folder in folders if folder.name == "epochs"]
+    for folder, name in product(folders, (SPARE_CONFIG, CONFIG)):
         with suppress(OSError, UnicodeError, YAMLError, OmegaConfBaseException):
             text = (folder / name).read_text("utf-8-sig")
             if text.startswith(CONFIG_MARK) and (root := OmegaConf.select(OmegaConf.create(text), "root")):
@@ -78,10 +81,13 @@ def evaluate(
         raise InputError(
             f"{model.path or 'the model'}: was trained on a whole corpus; score it on another with root=DIR part=all"
         )
-    root = root or corpus_of(model.path, model.meta)
-    if not root.is_dir():
-        raise InputError(f"{root}: no such corpus; name the one to score on with root=DIR")
-    result = scoring.evaluate(model, read_index(root, max_array_bytes), part)
+    folder = root or corpus_of(model.path, model.meta)
+    if not folder.is_dir():
+        raise InputError(f"{folder}: no such corpus; name the one to score on with root=DIR")
+    entries = read_index(folder, max_array_bytes)
+    if not root and trace_digests(e.path for e in entries).isdisjoint(trace_digests(model.meta.trained_on.traces)):
+        raise InputError(f"{folder}: holds none of the model's training traces; name the corpus with root=DIR")
+    result = scoring.evaluate(model, entries, part)
     if out:
         from tracegen.report.evaluation import write_evaluation  # only now, since it imports Matplotlib
 

@@ -51,6 +51,11 @@ def read_predictions(path: Path, test: Examples) -> list[Guess]:
     return guesses
 
 
+def count_seen(path: Path, test: Examples) -> int:
+    """How many of the test traces are of a group that the model saw, going by the column that `evaluate` writes."""
+    return len({row["path"] for _, row in _rows(path) if row.get("seen_in")} & {entry.path for entry in test.entries})
+
+
 def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
     try:
         raw = path.read_bytes()

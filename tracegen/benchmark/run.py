@@ -12,7 +12,7 @@ import numpy as np
 from tracegen.benchmark import plan
 from tracegen.benchmark.baselines import BASELINES, Predictor, Trainer
 from tracegen.benchmark.measures import Guess, tallies
-from tracegen.benchmark.outside import read_predictions
+from tracegen.benchmark.outside import count_seen, read_predictions
 from tracegen.benchmark.slices import Runs, Scores, Tested, summarise, trained_classes
 from tracegen.corpus.failures import left_out_files
 from tracegen.corpus.index import Entry, common_source, richest_common_set
@@ -92,7 +92,9 @@ def benchmark(
     paths = [entry.path for entry in test.entries]
     trained = [trained_classes(corpus.only(split.parts["train"] + split.parts["val"])) for split in splits]
     anywhere = {truth: np.sum([classes[truth] for classes in trained], 0) > 0 for truth in trained[0]}
-    leaks = any(split.leaked() for split in splits)
+    if seen := count_seen(predictions, test) if predictions else 0:
+        method += f". The model of the predictions saw the groups of {seen} test traces, so this leaks"
+    leaks = bool(seen) or any(split.leaked() for split in splits)
     tested = Tested(_tallied(test, outcomes | outside, "guesses"), np.array(test.groups), anywhere, leaks)
     scores = {"all": tested.pooled()}
     if len(splits) > 1:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from tracegen.analysis.comparison import Comparison
-from tracegen.analysis.findings import counted, duration, findings, plain
+from tracegen.analysis.findings import duration, findings, plain
 from tracegen.analysis.summary import Summary, is_simulated
 from tracegen.api.places import run_folder
 from tracegen.api.predict import Labeller, Written, profiles_in, write_reports
@@ -14,6 +14,7 @@ from tracegen.api.settings import Invocation
 from tracegen.report.comparison import change_tables, rank_table
 from tracegen.report.prediction import class_rows, notes
 from tracegen.system.console import notice, print_table
+from tracegen.system.wording import counted
 
 _MOST_FILES = 6
 """With more, a table with a column per file is too wide for a terminal."""
@@ -61,7 +62,7 @@ def print_reports(written: Written, out: Path) -> int:
 def _print_summary(path: Path, summary: Summary) -> None:
     """Print one profile's findings, its time per class, and its caveats."""
     data, only = summary["data"], "" if summary["step"] is None else f" in step {summary['step']}"
-    launches = counted(data["n_launches"], f"{data['source']} launch", f"{data['source']} launches")
+    launches = counted(data["n_launches"], f"{data['source']} launch")
     file = str(path).encode(errors="replace").decode()
     print(f"{file}: {launches}{only} on {plain(str(data['gpu'] or 'an unnamed GPU'), 200)}")
     _print_list(findings(summary), " (simulated)" * is_simulated(summary))

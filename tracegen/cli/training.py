@@ -10,9 +10,10 @@ import numpy as np
 from tracegen.api.settings import Invocation
 from tracegen.api.training_data import training_settings
 from tracegen.corpus.failures import left_out_warning
-from tracegen.evaluation.basis import INTERVALS, Basis, counted, estimate_in, few_groups, gaps
+from tracegen.evaluation.basis import INTERVALS, Basis, estimate_in, few_groups, gaps
 from tracegen.evaluation.bootstrap import Estimate
 from tracegen.system.console import print_table
+from tracegen.system.wording import counted
 
 if TYPE_CHECKING:
     from tracegen.networks.meta import ModelMeta
@@ -168,7 +169,8 @@ def run_benchmark(call: Invocation) -> None:
     result, out = benchmark_run(call, training := training_settings(call))
     data, everything = result["data"], result["slices"]["all"]
     _say(f"{data['n_traces']} {data['source']} traces, {data['method']}.")
-    print(f"The model called tracegen has the {training.model.name} architecture.")
+    if "tracegen" in everything["models"]:
+        print(f"The model called tracegen has the {training.model.name} architecture.")
     _print_measures(result)
     _print_benchmark_slices(result)
     print()

@@ -102,7 +102,9 @@ def assign(entries: Sequence[Entry], rule: SplitRule, earlier: Mapping[str, str]
 
     dominant = {unit: Counter(map(class_of, members)) for unit, members in units.items()}
     leader = {unit: min(count, key=lambda c: (not c, -count[c], c)) for unit, count in dominant.items()}
-    scarce = {unit for held in holders.values() if len(held) < len(PARTS) for unit in held}
+    # Most profiles have launches of some rare L2 class. Keeping them all in train would leave the seed no choice.
+    rare = [name for name, held in holders.items() if len(held) < len(PARTS)]
+    scarce = {unit for name in rare if rule.steps == "bins" or name.startswith(_ANY) for unit in holders[name]}
     candidates = {
         (name, part): sorted(held, key=scarce.__contains__)[:: -1 if part == "train" else 1]
         for name, held in holders.items()

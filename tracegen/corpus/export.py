@@ -13,7 +13,7 @@ from tracegen.corpus.card import data_card
 from tracegen.corpus.failures import MANIFEST_BACKEND, Failure, left_out_files, record_failure
 from tracegen.corpus.index import Entry, common_source, read_index
 from tracegen.corpus.layout import IMPORTED, Location, profile_window, split_file
-from tracegen.corpus.privacy import Redactor, hosts_in, placeholder
+from tracegen.corpus.privacy import Redactor, hosts_in, lists_its_hosts, placeholder
 from tracegen.corpus.public_copy import Copy, copy_trace
 from tracegen.corpus.splits import Split, arrange, current_split, read_tags, write_listing, write_split
 from tracegen.corpus.store import stored_provenance
@@ -136,8 +136,8 @@ def _public_groups(entries: Sequence[Entry], redactor: Redactor, kept: Collectio
 
 
 def _unchecked(provenances: Iterable[Provenance], public_groups: Collection[str]) -> set[str]:
-    """The group names that may hold a host, since earlier releases did not store those that Nsight's files state."""
-    names = {p.group for p in provenances if p.backend in ("ncu", "nsys") and "host_name" not in p.details}
+    """The group names that may hold a host, since the hosts of their profiles are not all known."""
+    names = {p.group for p in provenances if p.identity and not lists_its_hosts(p)}
     names = {name for name in names if name not in public_groups and not _DEFAULT_GROUP.fullmatch(name)}
     if names:
         notice(

@@ -11,6 +11,7 @@ from msgspec import structs
 
 from tracegen.corpus.layout import IMPORTED, Location, profile_folders
 from tracegen.corpus.mending import holds
+from tracegen.corpus.privacy import lists_its_hosts
 from tracegen.corpus.store import corpus_lock, updated_profile, write_files
 from tracegen.system.console import notice
 from tracegen.system.errors import InputError
@@ -137,7 +138,7 @@ def _recovered(places: Sequence[Location]) -> ImportSettings | None:
 def _amount(r: Recording) -> int:
     """How many values a Recording has beyond those that its identity covers."""
     arrays = (r.shape, *r.metrics.values(), *r.samples.metrics.values())
-    return len(r.spans) + ("host_name" in r.provenance.details) + sum(np.isfinite(values).sum() for values in arrays)
+    return len(r.spans) + lists_its_hosts(r.provenance) + sum(np.isfinite(values).sum() for values in arrays)
 
 
 def _merged(stored: Recording, read: Recording) -> Recording:

@@ -52,6 +52,11 @@ def hosts_in(provenance: Provenance) -> Iterator[str]:
     yield from _hosts_under("", [provenance.details, provenance.device])
 
 
+def lists_its_hosts(provenance: Provenance) -> bool:
+    """Whether the reader listed all hosts that the profile states, as those of earlier releases did not."""
+    return isinstance(provenance.details.get("host_name"), list | tuple)
+
+
 def _hosts_under(key: str, value: Any) -> Iterator[str]:
     if isinstance(value, Mapping):
         for inner, item in value.items():

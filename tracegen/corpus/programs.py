@@ -11,10 +11,12 @@ from tracegen.labels.demangling import function_name
 from tracegen.traces.recording import Ints, Recording
 
 Kernels = bytes
-"""The distinct kernels of some launches, as packed rows: checksums of the name and the function, then the blocks."""
+"""The distinct kernels of some launches, as packed rows of four numbers. Checkpoints store them."""
 
-_ROW = np.dtype(("<u4", 3))
-_NAME, _FUNCTION, _BLOCKS = range(3)
+_ROW = np.dtype(("<u4", 4))
+_NAME, _FUNCTION, _BLOCKS, _SPELLING = range(4)
+"""Checksums of the name and of the function alone, the grid's blocks or 0, and how the profiler wrote the name."""
+_PROFILES_AT_A_TIME = 500
 
 
 class _Overlap(NamedTuple):
@@ -24,25 +26,36 @@ class _Overlap(NamedTuple):
     """What must be equal for two kernels to be the same."""
     at_least: int
     share: float
-    of: np.ufunc
+    of: np.ufunc = np.maximum
     """Picks the profile, by its number of kernels, of which more than `share` must be in common."""
+    needs_grids: bool = False
+    across_spellings: bool = False
+    """It holds only where the names cannot be compared, since one function serves many of PyTorch's operators."""
 
 
 _OVERLAPS = (
-    _Overlap([_NAME, _BLOCKS], 1, 0.5, np.maximum),
-    # A part of a longer run, or a run under another profiler, which writes template arguments in its own way.
-    _Overlap([_FUNCTION, _BLOCKS], 8, 0.5, np.minimum),
-    # Batches of other sizes, as on ranks with sequences of their own. Any two small programs may share their names.
-    _Overlap([_NAME], 16, 0.8, np.maximum),
+    _Overlap([_NAME, _BLOCKS], 1, 0.5),
+    _Overlap([_FUNCTION, _BLOCKS], 1, 0.5, across_spellings=True),
+    _Overlap([_FUNCTION, _BLOCKS], 8, 0.5, np.minimum, needs_grids=True),  # a part of a longer run
+    _Overlap([_NAME], 8, 0.7),  # batches of other sizes, as on ranks with sequences of their own
 )
 
 
 def kernels_of(recording: Recording) -> Kernels:
     """The distinct kernels of a Recording. A grid counts by its number of blocks, which is all that some files give."""
-    texts = [(name, function_name(name)) for name in recording.names]
-    checksums = np.array([[zlib.crc32(text.encode(errors="replace")) for text in pair] for pair in texts])
-    blocks = np.nan_to_num(recording.shape[:, 0] * np.nanprod(recording.shape[:, 1:3], 1)).clip(0, 2**32 - 1)
-    return united([np.column_stack([checksums[recording.name_id], blocks]).astype(_ROW.base).tobytes()])
+
+    def checksum(text: str) -> int:
+        return zlib.crc32(text.encode(errors="replace"))
+
+    def spelling(name: str) -> int:
+        """The profiler, then whether the name is bare, has arguments, or is mangled."""
+        form = 2 if name.startswith("_Z") else name != function_name(name)
+        return checksum(recording.provenance.backend) & ~3 | form
+
+    rows = np.array([(checksum(name), checksum(function_name(name)), 0, spelling(name)) for name in recording.names])
+    rows, grid = rows[recording.name_id], recording.shape[:, :3]
+    rows[:, _BLOCKS] = np.nan_to_num(grid[:, 0] * np.nanprod(grid[:, 1:], 1)).clip(0, 2**32 - 1)
+    return united([rows.astype(_ROW.base).tobytes()])
 
 
 def united(parts: Iterable[Kernels]) -> Kernels:
@@ -60,13 +73,21 @@ def twins(profiles: Sequence[Kernels]) -> Iterator[tuple[Ints, Ints]]:
 
     rows = _rows(b"".join(profiles))
     owner = np.repeat(np.arange(len(profiles)), [len(kernels) // _ROW.itemsize for kernels in profiles])
+    spelling = np.zeros(len(profiles), np.uint32)
+    np.maximum.at(spelling, owner, rows[:, _SPELLING])
     for overlap in _OVERLAPS if len(rows) else ():
         kernel = np.unique(rows[:, overlap.columns], axis=0, return_inverse=True)[1].ravel()
-        has = csr_array((np.ones(len(rows), np.int32), (owner, kernel)), (len(profiles), len(rows))).sign()
-        sizes, common = has.sum(1), (has @ has.T).tocoo()
-        needed = overlap.share * overlap.of(sizes[common.row], sizes[common.col])
-        alike = (common.data >= overlap.at_least) & (common.data > needed)
-        yield common.row[alike], common.col[alike]
+        counted = (rows[:, _BLOCKS] > 0) | (not overlap.needs_grids)
+        has = csr_array((counted.astype(np.int32), (owner, kernel)), (len(profiles), len(rows))).sign()
+        sizes = has.sum(1)
+        for start in range(0, len(profiles), _PROFILES_AT_A_TIME):
+            common = (has[start : start + _PROFILES_AT_A_TIME] @ has.T).tocoo()
+            first, second = common.row + start, common.col
+            needed = overlap.share * overlap.of(sizes[first], sizes[second])
+            alike = (common.data >= overlap.at_least) & (common.data > needed)
+            if overlap.across_spellings:
+                alike &= spelling[first] != spelling[second]
+            yield first[alike], second[alike]
 
 
 def programs(members: Sequence[tuple[str, Kernels]]) -> dict[str, int]:

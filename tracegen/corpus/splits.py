@@ -22,6 +22,7 @@ from tracegen.system.errors import InputError
 from tracegen.system.files import EARLIER, write_json
 from tracegen.system.outputs import new_result
 from tracegen.system.text import encoding_of
+from tracegen.system.wording import counted
 from tracegen.traces.channels import HARDWARE_SETS
 from tracegen.traces.recording import ORIGIN
 from tracegen.traces.steps import StepKind
@@ -177,8 +178,8 @@ def _say_why_it_changes(root: Path, entries: Sequence[Entry], stored: _Stored, p
     if divided := _divided_groups(entries, earlier, rule):
         moved = sum(parts.get(path) != part for path, part in earlier.items())
         notice(
-            f"The split had {len(divided)} groups in several parts, such as {divided[0]!r}, since profiles have "
-            f"joined them. It is mended, and {moved} traces change their part."
+            f"The split had {counted(len(divided), 'group')} in several parts, such as {divided[0]!r}, since profiles "
+            f"were joined. It is mended by moving {counted(moved, 'trace')}."
         )
     elif earlier and (lost := [part for part in PARTS if not split_file(root, part).exists()]):
         notice(
@@ -196,6 +197,8 @@ def make_split(root: Path, entries: Sequence[Entry], rule: SplitRule, *, fresh: 
 
     A split by the same rule is extended, unless `fresh`. Any other is moved to `splits/earlier/`.
     """
+    if not _is_writable(root):
+        raise InputError(f"{root}: is read-only; `tracegen show` lists its parts, and a copy of it can be split anew")
     if not fresh and all(stored == rule for stored in stored_rules(root)):
         return current_split(root, entries, rule)
     split = arrange(entries, _checked(root, entries, assign(entries, rule, {})), rule)
@@ -292,15 +295,15 @@ def _checked(root: Path, entries: Sequence[Entry], parts: dict[str, str]) -> dic
     require_two_classes(entries)
     if set(parts.values()) != set(PARTS):
         groups = len({entry.group for entry in entries})
-        units = "programs" if all(entry.group.startswith("profile:") for entry in entries) else "groups"
+        unit = "program" if all(entry.group.startswith("profile:") for entry in entries) else "group"
         if groups < len(PARTS):
             cause, folds = "too few groups, as each part needs one", ""
         else:
             cause = f"no class occurs in {'all three' if groups == len(PARTS) else 'three of them'}"
             folds = f", or cross-validate with `tracegen train folds=3 root={shlex.quote(str(root))}`"
-        counted = f"{groups} {units}" if groups > 1 else f"1 {units[:-1]}"
         raise CannotSplit(
-            f"{root}: cannot split {counted} into train, val and test: {cause}; {how_to_complete(entries)}{folds}"
+            f"{root}: cannot split {counted(groups, unit)} into train, val and test: {cause}; "
+            f"{how_to_complete(entries)}{folds}"
         )
     return parts
 

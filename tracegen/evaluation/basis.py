@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from tracegen.evaluation.bootstrap import Estimate
 from tracegen.evaluation.confusion import can_score
 from tracegen.labels.taxonomy import LEVELS
+from tracegen.system.wording import counted
 from tracegen.traces.recording import Floats
 
 Basis = Mapping[str, Any]
@@ -56,11 +57,6 @@ def estimate_in(scores: Mapping[str, Any], name: str) -> Estimate:
     return Estimate(*map(scores.get, Estimate(None).keyed(name)))
 
 
-def counted(number: int, noun: str) -> str:
-    """Return the number with the noun, as in `1 class` and `2 classes`."""
-    return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith(("s", "ch")) else "s")
-
-
 def in_words(basis: Basis) -> str:
     """Return the counts, as in `95 traces, 6 groups, 4 classes, 2 untested`."""
     counts = {"trace": basis["n_traces"], "group": basis["n_groups"], "class": len(basis["classes"])}
@@ -86,4 +82,4 @@ def few_groups(bases: Sequence[Basis]) -> str | None:
     scored = [basis for basis in bases if not basis["no_score"]] or [basis for basis in bases if basis["n"]]
     if (fewest := min((basis["n_groups"] for basis in scored), default=_FEW_GROUPS)) >= _FEW_GROUPS:
         return None
-    return f"This rests on as few as {counted(fewest, 'group')}. With folds=N, train and benchmark test on every group."
+    return f"A main score rests on {counted(fewest, 'group')}. With folds=N, train and benchmark test on every group."

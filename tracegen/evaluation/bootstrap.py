@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tracegen.evaluation.confusion import can_score
+from tracegen.evaluation.confusion import can_score, macro_f1
 from tracegen.traces.recording import Floats
 
 RESAMPLES = 1000
@@ -35,12 +35,18 @@ def resampled(tally: Tally, groups: Sequence[str] | NDArray[np.str_]) -> Floats:
     """Return [1 + RESAMPLES]: the score, then that of each resample of the groups. `groups` has each trace's group.
 
     Groups in which nothing was counted are not drawn. All is NaN if the truth has fewer than two classes.
+
+    A resample lacks some rare classes, which tends to raise its macro-F1. So those scores are shifted until their
+    median is the score itself.
     """
     names, group_of = np.unique(groups, return_inverse=True)
     per_group = np.zeros((len(names), *tally.counts.shape[1:]))
     if can_score(tally.support.sum(0)):
         np.add.at(per_group, group_of, tally.counts)
-    return resampled_sums(per_group[np.isfinite(tally.score(per_group))], tally.score)
+    scores = resampled_sums(per_group[np.isfinite(tally.score(per_group))], tally.score)
+    if tally.score is macro_f1 and np.isfinite(scores[1:]).any():
+        scores[1:] = (scores[1:] + scores[0] - np.nanmedian(scores[1:])).clip(0, 1)
+    return scores
 
 
 def resampled_sums(counts: Floats, score: Callable[[Floats], Floats]) -> Floats:

@@ -20,6 +20,7 @@ from tracegen.networks.meta import ModelMeta
 from tracegen.networks.model import Model
 from tracegen.networks.predictions import Prediction
 from tracegen.system.errors import InputError
+from tracegen.system.wording import counted
 from tracegen.traces.launches import SURE_OF
 from tracegen.traces.steps import Steps
 from tracegen.traces.versions import FORMAT_VERSION
@@ -38,6 +39,8 @@ class Evaluation:
     """By unit (`trace`, and `bin` or `launch`) and level (`l1`, `l2`)."""
     metrics: dict[str, Any]
     """The content of `metrics.json`."""
+    seen: Sequence[str]
+    """For each trace, `training` or `validation` if the model saw its group there, and otherwise empty."""
 
     def __repr__(self) -> str:
         data, unit = self.metrics["data"], UNIT[self.metrics["model"]["steps"]]
@@ -80,13 +83,13 @@ class Evaluation:
     def per_trace(self) -> list[dict[str, Any]]:
         """The rows of `predictions.csv`: each trace's true and predicted classes."""
         rows = []
-        for entry, trace, prediction in zip(self.entries, self.traces, self.predictions, strict=True):
+        for entry, trace, prediction, seen in zip(self.entries, self.traces, self.predictions, self.seen, strict=True):
             row: dict[str, Any] = {"path": entry.path, "group": entry.group, "source": entry.source}
             for (level, names), truth in zip(LEVELS.items(), trace.label, strict=True):
                 row[f"true_{level}"] = names[truth] if truth >= 0 else ""
                 row[level] = names[getattr(prediction.trace, level)]
                 row[f"{level}_confidence"] = round(float(getattr(prediction.trace, f"{level}_confidence")), 4)
-            rows.append(row | {"sure_of": SURE_OF[prediction.trace.sure_of]})
+            rows.append(row | {"sure_of": SURE_OF[prediction.trace.sure_of], "seen_in": seen})
         return rows
 
 
@@ -111,7 +114,7 @@ def evaluate(model: Model, corpus: Sequence[Entry], part: str) -> Evaluation:
             items = Items.of(key := f"{kind}.{level}", traces, predictions, groups)
             confusions[unit, level] = items.confusion()
             metrics[unit][level] = _level_scores(items, counts[level], meta.calibration[key].threshold, by_name)
-    return Evaluation(entries, traces, predictions, confusions, metrics)
+    return Evaluation(entries, traces, predictions, confusions, metrics, list(map(selection.seen_in, entries)))
 
 
 def _level_scores(items: Items, trained: Sequence[int], threshold: float, by_name: NDArray[np.bool_]) -> dict[str, Any]:
@@ -147,8 +150,8 @@ def _context(meta: ModelMeta, entries: Sequence[Entry], selection: Selection) ->
     left_out = left_out_files(entries[0].location.root)
     lacking = {*left_out, *meta.left_out}
     dropped = (
-        f"{sum(selection.left_out.values())} more {selection.part} traces are left out, since the model saw their "
-        "groups: {training} in training and {validation} in validation."
+        f"This leaves out {counted(sum(selection.left_out.values()), selection.part + ' trace')} of groups that the "
+        "model saw: {training} in training and {validation} in validation."
     )
     leak = (
         "This leaks: the model was trained on {n_trained_on} of these traces, {n_sharing_a_training_group} share a "

@@ -4,14 +4,16 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tracegen.corpus.assign import PARTS
-from tracegen.corpus.index import Entry
-from tracegen.corpus.layout import profile_window
+from tracegen.corpus.index import Entry, read_index
+from tracegen.corpus.layout import find_traces, profile_window
 from tracegen.corpus.privacy import placeholder
 from tracegen.corpus.programs import twins
 from tracegen.corpus.splits import current_split, every_split
 from tracegen.networks.meta import ModelMeta, Seen
 from tracegen.system.errors import InputError
+
+_BEFORE = {"val": ("train",), "test": ("train", "val")}
+"""For each held-out part, the parts that it is held out from."""
 
 
 def seen_of(entries: Sequence[Entry]) -> Seen:
@@ -72,6 +74,12 @@ class Selection:
     trained: _Found
     validated: _Found
 
+    def seen_in(self, entry: Entry) -> str:
+        """`training` or `validation` if the model saw the trace's group there, and otherwise empty."""
+        if entry.group in self.trained.groups:
+            return "training"
+        return "validation" if entry.group in self.validated.groups else ""
+
     def counts(self, scored: Sequence[Entry]) -> dict[str, int]:
         """What `metrics.json` says of these `scored` traces, which are some of the `entries`."""
         sharing = sum(entry.group in self.trained.groups for entry in scored)
@@ -93,19 +101,17 @@ def select(meta: ModelMeta, corpus: Sequence[Entry], part: str) -> Selection:
     """
     root = corpus[0].location.root
     parts = {"all": list(corpus)} if part == "all" else current_split(root, corpus).parts
-    trained, validation = _Found.of(meta.trained_on, corpus), meta.validated_on or _validation_of(meta, root)
+    training, validation = (meta.trained_on, meta.validated_on) if meta.validated_on else _recovered(meta, root)
+    trained, validated = _Found.of(training, corpus), _Found.of(validation or Seen(), corpus)
     if validation is None and trained.groups and part == "test":
         raise InputError(
             f"{root}: no longer has the split that this model of an earlier tracegen was trained on, so its "
-            "validation traces are unknown; train it again, or score it on another corpus"
+            "validation traces are unknown; train it again"
         )
-    validated = _Found.of(validation or Seen(), corpus)
-    before = PARTS[: PARTS.index(part)] if part in PARTS else ()
-    allowed = {entry.group for name in before for entry in parts[name]}
-    entries, left_out = parts[part], {"training": 0, "validation": 0}
-    for stage, found, _ in zip(left_out, (trained, validated), before, strict=False):
-        unseen = [entry for entry in entries if not found.covers(entry, allowed)]
-        entries, left_out[stage] = unseen, len(entries) - len(unseen)
+    allowed = {entry.group for name in _BEFORE.get(part, ()) for entry in parts[name]}
+    untrained = [e for e in parts[part] if part not in _BEFORE or not trained.covers(e, allowed)]
+    entries = [e for e in untrained if part != "test" or not validated.covers(e, allowed)]
+    left_out = {"training": len(parts[part]) - len(untrained), "validation": len(untrained) - len(entries)}
     if not entries:
         raise InputError(
             f"{root}: the model saw the groups of all {len(parts[part])} {part} traces in training or "
@@ -114,14 +120,25 @@ def select(meta: ModelMeta, corpus: Sequence[Entry], part: str) -> Selection:
     return Selection(entries, part, left_out, trained, validated)
 
 
-def _validation_of(meta: ModelMeta, root: Path) -> Seen | None:
-    """For a checkpoint that does not say: the val traces of every split in which all its training traces train."""
-    trained = trace_digests(meta.trained_on.traces)
+def _recovered(meta: ModelMeta, root: Path) -> tuple[Seen, Seen | None]:
+    """What a run that began before version 3 was trained and validated on, as far as its corpus and `root` show it.
+
+    Its validation traces are those of every split in which all its training traces train. None if there is no such.
+    """
+    home, trained = Path(meta.corpus or root), trace_digests(meta.trained_on.traces)
     rows = [
         row
-        for folder in {root, Path(meta.corpus or root)}
+        for folder in {root, home}
         for split in every_split(folder)
         if trained <= trace_digests(row.path for row in split["train"])
         for row in split["val"]
     ]
-    return Seen(tuple(row.path for row in rows), tuple(row.group for row in rows if row.group)) if rows else None
+    entries = read_index(home) if find_traces(home) else []
+
+    def with_kernels(seen: Seen) -> Seen:
+        traces = trace_digests(seen.traces)
+        kernels = {entry.kernels for entry in entries if entry.kernels and _digest(entry.path) in traces}
+        return Seen(seen.traces, seen.groups, tuple(kernels.union(seen.profiles)))
+
+    validation = Seen(tuple(row.path for row in rows), tuple(row.group for row in rows if row.group))
+    return with_kernels(meta.trained_on), with_kernels(validation) if rows else None

@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tracegen.analysis.comparison import Change, Comparison, File
-from tracegen.analysis.findings import amount, counted, duration, plain
+from tracegen.analysis.findings import duration, plain
 from tracegen.labels.demangling import short_name
 from tracegen.report.page import COLOURS, write_page
 from tracegen.system.files import write_csv, write_json
+from tracegen.system.wording import amount, counted
 from tracegen.traces.launches import ROWS
 
 _KERNELS_ON_THE_PAGE = 50

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tracegen.evaluation.basis import INTERVALS, counted, estimate_in, gaps, in_words
+from tracegen.evaluation.basis import INTERVALS, estimate_in, gaps, in_words
 from tracegen.evaluation.scoring import Evaluation
 from tracegen.evaluation.validation import validation_levels
 from tracegen.labels.taxonomy import L1, LEVELS
@@ -21,6 +21,7 @@ from tracegen.report.page import write_page
 from tracegen.system.console import notice
 from tracegen.system.files import write_bytes, write_csv, write_json
 from tracegen.system.outputs import new_result, report_files
+from tracegen.system.wording import counted
 from tracegen.traces.recording import Ints
 
 Row = Mapping[str, Any]

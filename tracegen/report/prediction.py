@@ -13,12 +13,13 @@ from operator import itemgetter
 from pathlib import Path
 from typing import TypedDict
 
-from tracegen.analysis.findings import counted, duration, findings
+from tracegen.analysis.findings import duration, findings
 from tracegen.analysis.summary import Device, Summary, is_simulated
 from tracegen.report.launch_files import write_launches, write_perfetto
 from tracegen.report.page import TEMPLATES, filled, head
 from tracegen.report.timeline import packed, timeline_data
 from tracegen.system.files import write_csv, write_json, write_text
+from tracegen.system.wording import counted
 from tracegen.traces.caveats import caveats
 from tracegen.traces.channels import channel_names
 from tracegen.traces.launches import ROWS, Launches
@@ -131,7 +132,7 @@ def class_rows(device: Device) -> list[ClassRow]:
 
 def _subject(summary: Summary) -> str:
     data, step = summary["data"], summary["step"]
-    launches = counted(data["n_launches"], "kernel launch", "kernel launches")
+    launches = counted(data["n_launches"], "kernel launch")
     text = f"{launches} on {data['gpu'] or 'an unnamed GPU'}" + f", in step {step} only" * (step is not None)
     return f"<code>{html.escape(summary['file'])}</code>: {html.escape(text)}."
 

@@ -28,6 +28,7 @@ from tracegen.networks.network import Network, checked_reach
 from tracegen.system.console import notice
 from tracegen.system.errors import InputError
 from tracegen.system.outputs import sole_writer
+from tracegen.system.wording import counted
 from tracegen.traces.channels import channel_names
 from tracegen.traces.steps import Steps
 from tracegen.traces.versions import CHECKPOINT
@@ -171,8 +172,8 @@ def _continued(last: Path, meta: ModelMeta) -> ModelMeta:
     ):
         if then and now and (changed := trace_digests(then.traces) ^ set(now.traces)):
             raise InputError(
-                f"{last}: the split has changed since this run began, by {len(changed)} traces in {part}; train again "
-                "without resume=true, or give the run's corpus as root=DIR with its split from splits/earlier/"
+                f"{last}: the split has changed since this run began, by {counted(len(changed), 'trace')} in {part}; "
+                "train again without resume=true"
             )
     validated_on = meta.validated_on if before.validated_on else None
     return msgspec.structs.replace(meta, scaling=before.scaling, epoch=before.epoch, validated_on=validated_on)

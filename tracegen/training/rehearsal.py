@@ -44,6 +44,7 @@ def rehearse(settings: dict[str, Any], train_batches: int, val_batches: int) -> 
 
     Neither the network nor the data takes part, so whatever fails here is the settings' fault. Nothing is written.
     """
+    epochs = settings["max_epochs"]
     settings = {key: value for key, value in settings.items() if key not in _NOT_OF_THE_LOOP}
     if settings.keys() <= {"gradient_clip_val"}:
         return
@@ -71,6 +72,8 @@ def rehearse(settings: dict[str, Any], train_batches: int, val_batches: int) -> 
             raise refusal(settings, error) from None
     if not model.trained:
         raise InputError(f"the trainer settings allow no training step; change or leave out one of {_listed(settings)}")
+    if val_batches and (not trainer.limit_val_batches or (trainer.check_val_every_n_epoch or 0) > epochs):
+        raise InputError(f"no epoch would be validated, so none could be the best; change one of {_listed(settings)}")
 
 
 def _listed(settings: dict[str, Any]) -> str:

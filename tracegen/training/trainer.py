@@ -266,6 +266,8 @@ def check_trainer_settings(settings: dict[str, Any]) -> None:
     for group in {"logger", "callbacks"} & settings.keys():
         raise InputError(f"trainer.{group} is not a setting; choose {group}=NAME, which --help lists")
     require_parameters(L.Trainer, "trainer", settings, _OURS)
+    if (precision := settings.get("precision")) in ("16-true", "bf16-true"):
+        raise InputError(f"trainer.precision={precision} cannot hold the channels' values; use bf16-mixed or 32")
 
 
 def make_trainer(

@@ -148,8 +148,7 @@ class _Collector:
         recording = builder.build(_provenance(metadata, builder.first_device, flags), shapes, **fields)
         if isinstance(stated := metadata.get("host_name"), str):
             self._host_names.add(stated)
-        if self._host_names:
-            recording = with_hosts(recording, self._host_names)
+        recording = with_hosts(recording, self._host_names)
         return self._with_call_shapes(recording, fields["correlation"], shapes) if self._call_shapes else recording
 
     def _arrange(self, builder: Builder) -> tuple[list[str], tuple[str, ...]]:
