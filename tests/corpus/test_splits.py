@@ -11,9 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tracegen.corpus.assign import PARTS, SplitRule, assign
-from tracegen.corpus.index import Entry
+from tracegen.corpus.index import Entry, read_index
 from tracegen.corpus.layout import Location
 from tracegen.labels.taxonomy import PARENT, Label
+from tracegen.public.corpus import build_corpus
 
 seeds = st.integers(0, 99)
 corpora = st.lists(st.lists(st.integers(0, 5), min_size=2, max_size=4), min_size=1, max_size=25)
@@ -194,3 +195,15 @@ def test_a_split_that_lost_a_file_does_not_claim_that_nothing_moved(tracegen, tm
     (tmp_path / "c/splits/test.json").unlink()
     said = tracegen("split", "root=c").err
     assert "test.json is missing" in said and "no trace changed" not in said
+
+
+@pytest.mark.slow
+def test_seeds_train_on_different_public_groups_and_on_most_traces(tmp_path, shared):
+    build_corpus("public", tmp_path / "c", shared)
+    entries = read_index(tmp_path / "c")
+    for steps in ("bins", "launches"):
+        splits = [assign(entries, SplitRule(seed=seed, steps=steps), {}) for seed in range(4)]
+        assert len({frozenset(e.group for e in entries if parts[e.path] == "train") for parts in splits}) == 4
+        for parts in splits:
+            shares = [Counter(parts.values())[part] / len(parts) for part in PARTS]
+            assert shares == pytest.approx([0.8, 0.1, 0.1], abs=0.05)

@@ -102,9 +102,7 @@ def assign(entries: Sequence[Entry], rule: SplitRule, earlier: Mapping[str, str]
 
     dominant = {unit: Counter(map(class_of, members)) for unit, members in units.items()}
     leader = {unit: min(count, key=lambda c: (not c, -count[c], c)) for unit, count in dominant.items()}
-    # Most profiles have launches of some rare L2 class. Keeping them all in train would leave the seed no choice.
-    rare = [name for name, held in holders.items() if len(held) < len(PARTS)]
-    scarce = {unit for name in rare if rule.steps == "bins" or name.startswith(_ANY) for unit in holders[name]}
+    scarce = {unit for held in holders.values() if len(held) < len(PARTS) for unit in held}
     candidates = {
         (name, part): sorted(held, key=scarce.__contains__)[:: -1 if part == "train" else 1]
         for name, held in holders.items()
@@ -131,7 +129,8 @@ def _count_classes(entries: Sequence[Entry], steps: StepKind) -> Counter[str]:
     """How many of the traces count for each class. An L1 class with all that lies below it is `any NAME`."""
     labels = [entry.classes(steps) for entry in entries]
     names = ({name for label in of_trace for name in (str(label.name), _ANY + L1[label.l1])} for of_trace in labels)
-    return Counter(name for of_trace in names for name in sorted(of_trace))
+    # A profile has launches of dozens of L2 classes. Rules for each would leave the seed little to choose.
+    return Counter(name for of_trace in names for name in sorted(of_trace) if steps == "bins" or name.startswith(_ANY))
 
 
 def _wishes(n_units: Mapping[str, int], n_led: Counter[str], steps: StepKind, fits: Callable[..., bool]) -> list[Wish]:
@@ -147,7 +146,6 @@ def _wishes(n_units: Mapping[str, int], n_led: Counter[str], steps: StepKind, fi
     order = sorted(n_units, key=lambda name: (n_led[name] < len(PARTS), name in L1, n_units[name], name))
     fine = [name for name in order if not name.startswith(_ANY)]
     coarse = [name for name in order if name.startswith(_ANY) and n_units[name] >= len(PARTS)]
-    # A profile has launches of dozens of L2 classes. Getting each into every part would leave little for training.
     common = [name for name in fine if n_units[name] >= len(PARTS)] if steps == "bins" else coarse
     # One class in every part, so that none is empty. Then KernelSight's rule, for which training's lead may give way.
     first = [_ANY + L1[label_named(common[0].removeprefix(_ANY)).l1]] if common else coarse[:1]
@@ -165,6 +163,7 @@ def _fill(placed: dict[str, str], leader: Mapping[str, str], size: Mapping[str, 
     for unit, name in leader.items():
         strata[name].append(unit)
     short = {"test": 0.0, "val": 0.0}
+    room = {part: sum(n * (_MOST_HELD_OUT - (placed.get(unit) == part)) for unit, n in size.items()) for part in short}
     for name in sorted(strata, key=lambda name: (len(strata[name]), name)):
         for part in short:
             wanted = sum(size[unit] * (_HELD_OUT_SHARE - (placed.get(unit) == part)) for unit in strata[name])
@@ -172,8 +171,9 @@ def _fill(placed: dict[str, str], leader: Mapping[str, str], size: Mapping[str, 
         for unit in strata[name]:
             if unit not in placed:
                 placed[unit] = part = max(short, key=short.__getitem__)
-                if short[part] > size[unit] / 2 and fits(placed, unit):
+                if short[part] > size[unit] / 2 and room[part] >= size[unit] and fits(placed, unit):
                     short[part] -= size[unit]
+                    room[part] -= size[unit]
                 else:
                     placed[unit] = "train"
 
