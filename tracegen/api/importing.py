@@ -25,7 +25,8 @@ def import_all(
     """Merge the named corpora and import the named profiles.
 
     After each, its callback gets its path, the corpus that it went into, and the result. Returns the exit status, which
-    is 2 if any was refused, and the names of the profiles in each group that these were found to belong to.
+    is 2 if any was refused, and the groups in which an imported profile was joined with others, each with the
+    names of its profiles.
     """
     root = call.path("root") or CAPTURED
     settings = _settings(call)
@@ -76,9 +77,13 @@ def _found_programs(root: Path, identities: set[str], max_bytes: int) -> dict[st
     except InputError:  # another trace is damaged, which is no fault of this import
         return {}
     windows = [(entry, window) for entry in entries if (window := profile_window(entry.path))]
-    groups = {e.group for e, window in windows if window.identity in identities}
-    joined = sorted({e.group for e, _ in windows if e.group != e.stored_group} & groups)
-    return {g: [name for name, _ in sorted({window[:2] for e, window in windows if e.group == g})] for g in joined}
+    imported = {entry.group for entry, window in windows if window.identity in identities}
+    joined = {entry.group for entry, _ in windows if entry.group != entry.stored_group}
+    names: dict[str, list[str]] = {group: [] for group in sorted(imported & joined)}
+    for group, name, _ in sorted({(entry.group, window.name, window.identity) for entry, window in windows}):
+        if group in names:
+            names[group].append(name)
+    return names
 
 
 def _settings(call: Invocation) -> ImportSettings:

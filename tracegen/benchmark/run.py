@@ -210,4 +210,4 @@ def _by_origin(tested: Tested, test: Examples, outcomes: Mapping[str, Sequence[_
 def _fold_name(index: int, split: Split) -> str:
     test = split.parts["test"]
     alone = len({entry.group for entry in test}) == 1
-    return f"fold {index + 1}" + (f": {test[0].location.variant.partition('/')[0]}" if alone else "")
+    return f"fold {index + 1}" + (f": {test[0].profile}" if alone else "")

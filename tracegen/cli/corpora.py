@@ -104,7 +104,7 @@ def run_import(call: Invocation) -> int:
     status, programs = import_all(call, _print_merged, _print_imported)
     for group, profiles in programs.items():
         names = ", ".join(profiles[:_MOST_NAMES]) + ", ..." * (len(profiles) > _MOST_NAMES)
-        print(f"{len(profiles)} profiles are one group, {group!r}, by their kernels or their group=: {names}")
+        print(f"{len(profiles)} profiles are one group, {group!r}, as they share kernels or a group name: {names}")
     return status
 
 

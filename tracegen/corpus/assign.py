@@ -17,7 +17,7 @@ from tracegen.traces.steps import StepKind
 PARTS = ("train", "val", "test")
 _HELD_OUT_SHARE = 0.1
 _MOST_HELD_OUT = 0.12
-"""No large unit goes to val or test if that part would then have more than this share of the traces."""
+"""The share of the traces up to which val and test are filled. Only small units that a class needs may exceed it."""
 _ANY = "any "
 
 
@@ -126,7 +126,10 @@ def assign(entries: Sequence[Entry], rule: SplitRule, earlier: Mapping[str, str]
 
 
 def _count_classes(entries: Sequence[Entry], steps: StepKind) -> Counter[str]:
-    """How many of the traces count for each class. An L1 class with all that lies below it is `any NAME`."""
+    """How many of the traces count for each class. An L1 class with all that lies below it is `any NAME`.
+
+    For a model of launches, only the L1 classes count.
+    """
     labels = [entry.classes(steps) for entry in entries]
     names = ({name for label in of_trace for name in (str(label.name), _ANY + L1[label.l1])} for of_trace in labels)
     # A profile has launches of dozens of L2 classes. Rules for each would leave the seed little to choose.

@@ -93,8 +93,9 @@ class Entry:
     recorded_sets: tuple[str, ...] = ()
     """The channel sets that its Recording has."""
     stored_group: str = ""
+    """The group that its files state, before any groups were joined."""
     kernels: Kernels = b""
-    """Those of an imported trace. In `read_index`, those of its whole profile."""
+    """The distinct kernels of an imported trace. In `read_index`, those of its whole profile."""
 
     def __repr__(self) -> str:
         return f"Entry({self.location.name!r}, group={self.group!r}, {self.label.name or 'unlabelled'}, {self.source})"
@@ -106,7 +107,7 @@ class Entry:
 
     @property
     def profile(self) -> str:
-        """For an imported trace, the folder that holds all windows of its profile."""
+        """The first folder of its variant. For an imported trace, that holds all windows of its profile."""
         return self.location.variant.partition("/")[0]
 
     @property

@@ -82,4 +82,4 @@ def few_groups(bases: Sequence[Basis]) -> str | None:
     scored = [basis for basis in bases if not basis["no_score"]] or [basis for basis in bases if basis["n"]]
     if (fewest := min((basis["n_groups"] for basis in scored), default=_FEW_GROUPS)) >= _FEW_GROUPS:
         return None
-    return f"A main score rests on {counted(fewest, 'group')}. With folds=N, train and benchmark test on every group."
+    return f"A score rests on only {counted(fewest, 'group')}. With folds=N, train and benchmark test on every group."

@@ -176,4 +176,4 @@ def _continued(last: Path, meta: ModelMeta) -> ModelMeta:
                 "train again without resume=true"
             )
     validated_on = meta.validated_on if before.validated_on else None
-    return msgspec.structs.replace(meta, scaling=before.scaling, epoch=before.epoch, validated_on=validated_on)
+    return msgspec.structs.replace(meta, scaling=before.scaling, validated_on=validated_on)
