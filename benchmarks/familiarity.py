@@ -40,7 +40,7 @@ from tracegen.traces.labelling import labels_by_name
 from tracegen.traces.recording import Recording
 from tracegen.traces.recording_file import read_recording
 from tracegen.traces.steps import Steps, make_steps
-from tracegen.training.data import Examples, load_examples
+from tracegen.training.examples import Examples, load_examples
 from tracegen.training.fitting import fit_in_memory
 
 FOLDS, ACCURACY_BEFORE, MOST_WRONG, MOST_KERNELS = 5, 0.88, 0.04, (6, 10, 14, 18, 22, 26)

@@ -15,7 +15,7 @@ import numpy as np
 from tracegen.api.composing import compose
 from tracegen.benchmark.baselines import minirocket
 from tracegen.corpus.index import read_index
-from tracegen.training.data import load_examples
+from tracegen.training.examples import load_examples
 from tracegen.training.fitting import fit_in_memory
 from tracegen.training.settings import TrainSettings
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from tracegen.api.composing import compose
 from tracegen.corpus.index import read_index
 from tracegen.corpus.splits import current_split
-from tracegen.training.data import Examples, load_examples
+from tracegen.training.examples import Examples, load_examples
 from tracegen.training.fitting import fit_in_memory
 from tracegen.training.settings import FitSettings, TrainSettings
 

@@ -23,7 +23,7 @@ from tracegen.system.errors import InputError
 from tracegen.system.resources import bundled
 from tracegen.traces.recording_file import write_recording
 from tracegen.traces.trace_file import make_trace
-from tracegen.training.data import load_examples
+from tracegen.training.examples import load_examples
 from tracegen.training.settings import TrainSettings
 from tracegen.workloads.base import Source
 

@@ -15,7 +15,7 @@ from tracegen.corpus.index import load_steps, read_index
 from tracegen.labels.taxonomy import label_named
 from tracegen.readers.profile import read_profile
 from tracegen.system.errors import InputError
-from tracegen.training.data import Examples
+from tracegen.training.examples import Examples
 from tracegen.workloads.backendbench.records import read_records
 from tracegen.workloads.backendbench.syntax import Limits
 from tracegen.workloads.kernelbench import find_problems

@@ -16,7 +16,8 @@ from tracegen.networks.architectures.registry import ARCHITECTURES, architecture
 from tracegen.networks.checkpoint import write_model
 from tracegen.networks.features import Scaling
 from tracegen.networks.network import Network, checked_reach
-from tracegen.training.data import Crops, load_examples
+from tracegen.training.crops import Crops
+from tracegen.training.examples import load_examples
 from tracegen.training.fitting import fit_in_memory
 from tracegen.training.module import Learner
 from tracegen.training.settings import FitSettings, TrainSettings

@@ -18,7 +18,7 @@ from tracegen.networks.numpy_model import NumpyModel
 from tracegen.public.manifest import public_files
 from tracegen.system.resources import bundled
 from tracegen.traces.labelling import labels_by_name
-from tracegen.training.data import load_examples
+from tracegen.training.examples import load_examples
 from tracegen.training.fitting import fit_in_memory
 from tracegen.training.settings import FitSettings, TrainSettings
 

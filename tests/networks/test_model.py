@@ -11,7 +11,8 @@ from tracegen.networks.batches import condense
 from tracegen.networks.calibration import _curve
 from tracegen.traces.labelling import CODE_L1
 from tracegen.traces.steps import Steps
-from tracegen.training.data import Crops, load_examples
+from tracegen.training.crops import Crops
+from tracegen.training.examples import load_examples
 from tracegen.training.fitting import fit_in_memory
 from tracegen.training.settings import FitSettings, TrainSettings
 

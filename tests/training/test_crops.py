@@ -7,7 +7,8 @@ import pytest
 
 from tracegen.traces.channels import channel_names
 from tracegen.traces.steps import Steps
-from tracegen.training.data import Crops, Examples
+from tracegen.training.crops import Crops
+from tracegen.training.examples import Examples
 from tracegen.training.settings import FitSettings, TrainSettings
 
 

@@ -11,7 +11,7 @@ from tracegen.networks.predictions import Answers, Prediction
 from tracegen.traces.labelling import NAME
 from tracegen.traces.steps import Steps
 from tracegen.training.cross_validation import held_out_scores
-from tracegen.training.data import Examples
+from tracegen.training.examples import Examples
 
 N = 4000
 CLAIMED = np.linspace(0.2, 0.99, N, dtype="f4")
@@ -22,7 +22,7 @@ def answered(chance, by_name, seed):
     trace = Steps(np.zeros((1, N), "f4"), np.ones(N, "f4"), np.arange(N) % 2 * 19, np.full(N, NAME * by_name))
     wrong = np.random.default_rng(seed).random(N) >= chance
     answers = Answers(trace.l1 + wrong, trace.l2 + wrong, CLAIMED, CLAIMED, np.zeros(N, int), np.ones(N, bool))
-    return trace, Prediction(answers, answers[0])
+    return trace, Prediction(answers, answers[0], np.zeros(73, "f4"))
 
 
 def curve_of(*parts):

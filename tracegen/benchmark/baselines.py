@@ -29,7 +29,8 @@ from tracegen.traces.binning import BINS
 from tracegen.traces.labelling import CODE_L1, CODE_L2
 from tracegen.traces.recording import Ints
 from tracegen.traces.steps import Steps
-from tracegen.training.data import Crops, Examples, drop_channels
+from tracegen.training.crops import Crops, drop_channels
+from tracegen.training.examples import Examples
 from tracegen.training.settings import TrainSettings
 
 Table = NDArray[np.floating]

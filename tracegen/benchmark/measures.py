@@ -10,7 +10,7 @@ from tracegen.evaluation.confusion import accuracy, class_counts, macro_f1
 from tracegen.labels.taxonomy import L1, L2
 from tracegen.traces.recording import Floats, Ints
 from tracegen.traces.steps import Steps
-from tracegen.training.data import Examples
+from tracegen.training.examples import Examples
 
 FOUND_SHARE = 0.01
 """A class is found in a trace if it is the answer for this share of the busy time."""

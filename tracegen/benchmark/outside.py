@@ -14,7 +14,7 @@ from tracegen.labels.taxonomy import UNLABELLED, Label, label_named
 from tracegen.system.errors import InputError
 from tracegen.system.text import delimiter_of, encoding_of
 from tracegen.traces.labelling import dominant, to_codes
-from tracegen.training.data import Examples
+from tracegen.training.examples import Examples
 
 _WHOLE = -1
 _FORM = "give a CSV file with the columns path, and l1 or l2, like the predictions.csv that `evaluate` writes"

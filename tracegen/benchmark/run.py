@@ -23,7 +23,7 @@ from tracegen.system.errors import InputError
 from tracegen.system.resources import usable_cores
 from tracegen.traces.steps import Steps
 from tracegen.traces.versions import FORMAT_VERSION
-from tracegen.training.data import Examples, load_examples
+from tracegen.training.examples import Examples, load_examples
 from tracegen.training.fitting import fit_in_memory
 from tracegen.training.settings import TrainSettings
 

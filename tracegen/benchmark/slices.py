@@ -13,7 +13,7 @@ from tracegen.evaluation.bootstrap import Estimate, Tally, resampled, resampled_
 from tracegen.evaluation.confusion import share
 from tracegen.labels.taxonomy import LEVELS
 from tracegen.traces.recording import Floats
-from tracegen.training.data import Examples
+from tracegen.training.examples import Examples
 
 Runs = Sequence[Mapping[str, Tally]]
 """A model's tallies by measure, once for each seed."""

@@ -1,5 +1,6 @@
 """What a checkpoint says about its weights. Reading it needs no PyTorch."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
@@ -11,7 +12,7 @@ from tracegen.networks.familiarity import Familiarity
 from tracegen.networks.features import Scaling
 from tracegen.system.errors import InputError
 from tracegen.traces.channels import REGISTRY, SHAPE_SET, channel_names
-from tracegen.traces.steps import StepKind
+from tracegen.traces.steps import StepKind, Steps
 from tracegen.traces.versions import CHECKPOINT
 
 
@@ -33,6 +34,8 @@ class ModelMeta(msgspec.Struct, frozen=True, kw_only=True):
     channel_set: str
     """One set, or several joined by `+`."""
     channels: tuple[str, ...]
+    without: tuple[str, ...] = ()
+    """Those of the `channels` that were left out in training. The model never reads them."""
     classes: dict[str, tuple[str, ...]]
     scaling: Scaling
     source: str
@@ -72,6 +75,11 @@ class ModelMeta(msgspec.Struct, frozen=True, kw_only=True):
     def by_kernel(self) -> bool:
         """Whether the channels tell which launches run the same kernel, so that their predictions can be averaged."""
         return (self.steps, self.channel_set) == ("launches", SHAPE_SET)
+
+    def as_read(self, traces: Sequence[Steps]) -> Sequence[Steps]:
+        """The traces without the channels that were left out."""
+        left_out = list(map(self.channels.index, self.without))
+        return [trace.without(left_out) for trace in traces] if left_out else traces
 
     @property
     def training_data(self) -> Familiarity:

@@ -89,7 +89,7 @@ class Model:
         if not isinstance(steps, Sequence | np.ndarray) or not all(isinstance(trace, Steps) for trace in steps):
             raise InputError(f"a model cannot read this {type(steps).__name__}; give it corpus.dataset(PART)")
         for some in in_batches(steps, _STEPS_PER_BATCH[self.meta.steps]):
-            yield some, collate(some, self.meta.by_kernel)
+            yield some, collate(self.meta.as_read(some), self.meta.by_kernel)
 
     def _on_device(self, batch: Batch) -> Batch:
         return Batch(*(tensor.to(self.network.mean.device) for tensor in batch))

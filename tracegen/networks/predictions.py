@@ -1,7 +1,7 @@
 """What a model says about a trace, and how that follows from the network's output in PyTorch or NumPy."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -54,6 +54,8 @@ class Prediction:
     steps: Answers
     trace: Answers
     """From the mean of the steps' probabilities, weighted by time. It is familiar if half of that time is."""
+    probabilities: NDArray[np.float32] = field(repr=False)
+    """That mean, for each L2 class. It is not calibrated."""
 
 
 def l1_probabilities(l2: Array) -> Array:
@@ -81,10 +83,11 @@ def predictions_of(meta: "ModelMeta", traces: Sequence[Steps], batch: Batch[Arra
     decided = [np.asarray(column) for column in decide(rows)]
     familiar = meta.training_data.knows(np.asarray(batch.values), trace, decided[0], meta.channel_set, meta.by_kernel)
     steps = _answers(meta, "step", decided, familiar)
-    decided = [np.asarray(column) for column in decide(weighted_means(rows, batch.trace, time))]
+    means = np.asarray(weighted_means(rows, batch.trace, time))
+    decided = list(decide(means))
     wholes = _answers(meta, "trace", decided, np.bincount(trace, np.asarray(time) * (familiar - 0.5)) >= 0)
     row, spans = np.asarray(batch.row), pairwise(np.cumsum([0, *map(len, traces)]))
-    return [Prediction(steps[row[first:end]], wholes[i]) for i, (first, end) in enumerate(spans)]
+    return [Prediction(steps[row[first:end]], wholes[i], means[i]) for i, (first, end) in enumerate(spans)]
 
 
 def _answers(meta: "ModelMeta", unit: str, decided: Sequence[NDArray[Any]], familiar: NDArray[np.bool_]) -> Answers:

@@ -1,5 +1,6 @@
 """A model's input: an array of channels by steps, without any kernel or operator names."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -44,6 +45,12 @@ class Steps:
     def labelled_only(self, steps: NDArray[np.bool_] | bool) -> "Steps":
         """Return a copy that keeps only the labels of the steps marked in `steps`. False removes all labels."""
         return replace(self, codes=np.where(steps, self.codes, N_CODES - 1), origins=None)
+
+    def without(self, channels: Sequence[int]) -> "Steps":
+        """Return a copy in which the channels with these indices are missing."""
+        values = self.values.copy()
+        values[list(channels)] = np.nan
+        return replace(self, values=values)
 
     @property
     def by_name(self) -> NDArray[np.bool_]:

@@ -20,7 +20,7 @@ from tracegen.system.console import notice
 from tracegen.system.errors import InputError
 from tracegen.system.outputs import sole_writer
 from tracegen.traces.recording import Ints
-from tracegen.training.data import Examples, load_examples
+from tracegen.training.examples import Examples, load_examples
 from tracegen.training.fitting import fit_in_memory
 from tracegen.training.settings import TrainSettings
 from tracegen.training.tracking import Tracking, set_aside_run

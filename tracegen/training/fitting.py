@@ -34,7 +34,8 @@ from tracegen.traces.channels import channel_names
 from tracegen.traces.labelling import CODE_L1
 from tracegen.traces.steps import Steps
 from tracegen.traces.versions import CHECKPOINT
-from tracegen.training.data import Crops, Examples, load_examples
+from tracegen.training.crops import Crops
+from tracegen.training.examples import Examples, load_examples
 from tracegen.training.module import Learner, Traces
 from tracegen.training.rehearsal import refusal, rehearse
 from tracegen.training.resuming import Position, Resume

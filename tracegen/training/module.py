@@ -18,7 +18,7 @@ from tracegen.networks.network import Network
 from tracegen.networks.predictions import decide, l1_probabilities
 from tracegen.traces.labelling import CODE_L1, CODE_L2, N_CODES
 from tracegen.traces.steps import Steps
-from tracegen.training.data import Crops
+from tracegen.training.crops import Crops
 from tracegen.training.settings import FitSettings
 
 _TRACES_PER_BATCH = 32

@@ -31,7 +31,7 @@ from tracegen.system.console import notice
 from tracegen.system.errors import InputError, require_parameters
 from tracegen.system.outputs import report_files, set_aside_result
 from tracegen.system.process import environment
-from tracegen.training.data import Examples
+from tracegen.training.examples import Examples
 from tracegen.training.module import Learner, epoch_score, judged_level
 from tracegen.training.rehearsal import refusal
 from tracegen.training.settings import FitSettings, is_one_process

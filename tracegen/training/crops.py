@@ -1,16 +1,12 @@
-"""The training data: traces in memory, and batches of short crops around rows that are drawn by weight and varied."""
+"""Training batches: short crops around rows that are drawn by weight and varied."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from tracegen.corpus.index import Entry, common_source, load_steps
-from tracegen.corpus.selection import choose_channels, with_channels
-from tracegen.corpus.splits import require_two_classes
 from tracegen.networks.batches import Batch, condense, distinct
 from tracegen.networks.features import (
     BLOCK_X,
@@ -25,7 +21,7 @@ from tracegen.networks.features import (
 from tracegen.traces.channels import REGISTRY, Scale, sets_in
 from tracegen.traces.labelling import CODE_L1, N_CODES
 from tracegen.traces.recording import Floats, Ints
-from tracegen.traces.steps import Steps
+from tracegen.training.examples import Examples
 from tracegen.training.settings import FitSettings, TrainSettings
 
 _CROPS_PER_TRACE = 8
@@ -38,38 +34,6 @@ _FIXED_NS, _FIXED_GRID, _FIXED_SHARED_MEMORY = 2000, 4.5, 1000
 _MOST_SHARED_MEMORY = 232_448
 _TILE_SHARED_MEMORY, _TILE_REGISTERS, _TILE_BLOCKS = 8000, 64, (128, 256, 384)
 """A kernel above the first two works on tiles, and each library and GPU tiles in its own way."""
-
-
-@dataclass(frozen=True)
-class Examples:
-    """Loaded traces, their entries in the same order, and the channels that they were loaded with."""
-
-    entries: Sequence[Entry]
-    traces: Sequence[Steps]
-    channel_set: str
-
-    def __add__(self, other: "Examples") -> "Examples":
-        return Examples([*self.entries, *other.entries], [*self.traces, *other.traces], self.channel_set)
-
-    @property
-    def groups(self) -> list[str]:
-        """Each trace's group."""
-        return [entry.group for entry in self.entries]
-
-    def only(self, entries: Sequence[Entry]) -> "Examples":
-        """The examples of these entries. Entries that were not loaded are left out."""
-        by_path = {entry.path: trace for entry, trace in zip(self.entries, self.traces, strict=True)}
-        loaded = [entry for entry in entries if entry.path in by_path]
-        return Examples(loaded, [by_path[entry.path] for entry in loaded], self.channel_set)
-
-
-def load_examples(entries: Sequence[Entry], settings: TrainSettings) -> Examples:
-    """Load traces as `settings` reads them. Those that have none of the channels are left out, with a notice."""
-    common_source(entries)
-    channel_set = choose_channels(entries) if settings.channels == "auto" else str(settings.channels)
-    entries = with_channels(entries, channel_set, settings.steps)
-    require_two_classes(entries, settings.steps)
-    return Examples(entries, load_steps(entries, channel_set, settings.steps), channel_set)
 
 
 def drop_channels(values: Tensor, crop: Ints, share: float, rng: np.random.Generator) -> Tensor:
