@@ -1,0 +1,28 @@
+"""What the commands around models print alike."""
+
+import textwrap
+from collections.abc import Mapping
+from typing import Any
+
+from tracegen.evaluation.basis import Basis, estimate_in
+
+_WIDTH = 100
+COUNTS = ("traces", "groups", "classes")
+SCORES = {"accuracy": "accuracy", "macro_f1": "macro-F1"}
+
+
+def cells(scores: Mapping[str, Any]) -> list[Any]:
+    """The cells under `COUNTS` and `SCORES`."""
+    return [*counts(scores), *(estimate_in(scores, key) for key in SCORES)]
+
+
+def say(*sentences: str | None) -> None:
+    """Print each sentence that is not empty, in wrapped lines."""
+    for sentence in filter(None, sentences):
+        print(textwrap.fill(sentence, _WIDTH, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False))
+
+
+def counts(basis: Basis) -> list[int | str]:
+    """The cells under `COUNTS`. With two untested classes, the last reads `4 of 6`."""
+    tested, untested = len(basis["classes"]), len(basis["untested"])
+    return [basis["n_traces"], basis["n_groups"], f"{tested} of {tested + untested}" if untested else tested]
