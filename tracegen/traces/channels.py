@@ -33,6 +33,8 @@ class Channels:
     names: tuple[str, ...]
     compute: Callable[[Recording], Floats]
     """Gives [channels, launches], NaN where a channel is missing."""
+    families: Mapping[str, slice] = field(default_factory=dict)
+    """Channels that measure the same kind of thing, and so may stand in for each other."""
     scale: Scale = Scale.FRACTIONS
     in_tensors: bool = False
     """Whether `tensor_input.npz` can hold this set. Any other is computed from the trace's Recording."""
@@ -52,6 +54,12 @@ REGISTRY: dict[str, Channels] = {
     "counters": Channels(
         formulas.COUNTER_NAMES,
         formulas.counters,
+        families={
+            "pipes": slice(0, 7),
+            "memory access and stalls": slice(7, 13),
+            "sampled throughput": slice(13, 17),
+            "instruction mix": slice(17, 24),
+        },
         in_tensors=True,
         ratios=(
             ("pipe: xu", "pipe: fma"),
@@ -74,6 +82,7 @@ REGISTRY: dict[str, Channels] = {
     "throughput": Channels(
         formulas.THROUGHPUT_NAMES,
         formulas.throughput,
+        families={"share of peak": slice(0, 3), "cache hit rates": slice(3, 5), "achieved occupancy": slice(5, 6)},
         ratios=(("throughput: sm", "throughput: memory"), ("throughput: sm", "throughput: dram")),
         duplicates=("throughput: l2_hit",),
     ),
@@ -81,7 +90,8 @@ REGISTRY: dict[str, Channels] = {
     "launch": Channels(
         formulas.LAUNCH_NAMES,
         formulas.launch_shapes,
-        Scale.LAUNCH_SHAPES,
+        families={"duration": slice(0, 1), "grid": slice(1, 4), "block": slice(4, 7), "resources": slice(7, 10)},
+        scale=Scale.LAUNCH_SHAPES,
         in_tensors=True,
         read=len(LAUNCH_BITS),
         configuration=slice(1, -1),
@@ -117,6 +127,15 @@ def sets_in(channel_set: str) -> dict[str, slice]:
 def channel_names(channel_set: str) -> tuple[str, ...]:
     """Return the name of each row that `channel_values` gives for this `channel_set`."""
     return tuple(channel for name in sets_in(channel_set) for channel in REGISTRY[name].names)
+
+
+def channel_families(channel_set: str) -> dict[str, range]:
+    """Return each family of channels in `channel_set`, with the rows that it takes in the stacked array."""
+    return {
+        family: range(rows.start, rows.stop)[members]
+        for name, rows in sets_in(channel_set).items()
+        for family, members in REGISTRY[name].families.items()
+    }
 
 
 def sets_of(recording: Recording) -> tuple[str, ...]:
