@@ -115,7 +115,7 @@ def blank_figures(monkeypatch):
         monkeypatch.setattr(evaluation, name, lambda *_: None)
     monkeypatch.setattr(benchmark, "_figure", lambda _: None)
     for module in (benchmark, evaluation):
-        monkeypatch.setattr(module, "png", lambda _: b"blank")
+        monkeypatch.setattr(module, "rendered", lambda *_: b"blank")
 
 
 @pytest.fixture(params=VERSIONS or [None], ids=lambda path: path and path.parents[1].name)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from tracegen.api.places import run_folder
 from tracegen.api.settings import Invocation
 from tracegen.corpus.assign import PARTS
+from tracegen.corpus.captions import Caption, read_caption
 from tracegen.corpus.failures import Failure, read_failures
 from tracegen.corpus.index import Entry, read_entry, read_index
 from tracegen.corpus.layout import Location, find_failures, find_recordings, find_traces, split_file, trace_at
@@ -44,7 +45,8 @@ def show(call: Invocation) -> Picture | Contents:
     max_bytes: int = call.get("max_array_bytes", int)
     if (trace := trace_at(path)) or array_names(path) & {"data", "launches"}:
         with run_folder(call.path("out")) as out:
-            return _draw(*_read(trace, path, max_bytes), out if out.suffix.lower() == ".png" else out / "trace.png")
+            file = out if out.suffix.lower() == ".png" else out / "trace.png"
+            return _draw(*_read(trace, path, max_bytes), read_caption(trace or path, "bins", max_bytes), file)
     if (traces := find_traces(path)) or find_failures(path):
         files = {part: file for part in PARTS if (file := split_file(path, part)).exists()}
         part_of = {listed: part for part, file in files.items() for listed in read_listing(file)[0]}
@@ -74,11 +76,11 @@ def _read(trace: Location | None, path: Path, max_bytes: int) -> tuple[Steps, st
     return tensor.steps, tensor.channel_set, tensor.meta.source if tensor.meta else "measured"
 
 
-def _draw(steps: Steps, channel_set: str, source: str, out: Path) -> Picture:
-    from tracegen.report.figures import png, trace_figure
+def _draw(steps: Steps, channel_set: str, source: str, caption: Caption, out: Path) -> Picture:
+    from tracegen.report.figures import rendered, trace_figure
 
     title = f"{source} trace, mostly {steps.label.name or 'unlabelled'}, busy for {steps.weight.mean():.0%} of its time"
-    image = png(trace_figure(steps.values, channel_names(channel_set), {"L1": steps.l1}, title, "bins", steps.l2))
+    image = rendered(trace_figure(steps.values, channel_names(channel_set), {"L1": steps.l1}, title, caption, steps.l2))
     with new_result(out.parent, "picture") as folder:
         write_bytes(folder / out.name, image)
     return Picture(out, title)

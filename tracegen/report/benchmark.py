@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from tracegen.benchmark.measures import truth_of
 from tracegen.evaluation.basis import gaps, in_words
-from tracegen.report.figures import png
+from tracegen.report.figures import rendered, styled
 from tracegen.system.files import write_bytes, write_csv, write_json
 from tracegen.system.outputs import new_result
 
@@ -50,7 +50,7 @@ def write_benchmark(out: Path, result: Result) -> None:
     with new_result(out, "benchmark") as folder:
         write_json(folder / "benchmark.json", result)
         write_csv(folder / "benchmark.csv", header, _rows(result))
-        write_bytes(folder / "benchmark.png", png(_figure(result)))
+        write_bytes(folder / "benchmark.png", rendered(_figure(result)))
 
 
 def _rows(result: Result) -> Iterator[list[Any]]:
@@ -70,6 +70,7 @@ def _rows(result: Result) -> Iterator[list[Any]]:
         yield from ([source, "all", None, None, model, key, round(x, 2), *[None] * 6] for key, x in speed.items())
 
 
+@styled
 def _figure(result: Result) -> Figure:
     models, bases = list(result["slices"]["all"]["models"]), {}
     colours = ["#d62728" if model == "tracegen" else "#8a9bb0" for model in models]
@@ -95,6 +96,7 @@ def _figure(result: Result) -> Figure:
         axes.bar_label(bars, fmt=lambda x: f"{x:,.0f}" if x >= 10 else f"{x:.2g}", padding=3, fontsize=9)
         axes.set_title(f"{title}, on {result['cores']} cores", fontsize=10)
         axes.margins(x=0.2)
+        axes.xaxis.set(major_formatter="{x:g}", minor_formatter="")
     panels[0].set_yticks(range(len(models)), models)
     panels[0].invert_yaxis()
     data = result["data"]

@@ -9,14 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from tracegen.corpus.captions import read_caption
+from tracegen.corpus.index import Entry
 from tracegen.evaluation.basis import INTERVALS, estimate_in, gaps, in_words
-from tracegen.evaluation.scoring import Evaluation
+from tracegen.evaluation.scoring import UNIT, Evaluation
 from tracegen.evaluation.validation import validation_levels
 from tracegen.labels.taxonomy import L1, LEVELS
 from tracegen.networks.checkpoint import CURVES
 from tracegen.networks.meta import ModelMeta
 from tracegen.networks.model import Model
-from tracegen.report.figures import Curves, confusion_figure, curves_figure, png, shown_classes, trace_figure
+from tracegen.report.figures import Curves, Format, curves_figure, rendered, trace_figure
+from tracegen.report.matrices import confusion_figure, shown_classes
 from tracegen.report.page import write_page
 from tracegen.system.console import notice
 from tracegen.system.files import write_bytes, write_csv, write_json
@@ -31,7 +34,15 @@ _CONFUSIONS = 12
 _CURVES = ("train_loss", "val_loss", "val_l1_macro_f1", "val_l2_macro_f1")
 
 
-def write_evaluation(out: Path, model: Model, evaluation: Evaluation) -> Path:
+def write_evaluation(
+    out: Path,
+    model: Model,
+    evaluation: Evaluation,
+    *,
+    figures: Format = "png",
+    importance: Any = None,
+    training: Sequence[Entry] = (),
+) -> Path:
     """Write the tables, figures and page, and return the page's path. An earlier report moves to `out/earlier/`.
 
     `confusion_l1` and `confusion_l2` count traces; the same names with `_bin` or `_launch` count steps.
@@ -44,7 +55,7 @@ def write_evaluation(out: Path, model: Model, evaluation: Evaluation) -> Path:
         for (unit, level), confusion in evaluation.confusions.items():
             counts, names = confusion.counts, LEVELS[level]
             stem = f"confusion_{level}" + ("" if unit == "trace" else f"_{unit}")
-            image = png(confusion_figure(counts, f"{level.upper()} per {unit}, {evaluation.part} ({mark})"))
+            image = rendered(confusion_figure(counts, f"{level.upper()} per {unit}, {evaluation.part} ({mark})"))
             write_bytes(folder / f"{stem}.png", image)
             rows = ([name, *row] for name, row in zip(names, counts.tolist(), strict=True))
             write_csv(folder / f"{stem}.csv", [f"true class ({mark})", *names], rows)
@@ -54,17 +65,23 @@ def write_evaluation(out: Path, model: Model, evaluation: Evaluation) -> Path:
             write_csv(folder / f"{name}.csv", list(table[0]), (list(row.values()) for row in table))
         write_json(folder / "metrics.json", metrics)
 
-        training = None
+        drawn = None
         if curves := _curves(model):
-            training = png(curves_figure(curves, meta.epoch, f"Training on {meta.source} traces"))
-            write_bytes(folder / "curves.png", training)
+            drawn = rendered(curves_figure(curves, meta.epoch, f"Training on {meta.source} traces", UNIT[meta.steps]))
+            write_bytes(folder / "curves.png", drawn)
         examples = []
         for i in _examples(per_trace):
             row, trace, predicted = per_trace[i], evaluation.traces[i], evaluation.predictions[i].steps.l1
             strips = {"true L1": trace.l1, "predicted L1": np.where(trace.weight > 0, predicted, -1)}
             title = f"true: {row['true_l2'] or row['true_l1'] or 'unlabelled'}, predicted: {row['l2']} ({mark})"
-            figure = trace_figure(trace.values, meta.channels, strips, title, meta.steps)
-            examples.append({"path": row["path"], "image": png(figure)})
+            figure = trace_figure(
+                trace.values,
+                meta.channels,
+                strips,
+                title,
+                read_caption(evaluation.entries[i].location, meta.steps, evaluation.entries[i].max_bytes),
+            )
+            examples.append({"path": row["path"], "image": rendered(figure)})
         write_page(
             folder / "report.html",
             "evaluation.html",
@@ -75,7 +92,7 @@ def write_evaluation(out: Path, model: Model, evaluation: Evaluation) -> Path:
             estimate=estimate_in,
             counted=counted,
             mark=mark,
-            training=training,
+            training=drawn,
             validation=_validation_in_words(meta),
             matrices=matrices,
             per_class=per_class,

@@ -1,141 +1,210 @@
-"""Confusion matrices, trace heat maps, and the curves of a run."""
+"""The style and the formats of all figures, the heat map of a trace, and the curves of a run.
+
+A figure is drawn at the size at which a paper prints it, so its fonts are not scaled down there.
+"""
 
 import io
-from collections.abc import Mapping, Sequence
-from typing import Any
+import textwrap
+import warnings
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
+from typing import Any, Literal, get_args
 
 import numpy as np
+from matplotlib import font_manager, rc_context
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.colors import ListedColormap
+from matplotlib.colors import ListedColormap, Normalize, SymLogNorm
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch, Rectangle
+from matplotlib.patches import Patch
+from matplotlib.text import Text
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
+from tracegen.corpus.captions import Caption
 from tracegen.labels.taxonomy import L1, L2, PARENT
 from tracegen.report.page import COLOURS
+from tracegen.traces.channels import SHAPE_SET, channel_names
 
+Format = Literal["png", "pdf", "svg"]
+FORMATS: tuple[Format, ...] = get_args(Format)
 Curves = Mapping[str, Mapping[int, float]]
 """By column of `metrics.csv`: the values by epoch, counted from 1."""
 
-_DPI, _MARGIN_INCHES = 110, 0.1
-_MOST_IN_LARGE_TYPE = 24
+WIDTH = 6.9
+"""The most inches that a figure's content takes. With its margins, that is the width of a page."""
+DPI = 200
+_MARGIN, _FONT, _MISSING = 0.05, "DejaVu Sans", "#c4c4c4"
+_LINEAR_BELOW = 0.001
+_TIME_UNITS = {"s": 1e9, "ms": 1e6, "µs": 1e3, "ns": 1.0}
 _PANELS = {
     "Loss": {"train_loss": "training crops", "val_loss": "validation"},
-    "Validation macro-F1, per bin or launch": {"val_l1_macro_f1": "L1", "val_l2_macro_f1": "L2"},
+    "Validation macro-F1": {"val_l1_macro_f1": "L1", "val_l2_macro_f1": "L2"},
 }
+_STYLE: dict[Any, Any] = {
+    "font.family": "sans-serif", "font.sans-serif": [_FONT, "Verdana", "Arial"], "font.size": 7,
+    "axes.titlesize": 8, "figure.titlesize": 8, "figure.labelsize": 7, "axes.linewidth": 0.5,
+    "xtick.major.size": 2, "ytick.major.size": 2, "xtick.major.width": 0.5, "ytick.major.width": 0.5,
+    "lines.linewidth": 1, "legend.frameon": False, "text.parse_math": False, "text.usetex": False,
+    "pdf.fonttype": 42, "svg.fonttype": "none", "svg.hashsalt": "tracegen",
+}  # fmt: skip
+styled = rc_context(_STYLE)
+"""Decorates a function that draws."""
 
 
-def png(figure: Figure) -> bytes:
-    """The figure as the content of a PNG file, cropped to what it shows."""
-    # `bbox_inches="tight"` gives the same picture, but draws the figure once more to measure it.
-    figure.set_dpi(_DPI)
+@styled
+def rendered(figure: Figure, kind: Format = "png") -> bytes:
+    """The figure as the content of a file, cropped to what it shows. Text stays text in PDF and SVG."""
+    figure.set_dpi(DPI)
     renderer, stream = FigureCanvasAgg(figure).get_renderer(), io.BytesIO()
-    if layout := figure.get_layout_engine():
-        layout.execute(figure)
-        figure.set_layout_engine(None)
-    figure.savefig(stream, format="png", dpi=_DPI, bbox_inches=figure.get_tightbbox(renderer).padded(_MARGIN_INCHES))
+    texts = {text: text.get_text() for text in figure.findobj(Text) if not _is_plain(text.get_text())}
+    for text in texts:
+        _give_glyphs(text, kind)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")  # whoever opens an SVG file brings the fonts
+        # `bbox_inches="tight"` gives the same picture, but draws the figure once more to measure it.
+        if layout := figure.get_layout_engine():
+            layout.execute(figure)
+            figure.set_layout_engine(None)
+        box = figure.get_tightbbox(renderer).padded(_MARGIN)
+        undated = {"png": {}, "pdf": {"CreationDate": None}, "svg": {"Date": None}}[kind]
+        figure.savefig(stream, format=kind, dpi=DPI if kind == "png" else 2 * DPI, bbox_inches=box, metadata=undated)
+    for text, words in texts.items():
+        text.set_text(words)
     return stream.getvalue()
 
 
-def shown_classes(counts: NDArray[Any]) -> NDArray[np.intp]:
-    """The classes that a confusion figure has: all of L1, and those of L2 that occur in the truth or a prediction."""
-    return np.flatnonzero(counts.any(0) | counts.any(1)) if len(counts) == len(L2) else np.arange(len(counts))
+def _is_plain(words: str) -> bool:
+    return words.isascii() and words.replace("\n", "").isprintable()
 
 
-def confusion_figure(counts: NDArray[Any], title: str) -> Figure:
-    """A confusion matrix in percent of each row, for the `shown_classes`. L2 classes are boxed by their L1 class."""
-    fine, shown = len(counts) == len(L2), shown_classes(counts)
-    left_out = len(counts) - len(shown)
-    if not len(shown):
-        figure = Figure(figsize=(7.5, 1))
-        figure.suptitle(
-            f"{title}\nNothing here has an L2 label, so all {left_out} classes are left out", parse_math=False
-        )
-        return figure
-    names, counts = [(L2 if fine else L1)[i] for i in shown], counts[np.ix_(shown, shown)]
-    support, dense = counts.sum(1), len(shown) > _MOST_IN_LARGE_TYPE
-    shares = counts / np.where(support, support, np.nan)[:, None]
-    side = float(np.interp(len(shown), (2, len(L1), len(L2)), (4, 7, 15)))
-    figure = Figure(figsize=(side + 0.5, side))
-    axes = figure.subplots()
-    axes.set_facecolor("#ececec")
-    image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="nearest")
-    size = 8.5 if dense else 10
-    axes.set_xticks(range(len(names)), names, rotation=90, fontsize=size)
-    axes.set_yticks(range(len(names)), [f"{n} ({s})" for n, s in zip(names, support, strict=True)], fontsize=size)
-    for label, count in zip(axes.get_yticklabels(), support, strict=True):
-        label.set_color("black" if count else "#999999")
-    for row, column in np.argwhere(shares >= 0.005):
-        share = shares[row, column]
-        colour = "white" if share > 0.55 else "black"
-        axes.text(column, row, f"{share * 100:.0f}", ha="center", va="center", fontsize=5.5 if dense else 9, c=colour)
-    if fine:
-        _box_families(axes, [PARENT[i] for i in shown])
-    axes.set_xlabel("Predicted class" + "; a box holds one L1 class" * fine)
-    axes.set_ylabel("True class (its count); grey rows have a count of 0")
-    note = f"\nClasses left out, with neither truth nor predictions: {left_out}" if left_out else ""
-    axes.set_title(f"{title}\n% of each row{note}", y=1, parse_math=False)
-    figure.colorbar(image, ax=axes, fraction=0.02, pad=0.02, format=lambda share, _: f"{share:.0%}")
-    return figure
+def _give_glyphs(text: Text, kind: Format) -> None:
+    """Add the fonts that the text needs. A character that cannot be drawn is spelt as its code, and not as a box."""
+    fonts = {c: _font_with(c) for c in text.get_text() if c.isprintable()}
+    text.set_fontfamily(["sans-serif", *sorted({font for font in fonts.values() if font} - {_FONT})])
+    kept = {"\n", *(c for c, font in fonts.items() if font or kind == "svg")}
+    text.set_text("".join(c if c in kept else ascii(c)[1:-1] for c in text.get_text()))
 
 
-def _box_families(axes: Axes, parents: Sequence[int]) -> None:
-    for index in sorted(set(parents)):
-        name, first, size = L1[index], parents.index(index) - 0.5, parents.count(index)
-        axes.add_patch(Rectangle((first, first), size, size, fill=False, edgecolor=COLOURS[name], linewidth=2))
-        axes.axhline(first, color="#bbbbbb", linewidth=0.4)
-        axes.axvline(first, color="#bbbbbb", linewidth=0.4)
+@cache
+def _font_with(character: str) -> str | None:
+    """The name of an installed TrueType font that has the character."""
+    for font in sorted(font_manager.fontManager.ttflist, key=lambda font: (font.name != _FONT, font.name)):
+        is_regular = (font.style, font.weight) == ("normal", 400) and not font.name.startswith(("Last Resort", "cm"))
+        if is_regular and font.fname.lower().endswith((".ttf", ".ttc")):
+            with suppress(OSError, RuntimeError):
+                if font_manager.get_font(font.fname).get_char_index(ord(character)):
+                    return font.name
+    return None
 
 
+def axes_at(figure: Figure, left: float, bottom: float, width: float, height: float) -> Axes:
+    """New axes, placed in inches."""
+    across, up = figure.get_size_inches()
+    return figure.add_axes((left / across, bottom / up, width / across, height / up))
+
+
+def short_name(l2: int) -> str:
+    """An L2 class's name without that of its L1 class."""
+    return L2[l2].removeprefix(f"{L1[PARENT[l2]]}_")
+
+
+@styled
 def trace_figure(
     values: NDArray[Any],
     channels: Sequence[str],
     strips: Mapping[str, NDArray[Any]],
     title: str,
-    unit: str,
+    caption: Caption,
     l2: Sequence[int] | NDArray[Any] = (),
+    marked: Collection[str] = (),
 ) -> Figure:
-    """Channels as a heat map, over one strip of L1 classes for each entry of `strips`. The legend names `l2`."""
-    figure = Figure(figsize=(11, 1.6 + 0.17 * len(channels)))
-    heat, below = figure.subplots(2, sharex=True, height_ratios=[len(channels), 1.3 * len(strips)])
-    heat.set_facecolor("#ececec")
-    top = max(1.0, float(np.nan_to_num(values).max()))
-    image = heat.imshow(values, aspect="auto", cmap="viridis", vmin=0, vmax=top, interpolation="nearest")
-    heat.set_yticks(range(len(channels)), channels, fontsize=8)
-    heat.set_title(title, y=1, fontsize=10, parse_math=False)
+    """Channels as a heat map, over one strip of L1 classes for each entry of `strips`, where -1 is no class.
+
+    The workload's name stands above `title`. The legend names the classes `l2`, and the `marked` channels are bold.
+    """
+    left, width, tall, low = 1.45, 4.85, 0.115 * max(len(channels), 10), 0.14 * len(strips)
+    figure = Figure(figsize=(WIDTH, tall + low + 0.05))
+    heat, below = axes_at(figure, left, low + 0.05, width, tall), axes_at(figure, left, 0, width, low)
+    span = _time_axis(below, caption, values.shape[1])
+    scale, ticks, meaning = _scale(values, channels)
+    place: dict[str, Any] = {"aspect": "auto", "interpolation": "nearest"}
+    image = heat.imshow(values, cmap="YlGnBu", norm=scale, extent=(0, span, len(channels) - 0.5, -0.5), **place)
+    heat.set(facecolor=_MISSING, xticks=[])
+    heat.set_yticks(range(len(channels)), [name.removesuffix(" [Throughput %]") for name in channels], fontsize=6.5)
+    for label, name in zip(heat.get_yticklabels(), channels, strict=True):
+        label.set_fontweight("bold" if name in marked else "normal")
+    lines = [*textwrap.wrap(caption.name, 72, max_lines=3), *textwrap.wrap(title, 84)]
+    heat.set_title("\n".join(lines), y=1, loc="left")
+    bar = figure.colorbar(image, axes_at(figure, left + width + 0.06, low + 0.05, 0.09, tall), label=meaning)
+    bar.set_ticks(ticks, labels=[f"{tick:g}" for tick in ticks], fontsize=6.5)
+    bar.minorticks_off()
+
     classes = np.array(list(strips.values()))
     palette = ListedColormap(["white", *(COLOURS[name] for name in L1)])
-    below.imshow(classes, aspect="auto", cmap=palette, vmin=-1.5, vmax=len(L1) - 0.5, interpolation="nearest")
-    below.set_yticks(range(len(strips)), list(strips), fontsize=8)
-    below.set_xlabel(f"{unit} (grey: no value, as in most idle bins; white: no label)", fontsize=8)
-    figure.subplots_adjust(hspace=0.06, bottom=0.2)
-    figure.colorbar(image, ax=[heat, below], fraction=0.02, pad=0.01)
-    legend = [Patch(color=COLOURS[L1[i]], label=_with_children(i, l2)) for i in np.unique(classes) if i >= 0]
-    if legend:
-        figure.legend(
-            handles=legend, loc="upper center", bbox_to_anchor=(0.5, 0.06), ncols=3 if len(l2) else 6, fontsize=8
-        )
+    below.imshow(classes, palette, vmin=-1.5, vmax=len(L1) - 0.5, extent=(0, span, len(strips) - 0.5, -0.5), **place)
+    below.set_yticks(range(len(strips)), list(strips), fontsize=6.5)
+    below.hlines(np.arange(1, len(strips)) - 0.5, 0, span, "white", linewidth=1)
+    keys = {_with_children(i, l2): COLOURS[L1[i]] for i in np.unique(classes) if i >= 0}
+    keys |= {"no class": "white"} if (classes < 0).any() else {}
+    keys |= {"no value": _MISSING} if np.isnan(values).any() else {}
+    figure.legend(
+        handles=[Patch(fc=colour, ec="#888888", lw=0.3, label=name) for name, colour in keys.items()],
+        loc="upper center",
+        bbox_to_anchor=(WIDTH / 2, -0.33),
+        bbox_transform=figure.dpi_scale_trans,
+        ncols=min(6, 120 // (8 + max(len(line) for name in keys for line in name.splitlines()))),
+    )
     return figure
 
 
+def _scale(values: NDArray[Any], channels: Sequence[str]) -> tuple[Normalize, list[float], str]:
+    """The colour scale, its ticks and its label. Launch shapes are logarithms already."""
+    known = np.nan_to_num(values)
+    bottom, top = min(0.0, float(known.min())), max(1.0, float(known.max()))
+    if set(channels) <= set(channel_names(SHAPE_SET)):
+        return Normalize(bottom, top), [0, 0.5, 1], "Scaled log of the size"
+    powers = 10.0 ** np.arange(np.log10(_LINEAR_BELOW), np.floor(np.log10(top)) + 1)
+    ticks = [*-powers[-powers >= bottom], 0, *powers]
+    return SymLogNorm(_LINEAR_BELOW, 0.5, bottom, top), ticks, "Channel value (log scale)"
+
+
+def _time_axis(axes: Axes, caption: Caption, steps: int) -> float:
+    """Label the x axis, and return its length. Launches are equally wide, so that short ones show too."""
+    if caption.edges_ns is None:
+        axes.set_xlabel("Time bin (the trace stores no times)")
+        return steps
+    unit = next((unit for unit, size in _TIME_UNITS.items() if caption.edges_ns[-1] >= 2 * size), "ns")
+    times = caption.edges_ns / _TIME_UNITS[unit]
+    label = f"{'Kernel time' if caption.end_to_end else 'Time'} ({unit})"
+    if caption.kind == "bins":
+        axes.set_xlabel(label)
+        return float(times[-1])
+    ticks = np.unique(np.linspace(0, steps, 9).round().astype(int))
+    axes.set_xticks(ticks, [f"{time:.4g}" for time in times[ticks]])
+    axes.set_xlabel(f"{label}, with an equally wide column for each launch")
+    return steps
+
+
 def _with_children(l1: int, l2: Sequence[int] | NDArray[Any]) -> str:
-    children = [L2[i].removeprefix(f"{L1[l1]}_") for i in sorted(set(l2)) if i >= 0 and PARENT[i] == l1]
-    return f"{L1[l1]}: {', '.join(children)}" if children else L1[l1]
+    children = [short_name(i) for i in sorted(set(l2)) if i >= 0 and PARENT[i] == l1]
+    return textwrap.fill(f"{L1[l1]}: {', '.join(children)}", 48) if children else L1[l1]
 
 
-def curves_figure(curves: Curves, epoch: int, title: str) -> Figure:
-    """A panel for the losses and one for the scores, with a line at the evaluated `epoch`."""
+@styled
+def curves_figure(curves: Curves, epoch: int, title: str, unit: str) -> Figure:
+    """A panel for the losses and one for the scores per `unit`, with a line at the evaluated `epoch`."""
     panels = {name: lines for name, lines in _PANELS.items() if lines.keys() & curves.keys()}
-    figure = Figure(figsize=(5.2 * len(panels), 3.6), layout="constrained")
+    figure = Figure(figsize=(WIDTH / 2 * len(panels), 2.4), layout="constrained")
     for axes, (name, lines) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True):
-        for column in filter(curves.__contains__, lines):
-            axes.plot(list(curves[column]), list(curves[column].values()), marker=".", label=lines[column])
+        for column, marker in zip(filter(curves.__contains__, lines), "os", strict=False):
+            axes.plot(*zip(*curves[column].items(), strict=True), marker=marker, markersize=2.5, label=lines[column])
         axes.axvline(epoch, color="#888888", linestyle=":", label="this model")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        axes.set(title=name, xlabel="Epoch", ylim=(0, None if name == "Loss" else 1.02))
+        is_loss = name == "Loss"
+        axes.set(xlabel="Epoch", ylabel=name if is_loss else f"{name} per {unit}", ylim=(0, None if is_loss else 1.02))
         axes.grid(alpha=0.25)
-        axes.legend(loc="upper right" if name == "Loss" else "lower right")
+        axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, borderaxespad=0)
     figure.suptitle(title)
     return figure
