@@ -17,6 +17,7 @@ folds: null  # N trains on every trace, and calibrates by cross-validation in N 
 seed: 0
 steps: bins  # or launches
 channels: auto  # or counters, throughput, launch; several are joined by +
+without: null  # channels to leave out: a name, a glob with * and ?, or a list, as in 'without=[sass_*,pipe: fma]'
 max_array_bytes: 1073741824  # the largest array in an .npz
 
 fit:

@@ -44,6 +44,7 @@ class Labelling(TypedDict):
     name_rules: dict[str, int] | None
     model: ModelFacts
     missing_channels: dict[str, list[str]]
+    """By set, the channels that the file lacks, except those that the model was trained without."""
 
 
 @cache
@@ -128,7 +129,10 @@ def label(launches: Launches, profile: Profile, model: "Model | NumpyModel") -> 
 def describe(profile: Profile, model: "Model | NumpyModel", name_rules: dict[str, int] | None) -> Labelling:
     """Return the entries of `summary.json` on labelling. `name_rules` is what `by_rules.label` returned."""
     meta, trained = model.meta, model.meta.training_data
-    missing = {name: profile.missing(name) for name in (*profile.sets, *sets_in(meta.channel_set))}
+    missing = {
+        name: [channel for channel in profile.missing(name) if channel not in meta.without]
+        for name in (*profile.sets, *sets_in(meta.channel_set))
+    }
     present = [channel not in missing[name] for name in sets_in(meta.channel_set) for channel in channel_names(name)]
     return {
         "name_rules": name_rules,

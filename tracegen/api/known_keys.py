@@ -11,6 +11,8 @@ from tracegen.system.resources import bundled, config_groups
 
 OPEN_SECTIONS = ("model", "kernel", "trainer", "logger", "callbacks")
 """The sections whose keys are the arguments of a class or function. They are checked against its signature."""
+_OPTIONAL = ("experiment", "logger", "callbacks", "without")
+"""The keys that a config may lack, as that of a run of an earlier release does."""
 
 
 def known_keys(command: str, config: DictConfig) -> set[str]:
@@ -36,7 +38,7 @@ def require_known_keys(command: str, config: DictConfig) -> None:
         raise unknown_setting(key, known, f"`tracegen {command} --help` lists the settings")
     keys, groups = _declared(command)
     names = {f"{group}.name" for group in groups - {*OPEN_SECTIONS, "experiment"}}
-    for key in sorted((keys | groups | names) - {"experiment", "logger", "callbacks", *present}):
+    for key in sorted((keys | groups | names) - {*_OPTIONAL, *present}):
         raise InputError(
             f"the config has no {key}; set it, or start your own file with `defaults: [{command}, _self_]`"
         )

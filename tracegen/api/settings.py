@@ -20,7 +20,7 @@ T = TypeVar("T")
 TEXT_KEYS = {
     "root", "out", "ckpt", "source", "only", "op", "preset", "kernelbench", "backendbench", "bench_cases",
     "predictions", "rules", "kernel.source", "kernel.op", "kernel.model", "kernel.preset", "data.source", "label",
-    "group",
+    "group", "without",
 }  # fmt: skip
 """Paths, globs and names, which Hydra would take for lists, numbers or sweeps."""
 
@@ -69,6 +69,18 @@ def typed(value: Any, kind: type[T] | Any, key: str) -> T:
         if get_origin(kind) is Literal:
             remedy = f"choose from {', '.join(get_args(kind))}"
         raise InputError(f"{f'bad setting {key}'.strip()}: {problem}; {remedy}") from None
+
+
+def listed_names(value: Any, key: str) -> tuple[str, ...]:
+    """A setting that is a name, a list of names or null. From the command line it is text, such as `[a [%],'b c']`."""
+    if not isinstance(value, str):
+        return typed(value or (), tuple[str, ...], key)
+    text = value.strip()
+    if text.startswith("[") and text.endswith("]"):
+        text = text[1:-1]
+    elif "," in text:
+        raise InputError(f"{key}={text} is neither one name nor a list; write a list in quotes, as '{key}=[a,b]'")
+    return () if text in ("", "null") else tuple(name.strip(" '\"") for name in text.split(","))
 
 
 def keys_of(overrides: Sequence[str]) -> frozenset[str]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from tracegen.api.corpora import split_rule
 from tracegen.api.places import CAPTURED, COMBINED, DATA, DEMO, ESTIMATED, KERNELSIGHT
-from tracegen.api.settings import Invocation, typed
+from tracegen.api.settings import Invocation, listed_names, typed
 from tracegen.api.sources import built_in_sources, gather
 from tracegen.benchmark.plan import number_of_folds
 from tracegen.corpus.assign import SplitRule
@@ -39,7 +39,8 @@ def training_settings(call: Invocation) -> "TrainSettings":
 
     if isinstance(model := call.settings["model"], dict) and "_target_" not in model:
         notice("The model's config has no _target_ that names a class, so it sets up the dilated architecture.")
-    settings: TrainSettings = typed(call.settings, TrainSettings, "")
+    without = listed_names(call.settings.get("without"), "without")
+    settings: TrainSettings = typed(call.settings | {"without": without}, TrainSettings, "")
     check_trainer_settings(settings.trainer)
     name: str = typed(
         call.get("data", dict).get("name"), Literal["default", "simulated", "kernelsight", *CORPORA], "data.name"

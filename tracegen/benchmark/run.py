@@ -132,6 +132,7 @@ def benchmark(
         "model": {
             "steps": training.steps,
             "channels": corpus.channel_set,
+            "without": list(corpus.without),
             "seeds": settings.seeds,
             "architecture": config_of(training.model),
         },

@@ -140,6 +140,7 @@ def _describe(train: Examples, val: Examples | None, crops: Crops, settings: Tra
         steps=settings.steps,
         channel_set=train.channel_set,
         channels=channel_names(train.channel_set),
+        without=train.without,
         classes=LEVELS,
         scaling=Scaling.of(values, train.channel_set, crop),
         source=train.entries[0].source,
@@ -171,6 +172,8 @@ def _continued(last: Path, meta: ModelMeta) -> ModelMeta:
     for name in ("steps", "channel_set", "source"):
         if getattr(before, name) != getattr(meta, name):
             raise cannot_resume(last, name, getattr(before, name), getattr(meta, name))
+    if before.without != meta.without:
+        raise cannot_resume(last, "without=", list(before.without), list(meta.without))
     for part, then, now in (
         ("train", before.trained_on, meta.trained_on),
         ("val", before.validated_on, meta.validated_on),

@@ -5,8 +5,9 @@ from typing import Any, Literal
 
 from tracegen.networks.architectures.registry import architecture_of
 from tracegen.system.errors import InputError
-from tracegen.traces.channels import joined
+from tracegen.traces.channels import REGISTRY, joined
 from tracegen.traces.steps import StepKind
+from tracegen.training.ablation import channels_matching
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,8 @@ class TrainSettings:
     steps: StepKind = "bins"
     channels: str | tuple[str, ...] = "auto"
     """`auto`, a set of channels, or several: as a list, or joined by `+`."""
+    without: tuple[str, ...] = ()
+    """The channels to leave out, as names or globs."""
     seed: int = 0
     model: Any = "dilated"
     """A name such as `gru`, your own class, or a dict with `_target_`. It is kept as an `Architecture`."""
@@ -64,6 +67,7 @@ class TrainSettings:
             object.__setattr__(
                 self, "channels", joined([self.channels] if isinstance(self.channels, str) else self.channels)
             )
+        channels_matching(self.without, joined(REGISTRY) if self.channels == "auto" else str(self.channels))
         object.__setattr__(self, "model", architecture_of(self.model))
         epochs = self.trainer.get("max_epochs")
         if not isinstance(epochs, int) or epochs < 1:
