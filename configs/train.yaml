@@ -12,6 +12,8 @@ defaults:
 
 root: null
 out: null  # runs/<time>
+init: null  # fine-tune this model: a checkpoint, a run's folder, or shipped; it sets model, steps, channels and without
+architecture: null  # module.Class, if the model of init was trained with your own architecture
 resume: false  # continue from last.ckpt in out, or in the newest run
 folds: null  # N trains on every trace, and calibrates by cross-validation in N folds
 seed: 0
@@ -25,6 +27,7 @@ fit:
   l2_weight: 1.0  # the L2 loss's weight beside the L1 loss
   balance: 0.5  # 0 weights all steps alike, 1 all classes: a class weighs its share to the power -balance
   learning_rate: 0.005
+  fine_tuning_rate: 0.001  # the learning rate with init=; a fit.learning_rate on the command line sets it too
   weight_decay: 0.05
   batch_size: 160  # crops per batch
   reach: 3  # the least number of rows on each side of a crop's centre; a model with a larger reach gets that

@@ -91,7 +91,7 @@ def _failed_vendors(profile: Profile, model: "Model | NumpyModel") -> dict[str, 
     uses_hip = any(kind == "api" and name.startswith("hip") for kind, name in r.spans.labels)
     vendor = vendor_of(r.gpu_names or ("AMD" if uses_hip else ""))
     steps, overall, if_sure = (f"l1_{measure}_vendor_{vendor}" for measure in ("steps", "accuracy", "sure_accuracy"))
-    scores = model.meta.validation
+    scores = model.meta.vendor_scores
     accuracy = scores.get(if_sure, scores.get(overall, _UNSCORED if steps in scores else 1))
     return {vendor: accuracy} if vendor != "unknown" and accuracy < 0.5 else {}
 

@@ -11,7 +11,7 @@ from tracegen.system.resources import bundled, config_groups
 
 OPEN_SECTIONS = ("model", "kernel", "trainer", "logger", "callbacks")
 """The sections whose keys are the arguments of a class or function. They are checked against its signature."""
-_OPTIONAL = ("experiment", "logger", "callbacks", "without")
+_OPTIONAL = ("experiment", "logger", "callbacks", "without", "init", "architecture", "fit.fine_tuning_rate")
 """The keys that a config may lack, as that of a run of an earlier release does."""
 
 

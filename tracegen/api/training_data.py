@@ -45,7 +45,7 @@ def training_settings(call: Invocation) -> "TrainSettings":
     name: str = typed(
         call.get("data", dict).get("name"), Literal["default", "simulated", "kernelsight", *CORPORA], "data.name"
     )
-    if call.path("root") or not (channels := _CHANNELS_OF.get(name)):
+    if call.path("root") or init_of(call) or not (channels := _CHANNELS_OF.get(name)):
         return settings
     if "channels" not in call.given or settings.channels == "auto":
         notice(f"data={name} reads the `{channels}` channels.")
@@ -55,9 +55,15 @@ def training_settings(call: Invocation) -> "TrainSettings":
     return settings
 
 
+def init_of(call: Invocation) -> str | None:
+    """The setting `init`, which the config of an earlier release's run lacks."""
+    init = typed(call.settings.get("init"), str | None, "init")
+    return None if init in ("", "null") else init
+
+
 def training_split(call: Invocation, root: Path | None) -> Split:
     """The split of the corpus to train on. One is made if it has none, and one by another rule is refused."""
-    root = _training_root(call, root)
+    root = training_root(call, root)
     split = _split_as_asked(call, root, read_index(root, call.get("max_array_bytes", int)))
     notice(f"Using the {split.rule.name if split.rule else 'own'} split of {root}, with {split.sizes()} traces.")
     if split.leaked():
@@ -72,7 +78,7 @@ def training_corpus(call: Invocation, root: Path | None, folds: int | None) -> l
             f"{_kind(asked)} applies only to `train` without folds=, and to `benchmark folds=1`; "
             "use one of those, or leave it out"
         )
-    root = _training_root(call, root)
+    root = training_root(call, root)
     entries = read_index(root, call.get("max_array_bytes", int))
     if asked and not number_of_folds(entries, folds):
         _split_as_asked(call, root, entries)
@@ -107,7 +113,7 @@ def _split_as_asked(call: Invocation, root: Path, entries: list[Entry]) -> Split
     return current_split(root, entries, split_rule(call))
 
 
-def _training_root(call: Invocation, root: Path | None) -> Path:
+def training_root(call: Invocation, root: Path | None) -> Path:
     """The corpus that `root` or `data=` names, downloaded or built if need be; or else the default one."""
     data: dict[str, Any] = call.get("data", dict)
     name: str = data["name"]

@@ -9,11 +9,13 @@ from tracegen.corpus.layout import find_traces, profile_window
 from tracegen.corpus.privacy import placeholder
 from tracegen.corpus.programs import twins
 from tracegen.corpus.splits import current_split, every_split
-from tracegen.networks.meta import ModelMeta, Seen
+from tracegen.networks.meta import Ancestor, ModelMeta, Seen
 from tracegen.system.errors import InputError
 
 _BEFORE = {"val": ("train",), "test": ("train", "val")}
 """For each held-out part, the parts that it is held out from."""
+_History = tuple[Seen, Seen | None]
+"""What a run saw in training, and in validation if that is known."""
 
 
 def seen_of(entries: Sequence[Entry]) -> Seen:
@@ -59,6 +61,9 @@ class _Found:
         }
         return cls(paths, groups)
 
+    def __or__(self, other: "_Found") -> "_Found":
+        return _Found(self.paths | other.paths, self.groups | other.groups)
+
     def covers(self, entry: Entry, allowed: Collection[str]) -> bool:
         return entry.path in self.paths or (entry.group in self.groups and entry.group not in allowed)
 
@@ -96,18 +101,13 @@ class Selection:
 def select(meta: ModelMeta, corpus: Sequence[Entry], part: str) -> Selection:
     """The traces of a `part` of the `corpus`, or of `all` of it, that a model may be scored on.
 
-    Test traces are left out if the model saw their group, and val traces if it trained on their group. Where the split
-    itself puts a group on both sides, only the very traces that the model saw are left out.
+    Test traces are left out if the model or an ancestor saw their group, and val traces if one trained on their group.
+    Where the split itself puts a group on both sides, only the very traces that they saw are left out.
     """
     root = corpus[0].location.root
     parts = {"all": list(corpus)} if part == "all" else current_split(root, corpus).parts
-    training, validation = (meta.trained_on, meta.validated_on) if meta.validated_on else _recovered(meta, root)
-    trained, validated = _Found.of(training, corpus), _Found.of(validation or Seen(), corpus)
-    if validation is None and trained.groups and part == "test":
-        raise InputError(
-            f"{root}: no longer has the split that this model of an earlier tracegen was trained on, so its "
-            "validation traces are unknown; train it again"
-        )
+    histories = [history_of(meta, root), *((model.trained_on, model.validated_on) for model in meta.ancestors)]
+    trained, validated = _found(histories, corpus, part)
     allowed = {entry.group for name in _BEFORE.get(part, ()) for entry in parts[name]}
     untrained = [e for e in parts[part] if part not in _BEFORE or not trained.covers(e, allowed)]
     entries = [e for e in untrained if part != "test" or not validated.covers(e, allowed)]
@@ -120,7 +120,43 @@ def select(meta: ModelMeta, corpus: Sequence[Entry], part: str) -> Selection:
     return Selection(entries, part, left_out, trained, validated)
 
 
-def _recovered(meta: ModelMeta, root: Path) -> tuple[Seen, Seen | None]:
+def held_out_from(
+    models: Sequence[Ancestor], corpus: Sequence[Entry], part: str, allowed: Collection[str] = ()
+) -> list[Entry]:
+    """The traces of the corpus that could be in the `part` of a model that starts from these, as `select` judges.
+
+    `allowed` are the groups that the split itself puts on both sides.
+    """
+    trained, validated = _found([(model.trained_on, model.validated_on) for model in models], corpus, part)
+    return [e for e in corpus if not (trained.covers(e, allowed) or (part == "test" and validated.covers(e, allowed)))]
+
+
+def history_of(meta: ModelMeta, root: Path) -> _History:
+    """What the model's own run saw, as digests. For an old checkpoint, the corpus `root` helps to find that out."""
+
+    def hidden(seen: Seen) -> Seen:
+        traces, groups = trace_digests(seen.traces), set(map(placeholder, seen.groups))
+        return Seen(tuple(sorted(traces)), tuple(sorted(groups)), tuple(sorted(seen.profiles)))
+
+    training, validation = (meta.trained_on, meta.validated_on) if meta.validated_on else _recovered(meta, root)
+    return hidden(training), validation and hidden(validation)
+
+
+def _found(histories: Sequence[_History], corpus: Sequence[Entry], part: str) -> tuple[_Found, _Found]:
+    """What any of these runs saw of the corpus in training, and in validation."""
+    trained, validated = _Found(set(), set()), _Found(set(), set())
+    for index, (training, validation) in enumerate(histories):
+        found = _Found.of(training, corpus)
+        if validation is None and found.groups and part == "test":
+            raise InputError(
+                f"{corpus[0].location.root}: no longer has the split that this model of an earlier tracegen was "
+                "trained on, so its validation traces are unknown; train it again" + ", without init=" * bool(index)
+            )
+        trained, validated = trained | found, validated | _Found.of(validation or Seen(), corpus)
+    return trained, validated
+
+
+def _recovered(meta: ModelMeta, root: Path) -> _History:
     """What a run that began before version 3 was trained and validated on, as far as its corpus and `root` show it.
 
     Its validation traces are those of every split in which all its training traces train. None if there is no such.

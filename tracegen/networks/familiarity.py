@@ -73,6 +73,19 @@ class Familiarity(msgspec.Struct, frozen=True):
         scaled = np.not_equal(scaling.mean, 0) | np.not_equal(scaling.std, 1)
         return cls(tuple((needs & scaled[: needs.shape[1]]).any(1).astype(float).tolist()))
 
+    def joined(self, earlier: "Familiarity", channel_set: str, by_kernel: bool) -> "Familiarity":
+        """This summary with the places of an `earlier` training too, as far as there is room.
+
+        A row needs the channels of the later training, on which the model is calibrated. A radius between few groups
+        would be too wide for all those places, so the smaller one holds.
+        """
+        if not earlier.places:
+            return self
+        size = places_of(np.zeros((1, len(self.channel_shares)), np.float32), channel_set).shape[1]
+        both = [np.frombuffer(a + b, "<f2").reshape(-1, size) for a, b in zip(self.places, earlier.places, strict=True)]
+        places = tuple(rows[np.sort(_firsts(rows))][: 2 * _NUMBERS_PER_CLASS // size].tobytes() for rows in both)
+        return Familiarity(self.channel_shares, places, self.radius if by_kernel else min(self.radius, earlier.radius))
+
     def fits(self, channel_set: str) -> bool:
         """Whether its sizes are those of these channels."""
         count = len(channel_names(channel_set))

@@ -25,6 +25,18 @@ class Seen(msgspec.Struct, frozen=True):
     """The kernels of each imported profile, by which other profiles of its program are known in any corpus."""
 
 
+class Ancestor(msgspec.Struct, frozen=True):
+    """A model that another was fine-tuned from, directly or not."""
+
+    weights: str
+    """A digest of its weights."""
+    trained_on: Seen
+    validated_on: Seen | None
+    """None if it is from before version 3, and its split was gone."""
+    vendor_scores: dict[str, float] = {}
+    """Its `ModelMeta.vendor_scores` for the vendors that its child was not validated on."""
+
+
 class ModelMeta(msgspec.Struct, frozen=True, kw_only=True):
     """What a checkpoint says about its weights: what they read, what they were trained on, and how well they did."""
 
@@ -43,12 +55,15 @@ class ModelMeta(msgspec.Struct, frozen=True, kw_only=True):
     trained_on: Seen
     validated_on: Seen | None
     """Empty for a model that was trained on a whole corpus. None if the run began before version 3, and did not say."""
+    ancestors: tuple[Ancestor, ...] = ()
+    """The model of `init=`, then that one's ancestors. What they saw counts as seen."""
     step_counts: dict[str, tuple[int, ...]]
-    """Training steps per class, for `l1` and `l2`."""
+    """Training steps per class, for `l1` and `l2`. Like the other counts, it includes those of the ancestors."""
     trace_counts: dict[str, tuple[int, ...]]
     """Training traces per dominant class."""
     seed: int
     epoch: int = 0
+    """Counted from 1. It is 0 if fine-tuning kept the weights that it started from."""
     validation: dict[str, float] = {}
     calibration: Calibration = msgspec.field(default_factory=UNCALIBRATED.copy)
     familiarity: Familiarity | None = None
@@ -70,6 +85,12 @@ class ModelMeta(msgspec.Struct, frozen=True, kw_only=True):
     def validation_leaks(self) -> bool:
         """Whether its validation traces share a group with its training traces."""
         return bool(self.validated_on and set(self.validated_on.groups) & set(self.trained_on.groups))
+
+    @property
+    def vendor_scores(self) -> dict[str, float]:
+        """The `validation` scores by GPU vendor. For a vendor that it was not validated on, those of its parent."""
+        own = {key: score for key, score in self.validation.items() if "_vendor_" in key}
+        return (self.ancestors[0].vendor_scores if self.ancestors else {}) | own
 
     @property
     def by_kernel(self) -> bool:

@@ -21,6 +21,7 @@ from tracegen.system.errors import InputError
 from tracegen.system.outputs import sole_writer
 from tracegen.traces.recording import Ints
 from tracegen.training.examples import Examples, load_examples
+from tracegen.training.fine_tuning import better_of, unseen_for_folds
 from tracegen.training.fitting import fit_in_memory
 from tracegen.training.settings import TrainSettings
 from tracegen.training.tracking import Tracking, set_aside_run
@@ -37,17 +38,22 @@ def train_on_all(entries: Sequence[Entry], folds: int, out: Path, settings: Trai
     settings.require_one_process("folds=")
     with sole_writer(out, "train"):
         corpus = load_examples(entries, settings)
-        splits = cross_validation(corpus.entries, folds)
+        parent = settings.parent
+        splits = cross_validation(unseen_for_folds(corpus.entries, parent, folds) if parent else corpus.entries, folds)
         held_out = corpus.only([entry for split in splits for entry in split.parts["test"]])
+        in_folds = {entry.path for entry in held_out.entries}
+        seen = [entry for entry in corpus.entries if entry.path not in in_folds]
         predictions: list[Prediction] = []
         for number, split in enumerate(splits, 1):
             notice(f"Training without fold {number} of {folds}.")
-            model = fit_in_memory(corpus.only(split.parts["train"] + split.parts["val"]), None, settings)
+            model = fit_in_memory(corpus.only(split.parts["train"] + split.parts["val"] + seen), None, settings)
             predictions += model.predict(corpus.only(split.parts["test"]).traces)
         notice("Training on everything.")
         set_aside_run(out)
         tracking.save_config(out)
         model = fit_in_memory(corpus, None, settings, tracking.loggers_for(out))
+        if parent:
+            model, predictions = better_of(model, predictions, parent, held_out, settings.fit.target)
 
         calibration = calibrate(held_out.traces, predictions, held_out.groups, settings.fit.sure_accuracy)
         fold_of = np.repeat(np.arange(folds), [len(split.parts["test"]) for split in splits])

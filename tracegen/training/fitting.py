@@ -36,6 +36,7 @@ from tracegen.traces.steps import Steps
 from tracegen.traces.versions import CHECKPOINT
 from tracegen.training.crops import Crops
 from tracegen.training.examples import Examples, load_examples
+from tracegen.training.fine_tuning import KeepParentOrBest, inherit, started_from, with_unseen_validation
 from tracegen.training.module import Learner, Traces
 from tracegen.training.rehearsal import refusal, rehearse
 from tracegen.training.resuming import Position, Resume
@@ -52,6 +53,7 @@ def train(split: Split, out: Path, settings: TrainSettings, *, resume: bool, tra
     The test part is not loaded. With `resume`, the run in `out` goes on from its `last.ckpt`.
     """
     settings = replace(settings, channels=_channels(split, settings, out / LAST if resume else None))
+    split = with_unseen_validation(split, settings.parent) if settings.parent else split
     corpus = load_examples(split.parts["train"] + split.parts["val"], settings)
     return _fit(corpus.only(split.parts["train"]), corpus.only(split.parts["val"]), out, settings, tracking, resume)
 
@@ -95,6 +97,7 @@ def _fit(
             raise InputError(f"the {name} part has no labelled step; add labelled traces and split again")
     crops = Crops(train, settings, checked_reach(settings.model, train.channel_set))
     meta = _describe(train, val, crops, settings)
+    meta = inherit(meta, settings.parent, train, val) if settings.parent else meta
     resumed = resume and (out / LAST).exists()
     resuming = []
     if resumed:
@@ -110,9 +113,16 @@ def _fit(
     with quiet_lightning(), ExitStack() as held:
         L.seed_everything(settings.seed, verbose=False)
         learner = Learner(Network(meta.architecture, meta.scaling, meta.channel_set), settings.fit)
-        keeper = KeepBestAndLast(out, meta, val, settings.fit, resumed=resumed, quiet=quiet)
+        keeper, arguments = (
+            KeepBestAndLast(out, meta, val, settings.fit, resumed=resumed, quiet=quiet),
+            settings.trainer,
+        )
+        if settings.parent:
+            learner.network.load_state_dict(settings.parent.network.state_dict())
+            keeper = KeepParentOrBest(settings.parent, out, meta, val, settings.fit, resumed=resumed, quiet=quiet)
+            arguments = arguments | {"num_sanity_val_steps": 0 if resumed else -1}
         callbacks = [*resuming, LogEpochs(out, meta.epoch), *tracking.callbacks]
-        trainer = make_trainer(settings.trainer, tracking.loggers_for(out), callbacks, keeper)
+        trainer = make_trainer(arguments, tracking.loggers_for(out), callbacks, keeper)
         data = Traces(crops, val.traces if val else (), meta.by_kernel, settings.seed)
         rehearse(settings.trainer, *data.batch_counts(trainer.world_size))
         if trainer.is_global_zero:
@@ -167,6 +177,8 @@ def _class_counts(items: Sequence[Steps | Label]) -> dict[str, tuple[int, ...]]:
 def _continued(last: Path, meta: ModelMeta) -> ModelMeta:
     """A resumed run keeps its scaling, and needs the same traces in train and in val."""
     before = read_checkpoint(last)[0]
+    if started_from(before) != started_from(meta):
+        raise cannot_resume(last, "init=", started_from(before), started_from(meta))
     if before.architecture != meta.architecture:
         raise cannot_resume(last, "the architecture", described(before.architecture), described(meta.architecture))
     for name in ("steps", "channel_set", "source"):
@@ -184,4 +196,4 @@ def _continued(last: Path, meta: ModelMeta) -> ModelMeta:
                 "train again without resume=true"
             )
     validated_on = meta.validated_on if before.validated_on else None
-    return msgspec.structs.replace(meta, scaling=before.scaling, validated_on=validated_on)
+    return msgspec.structs.replace(meta, scaling=before.scaling, validated_on=validated_on, ancestors=before.ancestors)

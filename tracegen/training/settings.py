@@ -31,9 +31,10 @@ class FitSettings:
     repeats: float = 0
     group_balance: float = 0
     vary: float = 1
+    fine_tuning_rate: float = 1e-3
 
     def __post_init__(self) -> None:
-        for name in ("learning_rate", "batch_size", "reach", "min_crops", "patience"):
+        for name in ("learning_rate", "fine_tuning_rate", "batch_size", "reach", "min_crops", "patience"):
             if not getattr(self, name) > 0:
                 raise InputError(f"fit.{name}={getattr(self, name)} is not positive; give a larger value")
         for name in ("l2_weight", "weight_decay", "crops_per_configuration"):
@@ -61,6 +62,8 @@ class TrainSettings:
         default_factory=lambda: {"max_epochs": 20, "accelerator": "cpu", "gradient_clip_val": 1.0}
     )
     """Arguments of Lightning's `Trainer`."""
+    parent: Any = None
+    """The `Model` to start from. The steps, channels and architecture above have to be its own."""
 
     def __post_init__(self) -> None:
         if self.channels != "auto":
