@@ -57,7 +57,7 @@ def training_settings(call: Invocation) -> "TrainSettings":
 
 def init_of(call: Invocation) -> str | None:
     """The setting `init`, which the config of an earlier release's run lacks."""
-    init = typed(call.settings.get("init"), str | None, "init")
+    init: str | None = typed(call.settings.get("init"), str | None, "init")
     return None if init in ("", "null") else init
 
 
