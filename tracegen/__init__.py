@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from tracegen.api.train import train
     from tracegen.corpus.dataset import TraceDataset
     from tracegen.evaluation.scoring import Evaluation
+    from tracegen.evaluation.sweeps import Sweep
     from tracegen.labels.taxonomy import L1, L2
     from tracegen.networks.architectures.protocol import Windowed
     from tracegen.networks.model import Model
@@ -25,7 +26,8 @@ __version__ = "0.1.0"
 
 __all__ = [
     "L1", "L2", "Corpus", "Evaluation", "InputError", "Model", "Program", "Recording", "Result", "Results",
-    "TraceDataset", "Windowed", "Workload", "evaluate", "load_model", "open_corpus", "predict", "read_profile", "train",
+    "Sweep", "TraceDataset", "Windowed", "Workload", "evaluate", "load_model", "open_corpus", "predict", "read_profile",
+    "train",
 ]  # fmt: skip
 
 _MODULES = {
@@ -36,6 +38,7 @@ _MODULES = {
     "corpus.dataset": ("TraceDataset",),
     "system.errors": ("InputError",),
     "evaluation.scoring": ("Evaluation",),
+    "evaluation.sweeps": ("Sweep",),
     "labels.taxonomy": ("L1", "L2"),
     "networks.architectures.protocol": ("Windowed",),
     "networks.model": ("Model",),

@@ -1,5 +1,6 @@
 """Hydra's side of a command: composing its config from tracegen's files, the user's files and the overrides."""
 
+import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,8 +11,10 @@ from typing import Any
 
 import hydra
 import numpy as np
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf, open_dict
@@ -27,6 +30,11 @@ from tracegen.system.files import user_path
 from tracegen.system.process import command_line, environment
 from tracegen.system.resources import bundled, config_groups
 from tracegen.system.user_code import search_in
+
+SWEPT_TEXT_KEYS = ("without", "init")
+"""Those of `TEXT_KEYS` that a multirun can sweep."""
+Runner = Callable[[DictConfig, int, list[str]], int]
+"""Runs a job of a multirun from its config, its number and its own overrides, and returns its exit status."""
 
 
 @dataclass(frozen=True)
@@ -138,6 +146,22 @@ def quoted(setting: str) -> str:
     return f"{key}={_in_quotes(escaped(value))}" if key.lstrip("+") in TEXT_KEYS else setting
 
 
+def swept(setting: str) -> str:
+    """As `quoted`, for a multirun. There, commas outside brackets part the values of `SWEPT_TEXT_KEYS`."""
+    key, _, text = setting.partition("=")
+    if key not in SWEPT_TEXT_KEYS or os.path.lexists(text):
+        return quoted(setting)
+    values = [""]
+    for piece in text.split(","):
+        values[-1] += piece
+        if values[-1].count("[") > values[-1].count("]"):
+            values[-1] += ","
+        else:
+            values.append("")
+    values = [value if value == "null" else _in_quotes(escaped(value)) for value in filter(None, values)]
+    return f"{key}={','.join(values) or 'null'}"
+
+
 def _in_quotes(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()
 
@@ -180,25 +204,47 @@ def _leaves(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, An
 _QUIET = ("hydra/job_logging=none", "hydra/hydra_logging=none")
 
 
-def multirun(configs: Configs, overrides: Sequence[str], run: Callable[[DictConfig, int, list[str]], int]) -> None:
-    """Call `run` with each job's config, its number and its own overrides, except those that are taken literally."""
+def job_overrides(configs: Configs, overrides: Sequence[str]) -> list[list[str]]:
+    """The overrides of each job that `multirun` will run, in their order."""
+
+    def jobs(words: Sequence[str]) -> list[list[str]]:
+        with configs.explained(overrides):
+            return BasicSweeper.split_arguments(OverridesParser.create().parse_overrides(list(words)), None)[0]
+
+    sweeper = configs.compose(jobs(overrides)[0], with_hydra=True).hydra.sweeper
+    if not sweeper._target_.endswith(BasicSweeper.__name__):
+        raise InputError(f"{sweeper._target_} does not say its jobs ahead; leave out hydra/sweeper=, and list values")
+    return jobs([*(f"{key}={values}" for key, values in (sweeper.params or {}).items()), *overrides])
+
+
+def values_of(overrides: Sequence[str]) -> dict[str, Any]:
+    """The value that each override of one job sets, by its key."""
+    return {word.key_or_group: word.value() for word in OverridesParser.create().parse_overrides(list(overrides))}
+
+
+def multirun(configs: Configs, overrides: Sequence[str], run: Runner, logs: Path | None = None) -> None:
+    """Call `run` for each job. Its own overrides lack the `TEXT_KEYS` that cannot be swept.
+
+    Hydra's logs go into the folder `logs`, or else into a new one under `runs/`.
+    """
     argv = sys.argv
 
     def job(config: DictConfig) -> None:
         if configs.folder:  # a launcher may run the job in a new process
             search_in(configs.folder)
         number = int(HydraConfig.get().job.num)
-        swept = [word for word in HydraConfig.get().overrides.task if quoted(word) == word]
-        notice(f"Job {number}: {' '.join(swept)}")
+        words = [word for word in HydraConfig.get().overrides.task if quoted(word) == word]
+        words += [f"{key}={config[key]}" for key in SWEPT_TEXT_KEYS if isinstance(config.get(key), str)]
+        notice(f"Job {number}: {' '.join(words)}")
         with command_line(argv):
-            status = run(config, number, swept)
+            status = run(config, number, words)
         if status:
             raise InputError(f"job {number} ended with status {status}; see its messages above")
 
     folder, search = configs.search_path()
     is_named = any(word.startswith("hydra.sweep.dir=") for word in overrides)  # the user's comes later, and so wins
-    with run_folder(RUNS if is_named else None) as logs:
-        words = [argv[0], "--multirun", "--config-path", folder, *search, f"hydra.sweep.dir={logs}", *_QUIET]
-        words += overrides
+    with run_folder(RUNS if is_named else logs) as logs:
+        words = [argv[0], "--multirun", "--config-path", folder, *search, *_QUIET]
+        words += [f"hydra.sweep.dir={_in_quotes(escaped(str(logs)))}", *overrides]
         with configs.explained(overrides), own_hydra(), command_line(words), environment(HYDRA_FULL_ERROR="1"):
             hydra.main(None, configs.primary or configs.command, version_base="1.3")(job)()

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tracegen.corpus.layout import is_corpus, trace_at
 from tracegen.system.errors import InputError
-from tracegen.system.files import first_free, remove_abandoned, visible_files
+from tracegen.system.files import EARLIER, first_free, remove_abandoned, visible_files
 from tracegen.system.outputs import removed_if_empty
 
 DATA = Path("data")
@@ -18,6 +18,8 @@ ESTIMATED = DATA / "estimated"
 DEMO = DATA / "simulated-demo"
 KERNELSIGHT = DATA / "kernelsight"
 RUNS = Path("runs")
+SWEEP = "tracegen_sweep.json"
+"""The file in a sweep's folder that lists its jobs."""
 
 
 @contextmanager
@@ -34,10 +36,28 @@ def run_folder(out: Path | None = None) -> Iterator[Path]:
             yield made
 
 
+def last_written(name: str) -> Path | None:
+    """The file of that name that a run wrote last. If that run is a job of a sweep, it is the sweep's folder."""
+    files = [path for depth in ("*", "*/*") for file in (name, SWEEP) for path in RUNS.glob(f"{depth}/{file}")]
+    files += [job for path in files if path.name == SWEEP for job in path.parent.glob(f"*/{name}")]
+    files = [path for path in files if EARLIER not in path.parts]
+    if not (last := max(files, key=lambda path: path.stat().st_mtime_ns, default=None)):
+        return None
+    if last.name == SWEEP:
+        return last.parent
+    above = last.parent.parent
+    is_old_sweep = above != RUNS and (above / "0" / name).exists() and (above / "1" / name).exists()
+    return above if last.parent.name.isdecimal() and ((above / SWEEP).exists() or is_old_sweep) else last
+
+
 def newest(name: str) -> Path | None:
-    """The file of that name that a run wrote last."""
-    files = [*RUNS.glob(f"*/{name}"), *RUNS.glob(f"*/*/{name}")]
-    return max(files, key=lambda path: path.stat().st_mtime_ns, default=None)
+    """The file of that name that a run wrote last, for resuming it. One job of a sweep would get other settings."""
+    if (last := last_written(name)) and last.is_dir():
+        raise InputError(
+            f"the newest run is the sweep {last}; repeat its --multirun command with resume=true, "
+            "or name a single run with out=DIR"
+        )
+    return last
 
 
 def expand(paths: Sequence[Path]) -> list[Path]:

@@ -1,6 +1,7 @@
 """One parser for every command: Hydra's `key=value` settings, and files by position."""
 
 import argparse
+import importlib
 import inspect
 import os
 import re
@@ -35,13 +36,13 @@ def run_command(name: str, run: Callable[[Invocation], int | None], arguments: S
     if COMMANDS[name].takes == "program":
         cut = next((i for i, word in enumerate(arguments) if word == "--"), len(arguments))
         arguments, command = arguments[:cut], list(arguments[cut + 1 :])
-    flags, words = _flags(arguments, sweeps=COMMANDS[name].sweeps)
+    flags, words = _flags(arguments, sweeps=bool(COMMANDS[name].sweeps))
     if not any(vars(flags).values()):
         files, overrides = _files_and_overrides(name, words)
         if (settings := plain_settings(name, overrides)) is not None:
             return run(Invocation(settings, files, argv=sys.argv, given=keys_of(overrides), command=command))
 
-    from tracegen.api.composing import Configs, multirun, quoted
+    from tracegen.api.composing import SWEPT_TEXT_KEYS, Configs, quoted, swept
 
     configs = Configs(name, user_path(flags.config_dir) if flags.config_dir else None, flags.config_name)
     if flags.help:
@@ -49,18 +50,19 @@ def run_command(name: str, run: Callable[[Invocation], int | None], arguments: S
         print(_defaults(configs, words))
         return 0
     files, overrides = _files_and_overrides(name, words)
-    overrides = list(map(quoted, overrides))
+    overrides = list(map(swept if flags.multirun else quoted, overrides))
     if flags.cfg:
         _print_config(configs, overrides, flags.cfg, flags.resolve)
         return 0
     if flags.multirun:
         start += [f"--config-{key}={value}" for key in ("dir", "name") if (value := vars(flags)[f"config_{key}"])]
-        start += [word for word in words if word.partition("=")[0].lstrip("+") in TEXT_KEYS]
+        start += [word for word in words if word.partition("=")[0].lstrip("+") in TEXT_KEYS.difference(SWEPT_TEXT_KEYS)]
 
-        def run_job(config: "DictConfig", job: int, swept: list[str]) -> int:
-            return run(configs.invocation(config, overrides, job=job, argv=[*start, *swept])) or 0
+        def run_job(config: "DictConfig", job: int, of_job: list[str]) -> int:
+            return run(configs.invocation(config, overrides, job=job, argv=[*start, *of_job])) or 0
 
-        multirun(configs, overrides, run_job)
+        module, _, function = COMMANDS[name].sweeps.rpartition(".")
+        getattr(importlib.import_module(module), function)(configs, overrides, run_job)
         return 0
     config = configs.compose(overrides)
     return run(configs.invocation(config, overrides, files=files, argv=sys.argv, command=command))

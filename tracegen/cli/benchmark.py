@@ -19,7 +19,8 @@ _MAIN = [f"{unit}.{level}.macro_f1" for unit in ("trace", "step") for level in (
 
 
 def run_benchmark(call: Invocation) -> None:
-    """usage: tracegen benchmark [data=NAME | root=DIR] [experiment=NAME] [predictions=FILE] [folds=N] [out=DIR]
+    """usage: tracegen benchmark [data=NAME | root=DIR] [experiment=NAME] [without=GLOB] [predictions=FILE]
+                              [folds=N] [out=DIR]
 
     Trains the baselines and our model on the same grouped splits, and compares quality and speed.
     The settings of `tracegen train` apply to our model.

@@ -22,24 +22,27 @@ class Command(NamedTuple):
     summary: str
     takes: Literal["files", "program", None] = None
     """What it takes besides settings: files by position, or a program's command line after `--`."""
-    sweeps: bool = False
-    """Whether it accepts `--multirun`."""
+    sweeps: str = ""
+    """If it accepts `--multirun`, the function that runs its jobs."""
     aliases: Mapping[str, str] = {}
     """The full keys of settings that Hydra would take for a config group."""
 
 
 _KERNEL_MODEL = {"model": "kernel.model"}
+_MODEL_CLASS = {"+model._target_": "++model._target_"}
 COMMANDS = {
     "predict": Command("predict", "say where the GPU's time went in a profile", "files"),
     "record": Command("predict", "profile a program with Nsight Compute, then label it", "program"),
     "show": Command("corpora", "draw a trace, or summarise a corpus", "files"),
-    "capture": Command("capture", "run workloads into a corpus", sweeps=True, aliases=_KERNEL_MODEL),
+    "capture": Command(
+        "capture", "run workloads into a corpus", sweeps="tracegen.api.composing.multirun", aliases=_KERNEL_MODEL
+    ),
     "list": Command("capture", "list workloads", aliases=_KERNEL_MODEL),
     "download": Command("corpora", "list or fetch public profiles", "files"),
     "import": Command("corpora", "turn profiles into labelled traces, or merge corpora", "files"),
     "split": Command("corpora", "split a corpus into train, val and test"),
     "export": Command("corpora", "write a corpus to publish, with checksums and a data card"),
-    "train": Command("training", "train a model", sweeps=True, aliases={"+model._target_": "++model._target_"}),
+    "train": Command("training", "train a model", sweeps="tracegen.cli.sweeps.run_sweep", aliases=_MODEL_CLASS),
     "evaluate": Command("evaluation", "score a model and write its report"),
     "benchmark": Command("benchmark", "compare the model with baselines, for quality and speed"),
     "doctor": Command("capture", "check what this machine can capture"),

@@ -2,9 +2,12 @@
 
 import textwrap
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tracegen.evaluation.basis import Basis, estimate_in
+
+if TYPE_CHECKING:
+    from tracegen.networks.meta import ModelMeta
 
 _WIDTH = 100
 COUNTS = ("traces", "groups", "classes")
@@ -26,3 +29,12 @@ def counts(basis: Basis) -> list[int | str]:
     """The cells under `COUNTS`. With two untested classes, the last reads `4 of 6`."""
     tested, untested = len(basis["classes"]), len(basis["untested"])
     return [basis["n_traces"], basis["n_groups"], f"{tested} of {tested + untested}" if untested else tested]
+
+
+def print_model(meta: "ModelMeta") -> None:
+    """Print a model's architecture, the channels that it leaves out, and whether it was fine-tuned."""
+    from tracegen.networks.architectures.registry import described
+
+    print(f"Architecture: {described(meta.architecture)}")
+    if meta.without:
+        say(f"It leaves out {len(meta.without)} of its {len(meta.channels)} channels: {'; '.join(meta.without)}.")

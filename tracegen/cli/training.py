@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from tracegen.api.settings import Invocation
 from tracegen.api.training_data import training_settings
-from tracegen.cli.scores import COUNTS, SCORES, cells, say
+from tracegen.cli.scores import COUNTS, SCORES, cells, print_model, say
 from tracegen.corpus.failures import left_out_warning
 from tracegen.evaluation.basis import INTERVALS, estimate_in, few_groups, gaps
 from tracegen.system.console import print_table
@@ -23,16 +23,18 @@ _SURE = {
 
 def run_train(call: Invocation) -> None:
     """usage: tracegen train [experiment=NAME] [model=NAME] [data=NAME | root=DIR] [out=DIR] [resume=true] [logger=NAME]
+                          [init=FILE | init=shipped] [without=GLOB] [--multirun]
 
     Trains a model, splitting the corpus first if it has no split. Without root= or data=, the corpus is data/captured
     if that holds traces, else data/estimated, else the measured starter, else a simulated one that it builds.
     Experiments: l2_classifier, l1_classifier, launch_classifier.
     data=public and data=public_counters download measured profiles; data.source=DIR reads local copies of them.
+    --multirun trains a run per value, as in seed=0,1,2 without='null,sass_*', and ends with a table of the runs.
     """
     from lightning.pytorch.utilities import rank_zero_only
 
     from tracegen.api.train import train_run
-    from tracegen.networks.architectures.registry import ARCHITECTURES, described
+    from tracegen.networks.architectures.registry import ARCHITECTURES
     from tracegen.networks.checkpoint import read_checkpoint
 
     checkpoint, folds = train_run(call, training_settings(call)), call.settings["folds"]
@@ -40,7 +42,7 @@ def run_train(call: Invocation) -> None:
         return
     meta = read_checkpoint(checkpoint)[0]
     _print_validation(meta, bool(folds))
-    print(f"Architecture: {described(meta.architecture)}")
+    print_model(meta)
     if meta.name_labels:
         print(
             f"{meta.name_labels / sum(meta.step_counts['l1']):.0%} of the training labels come from names."

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +25,9 @@ from tracegen.traces.launches import SURE_OF
 from tracegen.traces.steps import Steps
 from tracegen.traces.versions import FORMAT_VERSION
 
+if TYPE_CHECKING:
+    from tracegen.evaluation.importance import Importance
+
 UNIT = {"bins": "bin", "launches": "launch"}
 
 
@@ -41,6 +44,8 @@ class Evaluation:
     """The content of `metrics.json`."""
     seen: Sequence[str]
     """For each trace, `training` or `validation` if the model saw its group there, and otherwise empty."""
+    importance: "Importance | None" = None
+    """How far the scores fall without each channel, if that was asked for."""
 
     def __repr__(self) -> str:
         data, unit = self.metrics["data"], UNIT[self.metrics["model"]["steps"]]
