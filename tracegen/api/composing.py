@@ -151,13 +151,10 @@ def swept(setting: str) -> str:
     key, _, text = setting.partition("=")
     if key not in SWEPT_TEXT_KEYS or os.path.lexists(text):
         return quoted(setting)
-    values = [""]
+    values: list[str] = []
     for piece in text.split(","):
-        values[-1] += piece
-        if values[-1].count("[") > values[-1].count("]"):
-            values[-1] += ","
-        else:
-            values.append("")
+        is_open = values and values[-1].count("[") > values[-1].count("]")
+        values.append(f"{values.pop()},{piece}" if is_open else piece)
     values = [value if value == "null" else _in_quotes(escaped(value)) for value in filter(None, values)]
     return f"{key}={','.join(values) or 'null'}"
 

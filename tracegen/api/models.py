@@ -45,7 +45,7 @@ def load_model(path: str | Path, architecture: str | type[nn.Module] | None = No
     if is_sweep(path := user_path(path)):
         sweep = read_sweep(path, architecture)
         example = f"such as the best, {sweep.best}" if sweep.best else f"such as {sweep.runs[0].folder}"
-        raise InputError(f"{path}: holds several runs; name one of them, {example}")
+        raise InputError(f"{path}: holds a sweep; name one of its runs, {example}")
     return Model.load(path, architecture)
 
 

@@ -40,7 +40,8 @@ def train_sweep(configs: Configs, overrides: Sequence[str], run: Runner, show: C
     out, resume = calls[0].path("out"), bool(calls[0].get("resume", bool))
     if resume and not out and not ((out := last_written(LAST)) and out.is_dir()):
         raise InputError("the newest run under runs/ is not one of a sweep; name the sweep to resume with out=DIR")
-    if out and getattr(rank_zero_only, "rank", 0) and not is_one_process(calls[0].settings["trainer"]):
+    rank: int = getattr(rank_zero_only, "rank", 0)
+    if out and rank and not is_one_process(calls[0].settings["trainer"]):
         multirun(configs, [*overrides, quoted(f"out={out}")], run)  # of Slurm's tasks, the first keeps the record
         return
     with run_folder(out) as folder, sole_writer(folder, "train"):
