@@ -9,6 +9,7 @@ from torch import nn
 
 from tracegen.api.places import SWEEP
 from tracegen.api.runs import as_text, corpus_of, run_config, setting_in, stop_of
+from tracegen.api.settings import Invocation
 from tracegen.corpus.index import read_index
 from tracegen.evaluation import scoring
 from tracegen.evaluation.items import Items
@@ -17,7 +18,7 @@ from tracegen.evaluation.sweeps import VALIDATION, Run, Sweep, Validation
 from tracegen.evaluation.validation import to_validation, validation_levels
 from tracegen.labels.taxonomy import LEVELS
 from tracegen.networks.architectures.registry import ARCHITECTURES
-from tracegen.networks.checkpoint import BEST, CONFIG, read_checkpoint
+from tracegen.networks.checkpoint import BEST, CONFIG, LAST, read_checkpoint
 from tracegen.networks.meta import ModelMeta, Seen
 from tracegen.networks.model import Model
 from tracegen.system.errors import InputError
@@ -69,6 +70,15 @@ def is_sweep(folder: Path) -> bool:
     if model.exists():
         return record.exists() and record.stat().st_mtime_ns > model.stat().st_mtime_ns
     return record.exists() or (folder / HYDRA_LOG).exists() or bool(_runs_in(folder))
+
+
+def require_single_run(call: Invocation) -> None:
+    """Refuse to resume a sweep's folder as one run, which would start from the beginning."""
+    out = call.path("out")
+    if call.job is None and call.settings["resume"] and out and (out / SWEEP).exists() and not (out / LAST).exists():
+        raise InputError(
+            f"{out}: holds a sweep; repeat its --multirun command with resume=true, or name one of its runs"
+        )
 
 
 def read_sweep(folder: Path, architecture: str | type[nn.Module] | None = None) -> Sweep:

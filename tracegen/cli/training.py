@@ -33,10 +33,12 @@ def run_train(call: Invocation) -> None:
     """
     from lightning.pytorch.utilities import rank_zero_only
 
+    from tracegen.api.sweeps import require_single_run
     from tracegen.api.train import train_run
     from tracegen.networks.architectures.registry import ARCHITECTURES
     from tracegen.networks.checkpoint import read_checkpoint
 
+    require_single_run(call)
     checkpoint, folds = train_run(call, training_settings(call)), call.settings["folds"]
     if getattr(rank_zero_only, "rank", 0):
         return
