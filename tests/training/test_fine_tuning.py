@@ -249,6 +249,22 @@ def test_parents_of_earlier_versions_work_and_leave_no_name_in_the_child(tracege
     assert all(digest.startswith("hidden-") for digest in (*remembered.traces, *remembered.groups))
 
 
+def test_an_old_parents_validation_traces_are_found_in_the_split_or_it_is_refused(tracegen, here):
+    content = torch.load("parent/model.ckpt")
+    meta = json.loads(content["meta"])
+    del meta["trained_on"], meta["validated_on"], meta["ancestors"]
+    trained, validated = (listed(here / "old", part) for part in ("train", "val"))
+    meta |= {"format_version": 2, "corpus": str(here / "old"), "training_traces": trained, "training_groups": []}
+    torch.save(content | {"meta": json.dumps(meta)}, "old.ckpt")
+    fresh = paths_in(here / "new")
+    write_split(here / "wide", train=fresh[::2], val=fresh[1::2], test=set(paths_in(here / "wide")) - set(fresh))
+    words = ("train", "init=old.ckpt", "root=wide", *TINY)
+    tracegen(*words, "out=child")
+    shutil.rmtree(here / "old")
+    assert set(api.load_model("child").meta.ancestors[0].validated_on.traces) == trace_digests(validated)
+    assert "validation traces are unknown" in tracegen(*words, status=2).err
+
+
 def test_your_own_architecture_has_to_be_named_again(tracegen, here, monkeypatch):
     documented_files("training.md", here)
     tracegen("train", "--config-dir", "conf", "model=mine", "model.width=8", "root=old", "out=own", *TINY)

@@ -80,16 +80,18 @@ def with_unseen_validation(split: Split, parent: Model) -> Split:
     ancestors, trained = ancestors_of(parent, corpus), {entry.group for entry in split.parts["train"]}
     unseen = {entry.path for entry in held_out_from(ancestors, corpus, "val", trained)}
     kept = [entry for entry in val if entry.path in unseen]
+    others = {entry.group for entry in held_out_from(ancestors, corpus, "test")}
     if not any(entry.label.l1 >= 0 for entry in kept) and len(kept) < len(val):
-        others = len({entry.group for entry in held_out_from(ancestors, corpus, "test")})
         raise InputError(
             f"{corpus[0].location.root}: the model of init= was trained on the groups of the val part, so they cannot "
-            "judge it; " + ("cross-validate on the others with folds=3" if others >= 3 else _ADD_GROUPS)
+            "judge it; " + ("cross-validate on the others with folds=3" if len(others) >= 3 else _ADD_GROUPS)
         )
     if len(kept) < len(val):
         notice(
             f"Leaving out {counted(len(val) - len(kept), 'val trace')} of groups that the model of init= trained on."
         )
+    if others.isdisjoint(entry.group for entry in split.parts["test"]):
+        notice("The model of init= saw every group of the test part, so `evaluate` will need part=val or root=DIR.")
     return replace(split, parts=split.parts | {"val": kept})
 
 
