@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -26,6 +27,9 @@ from tracegen.traces.caveats import caveats, describe_data
 from tracegen.traces.channels import missing_channels, preferred_sets, sets_of
 from tracegen.traces.labelling import CODE_L1, CODE_L2, ORIGINS, launch_labels
 from tracegen.traces.recording import Ints
+
+if TYPE_CHECKING:
+    from tracegen.evaluation.explaining import Explanation
 
 
 def run_split(call: Invocation) -> None:
@@ -162,15 +166,40 @@ _MOST_REASONS = 15
 
 
 def run_show(call: Invocation) -> None:
-    """usage: tracegen show PATH [out=FILE]
+    """usage: tracegen show PATH [out=FILE] [ckpt=FILE]
 
-    Draws a trace, given its folder or one of its files, or summarises a corpus.
+    Draws a trace, given its folder or one of its files, or summarises a corpus. out= may end in .png, .pdf or .svg.
+    ckpt= adds a model's answer for the trace, the channels that decided, and the nearest training traces.
     """
     shown = show(call)
     if isinstance(shown, Picture):
-        print(f"{call.files[0]}: {shown.title}.\nPicture: {shown.file.resolve()}")
+        print(f"{call.files[0]}: {shown.title}.")
+        if shown.asked:
+            _print_answer(shown.asked.explanation, shown.asked.notes)
+        print(f"Picture: {shown.file.resolve()}")
     else:
         _print_contents(call.files[0], shown)
+
+
+def _print_answer(why: "Explanation", notes: Sequence[str]) -> None:
+    from tracegen.report.explanation import answer_in_words, likeliest_in_words, value_in_words
+
+    print(*notes, sep="\n")
+    print(f"\nAnswer: {answer_in_words(why)}.\nLikeliest classes, before calibration: {likeliest_in_words(why)}.\n")
+    if why.channels:
+        print(f"The channels that decided for {why.answer} and against {why.rival}, with their medians:")
+        print_table(
+            ["channel", "log-odds", "this trace", f"usual for\n{why.answer}", f"usual for\n{why.rival}"],
+            ([name, f"{fall:+.2f}", *map(value_in_words, values)] for name, fall, *values in why.channels),
+        )
+    else:
+        print(f"No channel alone decided for {why.answer} and against {why.rival}.")
+    print()
+    if why.nearest:
+        print_table(["nearest training traces", "true class", "similarity"], why.nearest, 2)
+    else:
+        print("The model's training traces are unknown. If you have its corpus, name it with root=DIR.")
+    print()
 
 
 def _print_contents(root: Path, contents: Contents) -> None:

@@ -1,7 +1,12 @@
-"""Why a model gave a trace its answer: the likeliest classes, the channels that decided, and like training traces."""
+"""Why a model gave a trace its answer: the likeliest classes, the channels that decided, and like training traces.
+
+A channel decided if the log-odds of the answer fall when it takes the values that it has in training traces of the
+rival class. Making it missing would overlook a value near the mean of training, so that is done only where there is
+no such trace.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,19 +16,23 @@ from tracegen.corpus.index import Entry
 from tracegen.evaluation.importance import channels_read, log_odds, members_of
 from tracegen.evaluation.seen import trace_digests
 from tracegen.labels.taxonomy import L1, L2, UNLABELLED, Label
-from tracegen.networks.features import launch_sizes
 from tracegen.networks.meta import ModelMeta
 from tracegen.networks.model import Model
 from tracegen.networks.predictions import Prediction, l1_probabilities
 from tracegen.system.console import track
-from tracegen.traces.channels import LAUNCH_BITS, SHAPE_SET, sets_in
+from tracegen.traces.channels import LAUNCH_BITS, SHAPE_SET, channel_names
 from tracegen.traces.recording import Floats
 from tracegen.traces.steps import Steps
 
 _SHOWN = 3
-_LEAST_SHARE = 0.1
-"""A channel is named if it moves the log-odds at least this share of what the first one does."""
+_LEAST_FALL, _LEAST_SHARE = 0.01, 0.1
+"""A channel is named if the log-odds fall by this much, and by this share of what they do for the first channel."""
 _TRACES_AT_ONCE = 256
+_LEVELS = (np.arange(15) + 0.5) / 15
+"""The quantiles that are kept of each channel of a trace."""
+_MEDIAN = len(_LEVELS) // 2
+_DONORS = np.linspace(0.1, 0.9, 5)
+"""The training traces that lend a channel their values lie at these quantiles of its medians."""
 
 
 class Likely(NamedTuple):
@@ -38,7 +47,7 @@ class Deciding(NamedTuple):
 
     name: str
     log_odds_fall: float
-    """How far the log-odds of the answer against its rival fall when the channel is missing."""
+    """How far the log-odds of the answer fall when the channel has the rival's values, or else is missing."""
     value: float
     """The trace's median over its busy time."""
     usual_for_answer: float | None
@@ -63,6 +72,8 @@ class Explanation:
     """The class that the channels speak for: the answer at L1 if that is wrong, and otherwise at L2."""
     rival: str
     """What they speak against: the true class if the answer is wrong, and otherwise `other classes`."""
+    knows_l2: bool
+    """Whether training had a label of the answered L2 class. If not, `answer` is at L1."""
     likeliest: list[Likely]
     channels: list[Deciding]
     nearest: list[Neighbour]
@@ -88,24 +99,22 @@ class _Training:
     entries: list[Entry]
     directions: Floats
     """[traces, width]: the embeddings, scaled to length 1."""
-    values: Floats
-    """[traces, channels], from `_typical`."""
+    quantiles: Floats
+    """[traces, channels, levels]"""
 
     @classmethod
     def of(cls, model: Model, training: Sequence[Entry]) -> "_Training":
         meta = model.meta
         entries = [e for e in training if e.label.l1 >= 0 and e.offers(meta.channel_set, meta.steps)]
-        directions, values = [], []
+        directions, quantiles = [], []
         for first in track(range(0, len(entries), _TRACES_AT_ONCE), "Reading training traces") if entries else ():
             traces = [entry.load(meta.channel_set, meta.steps) for entry in entries[first : first + _TRACES_AT_ONCE]]
             directions += list(_directions(model, traces))
-            values += [_typical(trace, meta.channel_set) for trace in traces]
-        return cls(entries, np.array(directions), np.reshape(values, (-1, len(meta.channels))))
+            quantiles += map(_quantiles, traces)
+        return cls(entries, np.array(directions), np.reshape(quantiles, (-1, len(meta.channels), len(_LEVELS))))
 
-    def usual(self, channel: int, classes: NDArray[np.bool_]) -> float | None:
-        within = [bool(classes[members_of(entry.label)].all()) for entry in self.entries]
-        values = self.values[np.array(within, bool) & ~np.isnan(self.values[:, channel]), channel]
-        return float(np.quantile(values, 0.5, method="lower")) if len(values) else None
+    def of_classes(self, classes: NDArray[np.bool_]) -> Floats:
+        return self.quantiles[np.array([classes[members_of(entry.label)].all() for entry in self.entries], bool)]
 
     def nearest(self, direction: Floats) -> list[Neighbour]:
         similarity = self.directions.reshape(-1, len(direction)) @ direction
@@ -119,28 +128,32 @@ class _Training:
 
 
 def _explained(model: Model, trace: Steps, training: _Training) -> Explanation:
-    meta, values = model.meta, _typical(trace, model.meta.channel_set)
-    present = [channel for channel in channels_read(meta) if not np.isnan(values[channel])]
-    prediction, *others = model.predict([trace, *(trace.without([channel]) for channel in present)])
-    answer, rival = _contest(meta, prediction, trace.label)
+    meta, quantiles, prediction = model.meta, _quantiles(trace), model.predict([trace])[0]
+    knows_l2 = bool(meta.step_counts["l2"][prediction.trace.l2])
+    answer, rival = _contest(prediction, trace.label, knows_l2)
     sides = members_of(answer), members_of(rival) if rival.name else ~members_of(answer)
-    falls = log_odds(prediction, *sides) - np.array([log_odds(other, *sides) for other in others])
-    channels = [
-        Deciding(meta.channels[c], float(fall), float(values[c]), *(training.usual(c, side) for side in sides))
-        for fall, c in sorted(zip(falls, present, strict=True), reverse=True)[:_SHOWN]
-        if fall > _LEAST_SHARE * max(falls.max(), 0)
-    ]
+    alike, rivals = map(training.of_classes, sides)
+    channels = []
+    for channel in channels_read(meta):
+        if not np.isnan(value := quantiles[channel, _MEDIAN]):
+            changed = [_like(trace, channel, quantiles[channel], donor) for donor in _donors(rivals[:, channel])]
+            odds = [log_odds(other, *sides) for other in model.predict(changed or [trace.without([channel])])]
+            usual = (_usual(meta, channel, side[:, channel]) for side in (alike, rivals))
+            fall = log_odds(prediction, *sides) - float(np.mean(odds))
+            channels.append(Deciding(meta.channels[channel], fall, _in_own_unit(meta, channel, value), *usual))
+    channels = sorted(channels, key=lambda channel: -channel.log_odds_fall)[:_SHOWN]
+    channels = [c for c in channels if c.log_odds_fall > max(_LEAST_SHARE * channels[0].log_odds_fall, _LEAST_FALL)]
     nearest = training.nearest(_directions(model, [trace])[0])
-    likeliest = _likeliest(meta, prediction)
-    return Explanation(prediction, str(answer.name), rival.name or "other classes", likeliest, channels, nearest)
+    names = str(answer.name), rival.name or "other classes"
+    return Explanation(prediction, *names, knows_l2, _likeliest(meta, prediction), channels, nearest)
 
 
-def _contest(meta: ModelMeta, prediction: Prediction, truth: Label) -> tuple[Label, Label]:
+def _contest(prediction: Prediction, truth: Label, knows_l2: bool) -> tuple[Label, Label]:
     """The answer and the true class, at the first level where they differ. If they do not, the rival is no class."""
     l1, l2 = int(prediction.trace.l1), int(prediction.trace.l2)
     if truth.l1 not in (-1, l1):
         return Label(l1, -1), Label(truth.l1, -1)
-    if not meta.step_counts["l2"][l2]:
+    if not knows_l2:
         return Label(l1, -1), UNLABELLED
     return Label(l1, l2), UNLABELLED if truth.l2 in (-1, l2) else truth
 
@@ -163,13 +176,38 @@ def _directions(model: Model, traces: Sequence[Steps]) -> Floats:
     return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
 
 
-def _typical(trace: Steps, channel_set: str) -> Floats:
-    """Each channel's median over the busy time, or NaN. Launch shapes are turned into their own units."""
-    order = trace.values.argsort(1)
-    time = (trace.weight[order] * ~np.isnan(np.take_along_axis(trace.values, order, 1))).cumsum(1, dtype=float)
-    rows = np.arange(len(order))
-    middle = order[rows, (time >= time[:, -1:] / 2).argmax(1)]
-    values = np.where(time[:, -1] > 0, trace.values[rows, middle], np.nan).astype(float)
-    if shapes := sets_in(channel_set).get(SHAPE_SET):
-        values[shapes][: len(LAUNCH_BITS)] = launch_sizes(values[None, shapes])[0].round()
-    return values
+def _quantiles(trace: Steps) -> Floats:
+    """[channels, levels]: each channel's quantiles over the busy time, or NaN where it is missing."""
+    busy = trace[trace.weight > 0]
+    quantiles = np.full((len(busy.values), len(_LEVELS)), np.nan)
+    for row, values, known in zip(quantiles, busy.values, ~np.isnan(busy.values), strict=True):
+        if known.any():
+            order = values[known].argsort()
+            time = busy.weight[known][order].cumsum(dtype=float)
+            row[:] = values[known][order[time.searchsorted(_LEVELS * time[-1])]]
+    return quantiles
+
+
+def _donors(quantiles: Floats) -> Floats:
+    """A few rows that stand for all the [traces, levels] of one channel, by rising median."""
+    known = quantiles[~np.isnan(quantiles[:, _MEDIAN])]
+    return known[known[:, _MEDIAN].argsort()[(_DONORS * len(known)).astype(int)]] if len(known) else known
+
+
+def _like(trace: Steps, channel: int, own: Floats, donor: Floats) -> Steps:
+    """Replace each value of a channel by the donor's at the same quantile, which keeps the kernels apart."""
+    values, row = trace.values.copy(), trace.values[channel]
+    level = (own.searchsorted(row, "left") + own.searchsorted(row, "right")) // 2
+    values[channel] = np.where(np.isnan(row), np.nan, donor[level.clip(max=len(donor) - 1)])
+    return replace(trace, values=values)
+
+
+def _usual(meta: ModelMeta, channel: int, quantiles: Floats) -> float | None:
+    donors = _donors(quantiles)
+    return _in_own_unit(meta, channel, donors[len(donors) // 2, _MEDIAN]) if len(donors) else None
+
+
+def _in_own_unit(meta: ModelMeta, channel: int, value: float) -> float:
+    """A launch shape in nanoseconds, blocks, threads, registers or bytes, and any other channel as it is."""
+    bits = dict(zip(channel_names(SHAPE_SET), LAUNCH_BITS, strict=False)).get(meta.channels[channel])
+    return float(round(2 ** (value * bits) - 1) if bits else value)
