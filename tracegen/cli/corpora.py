@@ -187,11 +187,10 @@ def _print_answer(why: "Explanation", notes: Sequence[str]) -> None:
     print(*notes, sep="\n")
     print(f"\nAnswer: {answer_in_words(why)}.\nLikeliest classes, before calibration: {likeliest_in_words(why)}.\n")
     if why.channels:
-        print(f"The channels that decided for {why.answer} and against {why.rival}, with their medians:")
-        print_table(
-            ["channel", "log-odds", "this trace", f"usual for\n{why.answer}", f"usual for\n{why.rival}"],
-            ([name, f"{fall:+.2f}", *map(value_in_words, values)] for name, fall, *values in why.channels),
-        )
+        print(f"The channels that decided for {why.answer} and against {why.rival}, with their medians over time:")
+        usual = [f"usual for\n{name}" for name in (why.answer, why.rival) if why.nearest]
+        rows = [[name, f"{fall:+.2f}", *map(value_in_words, values)] for name, fall, *values in why.channels]
+        print_table(["channel", "log-odds", "this trace", *usual], (row[: 3 + len(usual)] for row in rows))
     else:
         print(f"No channel alone decided for {why.answer} and against {why.rival}.")
     print()

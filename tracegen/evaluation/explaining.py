@@ -1,12 +1,12 @@
 """Why a model gave a trace its answer: the likeliest classes, the channels that decided, and like training traces.
 
 A channel decided if the log-odds of the answer fall when it takes the values that it has in training traces of the
-rival class. Making it missing would overlook a value near the mean of training, so that is done only where there is
-no such trace.
+rival class. Where there is no such trace, it takes values around its mean in training, which the checkpoint knows.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -16,11 +16,12 @@ from tracegen.corpus.index import Entry
 from tracegen.evaluation.importance import channels_read, log_odds, members_of
 from tracegen.evaluation.seen import trace_digests
 from tracegen.labels.taxonomy import L1, L2, UNLABELLED, Label
+from tracegen.networks.features import features_of
 from tracegen.networks.meta import ModelMeta
 from tracegen.networks.model import Model
 from tracegen.networks.predictions import Prediction, l1_probabilities
 from tracegen.system.console import track
-from tracegen.traces.channels import LAUNCH_BITS, SHAPE_SET, channel_names
+from tracegen.traces.channels import LAUNCH_BITS, SHAPE_SET, channel_names, sets_in
 from tracegen.traces.recording import Floats
 from tracegen.traces.steps import Steps
 
@@ -47,7 +48,7 @@ class Deciding(NamedTuple):
 
     name: str
     log_odds_fall: float
-    """How far the log-odds of the answer fall when the channel has the rival's values, or else is missing."""
+    """How far the log-odds of the answer fall against its rival when the channel has the rival's values."""
     value: float
     """The trace's median over its busy time."""
     usual_for_answer: float | None
@@ -136,8 +137,9 @@ def _explained(model: Model, trace: Steps, training: _Training) -> Explanation:
     channels = []
     for channel in channels_read(meta):
         if not np.isnan(value := quantiles[channel, _MEDIAN]):
-            changed = [_like(trace, channel, quantiles[channel], donor) for donor in _donors(rivals[:, channel])]
-            odds = [log_odds(other, *sides) for other in model.predict(changed or [trace.without([channel])])]
+            donors = list(_donors(rivals[:, channel])) or list(_around_mean(meta, channel))
+            changed = model.predict([_like(trace, channel, quantiles[channel], donor) for donor in donors])
+            odds = [log_odds(other, *sides) for other in changed]
             usual = (_usual(meta, channel, side[:, channel]) for side in (alike, rivals))
             fall = log_odds(prediction, *sides) - float(np.mean(odds))
             channels.append(Deciding(meta.channels[channel], fall, _in_own_unit(meta, channel, value), *usual))
@@ -192,6 +194,19 @@ def _donors(quantiles: Floats) -> Floats:
     """A few rows that stand for all the [traces, levels] of one channel, by rising median."""
     known = quantiles[~np.isnan(quantiles[:, _MEDIAN])]
     return known[known[:, _MEDIAN].argsort()[(_DONORS * len(known)).astype(int)]] if len(known) else known
+
+
+def _around_mean(meta: ModelMeta, channel: int) -> Floats:
+    """[donors, levels]: constant values, spread as in training. A set's first features are its channels."""
+    name, rows = next((name, rows) for name, rows in sets_in(meta.channel_set).items() if channel < rows.stop)
+    earlier = meta.channel_set.partition(name)[0].removesuffix("+")
+    first = features_of(np.zeros((1, rows.start), np.float32), earlier).shape[1] if earlier else 0
+    mean, deviation = (numbers[first + channel - rows.start] for numbers in (meta.scaling.mean, meta.scaling.std))
+    is_constant = deviation == 1
+    values = np.array([NormalDist(mean, deviation).inv_cdf(0.5 if is_constant else q) for q in _DONORS]).clip(min=0)
+    if name == SHAPE_SET:  # whose features are the log2 of the sizes
+        values = np.log2(1 + np.exp2(values).round()) / LAUNCH_BITS[channel - rows.start]
+    return values[:, None].repeat(len(_LEVELS), 1)
 
 
 def _like(trace: Steps, channel: int, own: Floats, donor: Floats) -> Steps:

@@ -1,11 +1,15 @@
 """How much a model's score depends on each channel, and on each family of channels.
 
-The traces are scored again with the channel missing. Where another channel can stand in for it, no answer changes and
-macro-F1 stays as it is, but the log-odds of the true class still fall. So those rank the channels.
+The traces are scored again with the channel's values shuffled among them, which takes away what it says about the
+class. Making it missing would also blame a constant channel, since the features derived from it go missing too.
+
+Where another channel can stand in for it, no answer changes and macro-F1 stays as it is, but the log-odds of the true
+class still fall. So those rank the channels of a model of bins. A trace of launches holds many classes, of which its
+log-odds see one, so there the fall of L1 macro-F1 ranks, plus a hundredth of theirs.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -24,8 +28,11 @@ from tracegen.traces.channels import channel_families
 from tracegen.traces.steps import Steps
 
 _LEAST_PROBABILITY = 1e-30
+_ENOUGH_TRACES, _MOST_SHUFFLES = 100, 8
+"""Fewer traces are shuffled several times, so that each meets several others."""
 _BY_CLASS = [f"{name}_f1_fall" for name in L1]
-_FALLS = ["log_odds_fall", *(f"{level}_macro_f1_fall" for level in LEVELS), *_BY_CLASS]
+_MACRO_F1 = [f"{level}_macro_f1_fall" for level in LEVELS]
+_FALLS = ["log_odds_fall", *_MACRO_F1, *_BY_CLASS]
 
 
 @dataclass(frozen=True)
@@ -49,27 +56,30 @@ class Importance:
 
 
 def importance_of(model: Model, evaluation: Evaluation) -> Importance:
-    """Score the evaluation's traces again without each channel, and without each family of channels."""
+    """Score the evaluation's traces again with each channel shuffled, and with each family shuffled as a whole."""
     meta, traces = model.meta, evaluation.traces
     families = channel_families(meta.channel_set)
     family_of = {channel: name for name, members in families.items() for channel in members}
     read = set(channels_read(meta))
     present = {channel for channel in read if any(not np.isnan(trace.values[channel]).all() for trace in traces)}
     whole = _scores(evaluation, evaluation.predictions)
+    shuffles = min(-(-_ENOUGH_TRACES // len(traces)), _MOST_SHUFFLES)
     basis = {"source": evaluation.metrics["data"]["source"], "part": evaluation.part, "unit": UNIT[meta.steps]}
 
     def row(name: str, family: str | None, channels: Sequence[int]) -> dict[str, Any]:
         falls, note = dict.fromkeys(_FALLS), ""
         if present.isdisjoint(channels):
             note = "the model does not read it" if read.isdisjoint(channels) else "no scored trace has it"
+        elif not any(key in whole for key in _MACRO_F1):
+            note = "the scored traces have only one class"
         else:
-            rest = _scores(evaluation, model.predict([trace.without(channels) for trace in traces]))
-            falls |= {key: round(whole[key] - rest[key], 4) + 0.0 for key in whole}
+            rest = [_scores(evaluation, model.predict(_shuffled(traces, channels, seed))) for seed in range(shuffles)]
+            falls |= {key: round(whole[key] - float(np.mean([r[key] for r in rest])), 4) + 0.0 for key in whole}
         return {"name": name, "family": family, **basis, **falls, "note": note}
 
     subjects = [(name, family_of.get(index), [index]) for index, name in enumerate(meta.channels)]
     subjects += [(name, name, list(members)) for name, members in families.items()]
-    rows = [row(*subject) for subject in track(subjects, "Leaving out channels")]
+    rows = [row(*subject) for subject in track(subjects, "Shuffling channels")]
     return Importance(_ranked("channel", rows[: len(meta.channels)]), _ranked("family", rows[len(meta.channels) :]))
 
 
@@ -89,6 +99,22 @@ def log_odds(prediction: Prediction, classes: NDArray[np.bool_], against: NDArra
         max(float(prediction.probabilities[side].sum()), _LEAST_PROBABILITY) for side in (classes, against)
     )
     return float(np.log(first / second))
+
+
+def _shuffled(traces: Sequence[Steps], channels: Sequence[int], seed: int) -> list[Steps]:
+    """Lay all busy steps end to end in a random order of the traces, and rotate the channels along them.
+
+    So a trace gets a stretch of other traces, with its course in time. What it lacked stays missing.
+    """
+    rng, shuffled = np.random.default_rng(seed), list(traces)
+    cells = {int(i): np.ix_(channels, traces[i].weight > 0) for i in rng.permutation(len(traces))}
+    parts = [traces[i].values[where] for i, where in cells.items()]
+    ends = np.cumsum([part.shape[1] for part in parts])
+    rotated = np.split(np.roll(np.hstack(parts), round(ends[-1] * rng.uniform(0.25, 0.75)), 1), ends[:-1], 1)
+    for (i, where), old, new in zip(cells.items(), parts, rotated, strict=True):
+        shuffled[i] = replace(traces[i], values=traces[i].values.copy())
+        shuffled[i].values[where] = np.where(np.isnan(old), np.nan, new)
+    return shuffled
 
 
 def _scores(evaluation: Evaluation, predictions: Sequence[Prediction]) -> dict[str, float]:
@@ -114,5 +140,9 @@ def _mean_log_odds(traces: Sequence[Steps], predictions: Sequence[Prediction]) -
 
 
 def _ranked(kind: str, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    rows = sorted(rows, key=lambda row: np.inf if row["note"] else -row["log_odds_fall"])
+    def fall(row: dict[str, Any]) -> float:
+        per_launch = row["l1_macro_f1_fall"] if row["unit"] == UNIT["launches"] else None
+        return -np.inf if row["note"] else (per_launch or 0) + row["log_odds_fall"] / 100
+
+    rows = sorted(rows, key=fall, reverse=True)
     return [{"kind": kind, "rank": None if row["note"] else rank, **row} for rank, row in enumerate(rows, 1)]

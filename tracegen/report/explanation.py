@@ -72,5 +72,5 @@ def explained_figure(
     ]
     text = "\n".join(textwrap.fill(line, _LINE, subsequent_indent="    ", max_lines=4) for line in lines)
     bottom = figure.get_tightbbox(FigureCanvasAgg(figure).get_renderer()).y0
-    figure.text(0.05, bottom - 0.05, text, transform=figure.dpi_scale_trans, va="top", linespacing=1.4)
+    figure.text(0.01, (bottom - 0.05) / figure.get_figheight(), text, va="top", linespacing=1.4)
     return figure
