@@ -113,6 +113,7 @@ def test_the_shipped_model_explains_a_recording_in_its_own_units(tracegen, tmp_p
     named = dict(re.findall(r"launch: (\w+) +\+[\d.]+ +([\d,]+)", printed))
     assert named and named.items() <= {
         "duration": "90,000", "grid_x": "64", "block_x": "128", "registers": "168", "shared_memory": "98,304",
+        "grid_y": "1", "grid_z": "1", "block_y": "1",
     }.items()  # fmt: skip
 
 

@@ -26,8 +26,7 @@ from tracegen.traces.recording import Floats
 from tracegen.traces.steps import Steps
 
 _SHOWN = 3
-_LEAST_FALL, _LEAST_SHARE = 0.01, 0.1
-"""A channel is named if the log-odds fall by this much, and by this share of what they do for the first channel."""
+_LEAST_FALL = 0.01
 _TRACES_AT_ONCE = 256
 _LEVELS = (np.arange(15) + 0.5) / 15
 """The quantiles that are kept of each channel of a trace."""
@@ -143,8 +142,7 @@ def _explained(model: Model, trace: Steps, training: _Training) -> Explanation:
             usual = (_usual(meta, channel, side[:, channel]) for side in (alike, rivals))
             fall = log_odds(prediction, *sides) - float(np.mean(odds))
             channels.append(Deciding(meta.channels[channel], fall, _in_own_unit(meta, channel, value), *usual))
-    channels = sorted(channels, key=lambda channel: -channel.log_odds_fall)[:_SHOWN]
-    channels = [c for c in channels if c.log_odds_fall > max(_LEAST_SHARE * channels[0].log_odds_fall, _LEAST_FALL)]
+    channels = sorted((c for c in channels if c.log_odds_fall >= _LEAST_FALL), key=lambda c: -c.log_odds_fall)[:_SHOWN]
     nearest = training.nearest(_directions(model, [trace])[0])
     names = str(answer.name), rival.name or "other classes"
     return Explanation(prediction, *names, knows_l2, _likeliest(meta, prediction), channels, nearest)
