@@ -39,7 +39,8 @@ class Single:
         entry = Entry(loose_trace(file), "", UNLABELLED, max_bytes=max_bytes)
         if "launches" in array_names(file):
             recording = read_recording(file, max_bytes)
-            sets, source, group = sets_of(recording), recording.provenance.source, recording.provenance.group
+            source: str = recording.provenance.source
+            sets, group = sets_of(recording), recording.provenance.group
             entry = replace(entry, channel_set=sets[0], recorded_sets=sets, has_recording=True)
             entry = replace(entry, kernels=kernels_of(recording) if recording.provenance.identity else b"")
         else:

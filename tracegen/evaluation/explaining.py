@@ -110,7 +110,7 @@ class _Training:
         for first in track(range(0, len(entries), _TRACES_AT_ONCE), "Reading training traces") if entries else ():
             traces = [entry.load(meta.channel_set, meta.steps) for entry in entries[first : first + _TRACES_AT_ONCE]]
             directions += list(_directions(model, traces))
-            quantiles += map(_quantiles, traces)
+            quantiles += [_quantiles(trace) for trace in traces]
         return cls(entries, np.array(directions), np.reshape(quantiles, (-1, len(meta.channels), len(_LEVELS))))
 
     def of_classes(self, classes: NDArray[np.bool_]) -> Floats:

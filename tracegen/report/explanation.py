@@ -9,7 +9,8 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from tracegen.corpus.captions import Caption
-from tracegen.labels.taxonomy import L1, L2
+from tracegen.labels.taxonomy import L1, L2, label_named
+from tracegen.networks.predictions import l1_probabilities
 from tracegen.report.figures import styled, trace_figure
 from tracegen.traces.steps import Steps
 
@@ -33,8 +34,12 @@ def answer_in_words(explanation: "Explanation") -> str:
 
 
 def likeliest_in_words(explanation: "Explanation") -> str:
-    """The likeliest classes with their probabilities."""
-    return ", ".join(f"{name} {probability:.3f}" for name, probability in explanation.likeliest)
+    """The likeliest classes with their probabilities. If the first lies outside the answer, the sums say why."""
+    words = ", ".join(f"{name} {probability:.3f}" for name, probability in explanation.likeliest)
+    answered, first = int(explanation.prediction.trace.l1), label_named(explanation.likeliest[0].name).l1
+    sums = l1_probabilities(explanation.prediction.probabilities)
+    by_l1 = f"; summed by L1 class, {L1[answered]} {sums[answered]:.3f} and {L1[first]} {sums[first]:.3f}"
+    return words + by_l1 * (first != answered)
 
 
 def value_in_words(value: float | None) -> str:
