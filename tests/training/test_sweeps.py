@@ -183,6 +183,26 @@ def test_a_job_that_was_trained_further_by_hand_is_another_setting(tracegen, gri
     assert [row["runs"] for row in found.per_setting()] == ["0", "1", "2 3"]
 
 
+def test_fine_tuning_is_swept_beside_training_from_scratch(tracegen, grid):
+    words = (*SWEEP, f"init=null,{grid}/0", "seed=0,1")
+    assert "holds the model of init=" in tracegen(*words, f"out={grid}", status=2).err
+    tracegen(*words, "out=s")
+    found = evaluate("s")
+    assert [setting.settings for setting in found.settings] == [{"init": "null"}, {"init": f"{grid}/0"}]
+    assert found.best
+    assert "fine-tuned" in tracegen("evaluate", "ckpt=s/2").out
+
+
+def test_evaluate_names_what_a_model_leaves_out_and_its_top_channels(tracegen, grid):
+    printed = tracegen("evaluate", f"ckpt={grid}/2", "importance=true").out
+    meta, importance = load_model(grid / "2").meta, evaluate(grid / "2", importance=True).importance
+    assert f"leaves out {len(meta.without)} of its 24 channels" in printed
+    assert all(row["name"] in printed for row in importance.channels[:5] + importance.families if row["rank"])
+    assert "choose from png, pdf, svg" in tracegen("evaluate", "figures=jpg", status=2).err
+    with pytest.raises(InputError, match="out=DIR"):
+        evaluate(grid / "2", figures="pdf")
+
+
 def test_a_failed_job_is_listed_and_does_not_stop_the_others(tracegen, tmp_path):
     planted_corpus(tmp_path / "c")
     printed = tracegen(*SWEEP, "out=s", "channels=launch,counters", status=2)

@@ -10,18 +10,19 @@ from lightning.pytorch.utilities import rank_zero_only
 from omegaconf import DictConfig
 
 from tracegen.api.composing import Configs, Runner, job_overrides, multirun, quoted, values_of
+from tracegen.api.parent import SHIPPED
 from tracegen.api.places import SWEEP, last_written, run_folder
 from tracegen.api.runs import as_text, run_config, text_of
 from tracegen.api.settings import Invocation
 from tracegen.api.sweeps import FAILURE, HYDRA_LOG, Job, Record, differing, is_as_asked, read_sweep, recorded_jobs
-from tracegen.api.training_data import training_settings
+from tracegen.api.training_data import init_of, training_settings
 from tracegen.corpus.index import read_index
 from tracegen.evaluation.sweeps import Sweep
-from tracegen.networks.checkpoint import BEST, LAST
+from tracegen.networks.checkpoint import BEST, LAST, read_checkpoint
 from tracegen.report.sweep import sweep_tables
 from tracegen.system.console import complain
 from tracegen.system.errors import InputError
-from tracegen.system.files import write_json, write_text
+from tracegen.system.files import user_path, write_json, write_text
 from tracegen.system.outputs import set_aside_result, sole_writer
 from tracegen.training.settings import is_one_process
 
@@ -88,6 +89,9 @@ def _check(calls: Sequence[Invocation]) -> None:
     for key in ("out", "resume"):
         if len({str(call.settings[key]) for call in calls}) > 1:
             raise InputError(f"the jobs differ in {key}, and a sweep has one folder; give all the same {key}=")
+    for init in dict.fromkeys(filter(None, map(init_of, calls))):
+        if init != SHIPPED:
+            _check_parent(user_path(init), calls[0].path("out"))
     splits: dict[tuple[Path | None, str], object] = {}
     for call in calls:
         root, data, split = call.path("root"), call.settings["data"]["name"], call.settings["split"]
@@ -98,6 +102,12 @@ def _check(calls: Sequence[Invocation]) -> None:
             )
     for root in filter(None, dict.fromkeys(root for root, _ in splits)):
         read_index(root, calls[0].get("max_array_bytes", int))
+
+
+def _check_parent(path: Path, out: Path | None) -> None:
+    read_checkpoint(path := path / BEST if path.is_dir() else path)
+    if out and out.is_dir() and any(path.resolve().is_relative_to(old.resolve()) for old in _sweep_files(out)):
+        raise InputError(f"{out}: holds the model of init=, which the sweep has to leave there; give another out=")
 
 
 def _require_same_jobs(folder: Path, jobs: Sequence[Job]) -> None:

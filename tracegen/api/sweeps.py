@@ -26,6 +26,7 @@ from tracegen.system.errors import InputError
 HYDRA_LOG = "multirun.yaml"
 FAILURE = "failed.txt"
 """The file in a job's folder that says why it failed."""
+_SET_BY_INIT = ("init", "model.", "steps", "channels", "without", "fit.fine_tuning_rate")
 
 
 class Job(msgspec.Struct):
@@ -110,15 +111,19 @@ def _settings(jobs: Sequence[Job], saved: Sequence[Mapping[str, str]]) -> list[d
     if not jobs:
         return [{key: config.get(key, "") for key in keys} for config in saved]
     swept = differing(job.overrides for job in jobs)
-    changed = [
-        {key: config.get(key, "") for key in keys if config and config.get(key) != job.settings.get(key)}
-        for job, config in zip(jobs, saved, strict=True)
-    ]
+    changed = [_changes(job, config, keys) for job, config in zip(jobs, saved, strict=True)]
     further = [key for key in keys if is_as_asked(key) and any(key in changes for changes in changed)]
     return [
         {key: changes.get(key, job.overrides.get(key, job.settings.get(key, ""))) for key in (*swept, *further)}
         for job, changes in zip(jobs, changed, strict=True)
     ]
+
+
+def _changes(job: Job, saved: Mapping[str, str], keys: Sequence[str]) -> dict[str, str]:
+    """The settings in which a job's run departs from the sweep, as after a resume by hand."""
+    is_tuned = "null" not in (job.settings.get("init", "null"), saved.get("init", "null"))
+    keys = [key for key in keys if saved and not (is_tuned and key.startswith(_SET_BY_INIT))]
+    return {key: saved.get(key, "") for key in keys if saved.get(key) != job.settings.get(key)}
 
 
 def _run(folder: Path, settings: Mapping[str, str], architecture: str | type[nn.Module] | None) -> Run:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from tracegen.evaluation.basis import Basis, estimate_in
+from tracegen.system.wording import counted
 
 if TYPE_CHECKING:
     from tracegen.networks.meta import ModelMeta
@@ -38,3 +39,7 @@ def print_model(meta: "ModelMeta") -> None:
     print(f"Architecture: {described(meta.architecture)}")
     if meta.without:
         say(f"It leaves out {len(meta.without)} of its {len(meta.channels)} channels: {'; '.join(meta.without)}.")
+    if meta.ancestors:
+        seen = len({trace for ancestor in meta.ancestors for trace in ancestor.trained_on.traces})
+        kept = " No epoch was better, so it has that model's weights." * (not meta.epoch)
+        say(f"It was fine-tuned from a model that was trained on {counted(seen, 'trace')}.{kept}")

@@ -68,6 +68,8 @@ def _print_validation(meta: "ModelMeta", cross_validated: bool) -> None:
         return
     if cross_validated:
         start = "Trained on everything. Cross-validated"
+    elif not meta.epoch and meta.ancestors:
+        start = "The model of init= is the best. Validation"
     elif "score" in meta.validation:
         start = f"Epoch {meta.epoch} is the best. Validation"
     else:
