@@ -26,7 +26,7 @@ from tracegen.networks.checkpoint import BEST
 from tracegen.networks.meta import Seen
 from tracegen.networks.model import Model
 from tracegen.report.sweep import write_sweep
-from tracegen.system.console import track
+from tracegen.system.console import notice
 from tracegen.system.errors import InputError
 from tracegen.system.files import user_path
 from tracegen.traces.npz import MAX_ARRAY_BYTES
@@ -161,12 +161,13 @@ def _with_scores(
     """The sweep with every model's scores on the `part`, and the best run's evaluation."""
     runs: list[Run] = []
     errors, of_best = [], None
-    for run in track(sweep.runs, "Scoring the runs"):
+    for number, run in enumerate(sweep.runs, 1):
         if run.validation and run.validation.folds and not root:
             run = replace(
                 run, note="trained on a whole corpus; for further scores, give another with root=DIR part=all"
             )
         elif run.source:
+            notice(f"Scoring {run.folder}, {number} of {len(sweep.runs)}.")
             try:
                 result = _scored(model_of(run, architecture), root, part, index)
             except InputError as error:

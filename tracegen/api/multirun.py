@@ -58,8 +58,9 @@ def train_sweep(configs: Configs, overrides: Sequence[str], run: Runner, show: C
             with _failure_kept(whole_path / str(number)):
                 return run(config, number, swept)
 
+        logs = None if "${" in str(whole_path) else folder  # Hydra would resolve that in the path of its logs
         try:
-            multirun(configs, [*overrides, quoted(f"out={folder}")], run_job, folder)
+            multirun(configs, [*overrides, quoted(f"out={folder}")], run_job, logs)
         except Exception as error:
             if not (failed := sum((folder / str(number) / FAILURE).exists() for number in range(len(jobs)))):
                 raise

@@ -59,7 +59,7 @@ def _print_sweep(sweep: "Sweep", out: Path) -> None:
 
     print_sweep(sweep)
     if sweep.best and sweep.evaluation:
-        _print_importance(sweep.evaluation, out / sweep.best.name)
+        _print_importance(sweep.evaluation, out / sweep.best.name, "the best run's")
     print(f"Tables: {' and '.join(map(str, sweep_tables(out)))}")
     if sweep.best and sweep.evaluation:
         print(f"Report of the best run: {(out / sweep.best.name / 'report.html').resolve()}")
@@ -67,11 +67,11 @@ def _print_sweep(sweep: "Sweep", out: Path) -> None:
         print(f"For a run's report, give its folder, as in ckpt={next(run.folder for run in sweep.runs if run.data)}.")
 
 
-def _print_importance(result: "Evaluation", out: Path) -> None:
+def _print_importance(result: "Evaluation", out: Path, whose: str = "the") -> None:
     if not result.importance:
         return
     first = result.importance.channels[0]
-    print(f"\nHow far the scores fall without a channel or a family ({result.part}, {first['source']}):")
+    print(f"\nHow far {whose} scores fall without a channel or a family ({result.part}, {first['source']}):")
     falls = {"log_odds_fall": "log-odds of\nthe true class"}
     falls |= {f"{level}_macro_f1_fall": f"{level.upper()} macro-F1\nper {first['unit']}" for level in LEVELS}
     for title, rows in (("channel", result.importance.channels[:_TOP]), ("family", result.importance.families)):
