@@ -14,7 +14,7 @@ from builders import REPOSITORY, listed, planted_corpus, recording, run_python
 
 from tracegen import open_corpus
 from tracegen.api import training_data
-from tracegen.api.models import corpus_of
+from tracegen.api.runs import corpus_of
 from tracegen.api.sources import read_source
 from tracegen.benchmark import plan
 from tracegen.corpus.assign import PARTS, SplitRule

@@ -14,9 +14,9 @@ from torch import nn
 
 from tracegen.api.composing import invocation_from
 from tracegen.api.corpora import Corpus, folder_of
-from tracegen.api.models import corpus_of
 from tracegen.api.parent import SHIPPED, load_parent, require_suitable, shipped_parent, starting_from
 from tracegen.api.places import newest, run_folder
+from tracegen.api.runs import corpus_of
 from tracegen.api.settings import Invocation, typed
 from tracegen.api.tracking import saved_config, tracking_of
 from tracegen.api.training_data import init_of, training_corpus, training_root, training_settings, training_split
