@@ -111,7 +111,7 @@ def blank_figures(monkeypatch):
     """`evaluate` and `benchmark` write their pictures without drawing them, which is most of their time in a test."""
     from tracegen.report import benchmark, evaluation
 
-    for name in ("confusion_figure", "curves_figure", "trace_figure"):
+    for name in ("confusion_figure", "curves_figure", "importance_figure", "trace_figure"):
         monkeypatch.setattr(evaluation, name, lambda *_: None)
     monkeypatch.setattr(benchmark, "_figure", lambda _: None)
     for module in (benchmark, evaluation):

@@ -3,34 +3,33 @@
 import csv
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from tracegen.corpus.captions import read_caption
 from tracegen.corpus.index import Entry
 from tracegen.evaluation.basis import INTERVALS, estimate_in, gaps, in_words
+from tracegen.evaluation.explaining import Explanation, explain
+from tracegen.evaluation.importance import Importance
 from tracegen.evaluation.scoring import UNIT, Evaluation
 from tracegen.evaluation.validation import validation_levels
 from tracegen.labels.taxonomy import L1, LEVELS
 from tracegen.networks.checkpoint import CURVES
-from tracegen.networks.meta import ModelMeta
+from tracegen.networks.meta import ModelMeta, Seen
 from tracegen.networks.model import Model
-from tracegen.report.figures import Curves, Format, curves_figure, rendered, trace_figure
-from tracegen.report.matrices import confusion_figure, shown_classes
+from tracegen.report.figures import Curves, Format, curves_figure, importance_figure, rendered, trace_figure
+from tracegen.report.matrices import confusion_figure, left_out_of, matrices_by_l1, whole_matrix
+from tracegen.report.mistakes import Row, commonest_confusions, right_traces, worst_classes, wrong_traces
 from tracegen.report.page import write_page
 from tracegen.system.console import notice
 from tracegen.system.files import write_bytes, write_csv, write_json
 from tracegen.system.outputs import new_result, report_files
 from tracegen.system.wording import counted
-from tracegen.traces.recording import Ints
 
-Row = Mapping[str, Any]
-
-_EXAMPLES = 3
-_CONFUSIONS = 12
 _CURVES = ("train_loss", "val_loss", "val_l1_macro_f1", "val_l2_macro_f1")
 
 
@@ -40,48 +39,26 @@ def write_evaluation(
     evaluation: Evaluation,
     *,
     figures: Format = "png",
-    importance: Any = None,
+    importance: Importance | None = None,
     training: Sequence[Entry] = (),
 ) -> Path:
     """Write the tables, figures and page, and return the page's path. An earlier report moves to `out/earlier/`.
 
     `confusion_l1` and `confusion_l2` count traces; the same names with `_bin` or `_launch` count steps.
+    `training` has the model's training traces, among which the nearest to each mistake are looked for.
     """
     meta, metrics, per_trace = model.meta, evaluation.metrics, evaluation.per_trace()
     mark = "simulated" if "simulated" in (metrics["data"]["source"], meta.source) else "measured"
     per_class = [row | {"source": mark} for row in evaluation.per_class()]
+    tables = {"per_class": per_class, "predictions": per_trace}
+    tables |= {"importance": [row | {"source": mark} for row in importance.rows()]} if importance else {}
+    wrong = wrong_traces(per_trace)
+    explanations = explain(model, [evaluation.traces[i] for i in wrong], training)
     with new_result(out, "report", report_files) as folder:
-        matrices = []
-        for (unit, level), confusion in evaluation.confusions.items():
-            counts, names = confusion.counts, LEVELS[level]
-            stem = f"confusion_{level}" + ("" if unit == "trace" else f"_{unit}")
-            image = rendered(confusion_figure(counts, f"{level.upper()} per {unit}, {evaluation.part} ({mark})"))
-            write_bytes(folder / f"{stem}.png", image)
-            rows = ([name, *row] for name, row in zip(names, counts.tolist(), strict=True))
-            write_csv(folder / f"{stem}.csv", [f"true class ({mark})", *names], rows)
-            mistakes, left_out = _commonest(counts, names), len(names) - len(shown_classes(counts))
-            matrices.append({"unit": unit, "level": level, "image": image, "mistakes": mistakes, "left_out": left_out})
-        for name, table in (("per_class", per_class), ("predictions", per_trace)):
+        for name, table in tables.items():
             write_csv(folder / f"{name}.csv", list(table[0]), (list(row.values()) for row in table))
         write_json(folder / "metrics.json", metrics)
-
-        drawn = None
-        if curves := _curves(model):
-            drawn = rendered(curves_figure(curves, meta.epoch, f"Training on {meta.source} traces", UNIT[meta.steps]))
-            write_bytes(folder / "curves.png", drawn)
-        examples = []
-        for i in _examples(per_trace):
-            row, trace, predicted = per_trace[i], evaluation.traces[i], evaluation.predictions[i].steps.l1
-            strips = {"true L1": trace.l1, "predicted L1": np.where(trace.weight > 0, predicted, -1)}
-            title = f"true: {row['true_l2'] or row['true_l1'] or 'unlabelled'}, predicted: {row['l2']} ({mark})"
-            figure = trace_figure(
-                trace.values,
-                meta.channels,
-                strips,
-                title,
-                read_caption(evaluation.entries[i].location, meta.steps, evaluation.entries[i].max_bytes),
-            )
-            examples.append({"path": row["path"], "image": rendered(figure)})
+        writer = _FigureWriter(folder, figures, model, evaluation, per_trace, mark)
         write_page(
             folder / "report.html",
             "evaluation.html",
@@ -92,15 +69,96 @@ def write_evaluation(
             estimate=estimate_in,
             counted=counted,
             mark=mark,
-            training=drawn,
+            is_stopped=_is_of_a_stopped_run(meta),
+            without=meta.without,
+            worst={level: worst_classes(evaluation, level) for level in LEVELS},
+            mistakes=[
+                writer.trace(f"trace_wrong_{n}", i, why)
+                for n, (i, why) in enumerate(zip(wrong, explanations, strict=True), 1)
+            ],
+            examples=[writer.trace(f"trace_right_{n}", i) for n, i in enumerate(right_traces(per_trace), 1)],
+            matrices=[writer.matrices(unit, level) for unit, level in evaluation.confusions],
+            curves=writer.curves(),
+            importance=importance and writer.importance(importance),
             validation=_validation_in_words(meta),
-            matrices=matrices,
             per_class=per_class,
-            examples=examples,
             sure_of=Counter(row["sure_of"] for row in per_trace),
             only_l1=_only_l1(per_trace),
         )
     return out / "report.html"
+
+
+@dataclass(frozen=True)
+class _FigureWriter:
+    """Each method writes the figures of one section into the folder, and returns what the page shows of them."""
+
+    folder: Path
+    kind: Format
+    model: Model
+    evaluation: Evaluation
+    per_trace: Sequence[Row]
+    mark: str
+
+    def _saved(self, stem: str, figure: Figure) -> Row:
+        name, content = f"{stem}.{self.kind}", rendered(figure, self.kind)
+        write_bytes(self.folder / name, content)
+        return {"file": name, "png": content if self.kind == "png" else rendered(figure, "png")}
+
+    def matrices(self, unit: str, level: str) -> Row:
+        confusion, names = self.evaluation.confusions[unit, level], LEVELS[level]
+        stem = f"confusion_{level}" + ("" if unit == "trace" else f"_{unit}")
+        rows = ([name, *row] for name, row in zip(names, confusion.counts.tolist(), strict=True))
+        write_csv(self.folder / f"{stem}.csv", [f"true class ({self.mark})", *names], rows)
+        whole, basis = whole_matrix(confusion.counts), f"{self.evaluation.part} ({self.mark})"
+        return {
+            "unit": unit,
+            "level": level,
+            "image": whole and self._saved(stem, confusion_figure(whole, f"{level.upper()} per {unit}, {basis}")),
+            "left_out": whole and left_out_of(whole),
+            "by_l1": {
+                name: self._saved(f"{stem}_{name}", confusion_figure(matrix, f"{name}, per {unit}\n{basis}"))
+                for name, matrix in (matrices_by_l1(confusion.counts) if level == "l2" else ())
+            },
+            "mistakes": commonest_confusions(confusion, names),
+        }
+
+    def trace(self, stem: str, index: int, why: Explanation | None = None) -> Row:
+        meta, row, entry = self.model.meta, self.per_trace[index], self.evaluation.entries[index]
+        trace, predicted = self.evaluation.traces[index], self.evaluation.predictions[index].steps.l1
+        caption = read_caption(entry.location, meta.steps, entry.max_bytes)
+        level = "l2" if row["true_l2"] else "l1"
+        truth, answer = row[f"true_{level}"], row[level]
+        strips = {"true L1": trace.l1, "predicted L1": np.where(trace.weight > 0, predicted, -1)}
+        title = f"true: {truth}, predicted: {answer} ({self.mark})"
+        deciding = [channel.name for channel in why.channels] if why else []
+        image = self._saved(stem, trace_figure(trace.values, meta.channels, strips, title, caption, (), deciding))
+        return {**row, "name": caption.name, "truth": truth, "answer": answer, "why": why, "image": image}
+
+    def curves(self) -> Row | None:
+        meta, curves = self.model.meta, _curves(self.model)
+        title = f"Training on {meta.source} traces" + " (validation leaks)" * meta.validation_leaks
+        return self._saved("curves", curves_figure(curves, meta.epoch, title, UNIT[meta.steps])) if curves else None
+
+    def importance(self, importance: Importance) -> Row:
+        title = f"Fall without each channel, {self.evaluation.part} ({self.mark})"
+        channels, families = (
+            [row | {"hardest_hit": _hardest_hit(row)} for row in rows]
+            for rows in (importance.channels, importance.families)
+        )
+        has_falls = any(row["rank"] for row in channels)
+        image = self._saved("importance", importance_figure(importance, title)) if has_falls else None
+        return {"tables": {"Family": families, "Channel": channels}, "image": image}
+
+
+def _hardest_hit(row: Row) -> str:
+    """The L1 class whose F1 falls most, with that fall. Empty if none falls."""
+    fall, name = max((row[f"{name}_f1_fall"] or 0, name) for name in L1)
+    return f"{name} ({fall:.3f})" if round(fall, 3) > 0 else ""
+
+
+def _is_of_a_stopped_run(meta: ModelMeta) -> bool:
+    """A run scores every epoch that it finishes. After `folds=`, a model has scores but no validation part."""
+    return bool(validation_levels(meta)) and "score" not in meta.validation and meta.validated_on != Seen()
 
 
 def _curves(model: Model) -> Curves:
@@ -131,28 +189,7 @@ def _validation_in_words(meta: ModelMeta) -> list[str]:
     ] + gaps(levels)
 
 
-def _commonest(counts: Ints, names: Sequence[str]) -> list[Row]:
-    wrong = counts - np.diag(counts.diagonal())
-    cells = sorted(np.argwhere(wrong).tolist(), key=lambda cell: -wrong[cell[0], cell[1]])[:_CONFUSIONS]
-    return [
-        {"true": names[i], "predicted": names[j], "count": wrong[i, j], "share": wrong[i, j] / counts[i].sum()}
-        for i, j in cells
-    ]
-
-
 def _only_l1(per_trace: Sequence[Row]) -> dict[str, list[Row]]:
     """The traces whose L1 class is sure and whose L2 class is not, by L1 class."""
     rows = [row for row in per_trace if row["sure_of"] == "l1"]
     return {name: of_class for name in L1 if (of_class := [row for row in rows if row["l1"] == name])}
-
-
-def _examples(per_trace: Sequence[Row]) -> list[int]:
-    """The most confident right and wrong answers, each of another L1 class."""
-    chosen: list[int] = []
-    for right in (True, False):
-        by_class: dict[str, int] = {}
-        for i, row in sorted(enumerate(per_trace), key=lambda pair: -pair[1]["l2_confidence"]):
-            if (row["true_l1"] == row["l1"] and row["true_l2"] in ("", row["l2"])) == right:
-                by_class.setdefault(row["true_l1"], i)
-        chosen += list(by_class.values())[:_EXAMPLES]
-    return chosen

@@ -1,4 +1,4 @@
-"""The style and the formats of all figures, the heat map of a trace, and the curves of a run.
+"""The style and the formats of all figures, the heat map of a trace, a run's curves, and channels' importance.
 
 A figure is drawn at the size at which a paper prints it, so its fonts are not scaled down there.
 """
@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
-from typing import Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import numpy as np
 from matplotlib import font_manager, rc_context
@@ -23,9 +23,12 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from tracegen.corpus.captions import Caption
-from tracegen.labels.taxonomy import L1, L2, PARENT
+from tracegen.labels.taxonomy import L1, L2, LEVELS, PARENT
 from tracegen.report.page import COLOURS
 from tracegen.traces.channels import SHAPE_SET, channel_names
+
+if TYPE_CHECKING:  # `show` draws without PyTorch
+    from tracegen.evaluation.importance import Importance
 
 Format = Literal["png", "pdf", "svg"]
 FORMATS: tuple[Format, ...] = get_args(Format)
@@ -37,6 +40,7 @@ WIDTH = 6.9
 DPI = 200
 _MARGIN, _FONT, _MISSING = 0.05, "DejaVu Sans", "#c4c4c4"
 _LINEAR_BELOW = 0.001
+_PERCENT = " [Throughput %]"
 _TIME_UNITS = {"s": 1e9, "ms": 1e6, "µs": 1e3, "ns": 1.0}
 _PANELS = {
     "Loss": {"train_loss": "training crops", "val_loss": "validation"},
@@ -132,7 +136,7 @@ def trace_figure(
     place: dict[str, Any] = {"aspect": "auto", "interpolation": "nearest"}
     image = heat.imshow(values, cmap="YlGnBu", norm=scale, extent=(0, span, len(channels) - 0.5, -0.5), **place)
     heat.set(facecolor=_MISSING, xticks=[])
-    heat.set_yticks(range(len(channels)), [name.removesuffix(" [Throughput %]") for name in channels], fontsize=6.5)
+    heat.set_yticks(range(len(channels)), [name.removesuffix(_PERCENT) for name in channels], fontsize=6.5)
     for label, name in zip(heat.get_yticklabels(), channels, strict=True):
         label.set_fontweight("bold" if name in marked else "normal")
     lines = [*textwrap.wrap(caption.name, 72, max_lines=3), *textwrap.wrap(title, 84)]
@@ -206,5 +210,28 @@ def curves_figure(curves: Curves, epoch: int, title: str, unit: str) -> Figure:
         axes.set(xlabel="Epoch", ylabel=name if is_loss else f"{name} per {unit}", ylim=(0, None if is_loss else 1.02))
         axes.grid(alpha=0.25)
         axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, borderaxespad=0)
+    figure.suptitle(title)
+    return figure
+
+
+@styled
+def importance_figure(importance: "Importance", title: str) -> Figure:
+    """Bars for the families and then the channels that have a rank: the fall of the log-odds, and of macro-F1."""
+    families, channels = ([row for row in rows if row["rank"]] for rows in (importance.families, importance.channels))
+    rows, places = families + channels, np.r_[: len(families), np.arange(len(channels)) + len(families) + 0.6]
+    levels = [level for level in LEVELS if rows[0][f"{level}_macro_f1_fall"] is not None]
+    figure = Figure(figsize=(WIDTH, 0.8 + 0.15 * len(rows)), layout="constrained")
+    first, *others = figure.subplots(1, 1 + len(levels), sharey=True, squeeze=False)[0]
+    labels = {"log_odds_fall": "Log-odds of the true class"}
+    labels |= {f"{level}_macro_f1_fall": f"{level.upper()} macro-F1 per {rows[0]['unit']}" for level in levels}
+    colours = ["#08519c"] * len(families) + ["#6baed6"] * len(channels)
+    for axes, (key, label) in zip((first, *others), labels.items(), strict=True):
+        axes.barh(places, [row[key] for row in rows], color=colours)
+        axes.axvline(0, color="black", linewidth=0.5)
+        axes.set(xlabel=label, ylim=(places[-1] + 0.8, -0.8), axisbelow=True)
+        axes.locator_params("x", nbins=4)
+        axes.grid(axis="x", alpha=0.25)
+    names = [f"family: {row['name']}" for row in families] + [row["name"].removesuffix(_PERCENT) for row in channels]
+    first.set_yticks(places, names)
     figure.suptitle(title)
     return figure

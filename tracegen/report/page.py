@@ -35,6 +35,11 @@ def filled(template: str, **values: str) -> str:
     return Template((TEMPLATES / template).read_text("utf-8")).substitute(values)
 
 
+def percent(share: float) -> str:
+    """A share in whole percent, which is 0% or 100% only if the share is exactly that."""
+    return "<1%" if 0 < share < 0.01 else "99%" if 0.99 < share < 1 else f"{share:.0%}"
+
+
 def write_page(path: Path, template: str, **values: Any) -> None:
     """Render the named Jinja file of `templates/` with `values`, and write the HTML to `path`."""
     import jinja2  # only now, since the page of one profile does without it
@@ -47,5 +52,7 @@ def write_page(path: Path, template: str, **values: Any) -> None:
     )
     environment.globals["head"] = head
     environment.filters["png"] = lambda data: f"data:image/png;base64,{base64.b64encode(data).decode()}"
+    environment.filters["png_width"] = lambda data: int.from_bytes(data[16:20])
+    environment.filters["percent"] = percent
     environment.filters["score"] = lambda value: "n/a" if value is None else f"{value:.3f}"
     write_text(path, environment.get_template(template).render(values))

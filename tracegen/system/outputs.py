@@ -93,21 +93,24 @@ _OF_A_PROFILE = ("operators.csv", "summary.json", "perfetto.json", "report.html"
 _OF_A_COMPARISON = ("comparison_kernels.csv", "ranks.csv", "comparison.html", "comparison.json")
 PREDICT_FILES = ("launches.csv", *_OF_A_PROFILE, _COMPARISON, *_OF_A_COMPARISON)
 """The names of the files in the reports of `predict`."""
-_CONFUSIONS = [
-    f"confusion_{level}{unit}.{suffix}"
-    for level in ("l1", "l2")
-    for unit in ("", "_bin", "_launch")
-    for suffix in ("csv", "png")
-]
+_MATRIX = "confusion_l1.csv"
+_UNITS = ("", "_bin", "_launch")
+_FORMATS = ("png", "pdf", "svg")
+_CONFUSIONS = [f"confusion_{level}{unit}" for level in ("l1", "l2") for unit in _UNITS]
+_TRACES = [f"trace_{answer}_{n}" for answer, most in (("wrong", 5), ("right", 3)) for n in range(1, most + 1)]
+_OF_AN_EVALUATION = (
+    *(f"{stem}.csv" for stem in (*_CONFUSIONS[1:], "per_class", "predictions", "importance")),
+    *(f"{stem}.{suffix}" for stem in (*_CONFUSIONS, *_TRACES, "curves", "importance") for suffix in _FORMATS),
+    "metrics.json",
+    "report.html",
+)
 _REPORTS = {
     # A file of the report and the start of its header, which tell it from a user's files: the report's other files.
     ("launches.csv", "start_ns,"): _OF_A_PROFILE,
-    ("confusion_l1.csv", r"true class \("): (
-        *_CONFUSIONS[1:], "metrics.json", "per_class.csv", "predictions.csv", "curves.png", "report.html",
-    ),
+    (_MATRIX, r"true class \("): _OF_AN_EVALUATION,
     (_COMPARISON, "class(,[^,]+ ns)+$"): _OF_A_COMPARISON,
     (UNCOMPARED, ""): (),
-}  # fmt: skip
+}
 
 
 def report_files(folder: Path) -> list[Path]:
@@ -126,6 +129,9 @@ def _own_files(folder: Path) -> list[Path]:
         if (folder / mark).is_file() and re.match(start, _first_line(folder / mark))
         for name in (*others, mark)
     ]
+    if _MATRIX in names:  # its header has the L1 classes, each of which may have a figure of its own
+        classes = re.findall(r",(\w{1,40})", _first_line(folder / _MATRIX))
+        names[:0] = (f"confusion_l2{unit}_{l1}.{suffix}" for unit in _UNITS for l1 in classes for suffix in _FORMATS)
     return [folder / name for name in names if (folder / name).is_file()]
 
 
