@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from tracegen.benchmark.measures import truth_of
 from tracegen.evaluation.basis import gaps, in_words
-from tracegen.report.figures import rendered, styled
+from tracegen.report.figures import WIDTH, rendered, styled
 from tracegen.system.files import write_bytes, write_csv, write_json
 from tracegen.system.outputs import new_result
 
@@ -74,8 +74,8 @@ def _rows(result: Result) -> Iterator[list[Any]]:
 def _figure(result: Result) -> Figure:
     models, bases = list(result["slices"]["all"]["models"]), {}
     colours = ["#d62728" if model == "tracegen" else "#8a9bb0" for model in models]
-    figure = Figure(figsize=(14, 3.8 + 0.55 * len(models)), layout="constrained")
-    panels = figure.subplots(2, 3, sharey=True).T.ravel()
+    figure = Figure(figsize=(WIDTH, 2.8 + 0.5 * len(models)), layout="constrained")
+    panels = figure.subplots(3, 2, sharey=True).ravel()
     for axes, (measure, title) in zip(panels, _PANELS.items(), strict=False):
         part = result["slices"][name := headline_slice(result, measure)]
         basis = bases[title] = part["basis"][truth_of(measure)]
@@ -86,24 +86,24 @@ def _figure(result: Result) -> Figure:
                 axes.barh(row, score["value"], color=colours[row])
                 reach = (score["value"],) * 2 if score["low"] is None else (score["low"], score["high"])
                 axes.plot(reach, (row, row), color="black", linewidth=1)
-                axes.text(max(*reach, score["value"]) + 0.01, row, f"{score['value']:.3f}", va="center", fontsize=9)
-        axes.set_title(f"{title} ({slice_title(result, name)})\n{in_words(basis)}", fontsize=10)
-        axes.set_xlim(0, 1.13)
+                axes.text(max(*reach, score["value"]) + 0.01, row, f"{score['value']:.3f}", va="center")
+        axes.set_title(f"{slice_title(result, name)}\n{in_words(basis)}", fontsize=7)
+        axes.set(xlim=(0, 1.15), xlabel=title)
     speeds = (("training_s", "Seconds to tune and train"), ("traces_per_s", "Traces per second"))
     for axes, (key, title) in zip(panels[len(_PANELS) :], speeds, strict=True):
         values = [result["speed"].get(model, {}).get(key, float("nan")) for model in models]
         bars = axes.barh(range(len(models)), values, color=colours, log=bool(result["speed"]))
-        axes.bar_label(bars, fmt=lambda x: f"{x:,.0f}" if x >= 10 else f"{x:.2g}", padding=3, fontsize=9)
-        axes.set_title(f"{title}, on {result['cores']} cores", fontsize=10)
+        axes.bar_label(bars, fmt=lambda x: f"{x:,.0f}" if x >= 10 else f"{x:.2g}", padding=3)
+        axes.set_xlabel(f"{title}, on {result['cores']} cores")
         axes.margins(x=0.2)
         axes.xaxis.set(major_formatter="{x:g}", minor_formatter="")
     panels[0].set_yticks(range(len(models)), models)
     panels[0].invert_yaxis()
     data = result["data"]
-    figure.suptitle(f"{data['n_traces']} {data['source']} traces, {data['method']}")
+    figure.suptitle(textwrap.fill(f"{data['n_traces']} {data['source']} traces, {data['method']}", 100))
     notes = [
         f"Steps are {result['model']['steps']}. Lines are 95% intervals, which are unknown with one group.",
-        *(textwrap.fill(sentence, 190) for sentence in gaps(bases)),
+        *(textwrap.fill(sentence, 120) for sentence in gaps(bases)),
     ]
-    figure.supxlabel("\n".join(notes), x=0.01, ha="left", fontsize=9)
+    figure.supxlabel("\n".join(notes), x=0.01, ha="left")
     return figure

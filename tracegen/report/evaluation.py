@@ -109,14 +109,15 @@ class _FigureWriter:
         stem = f"confusion_{level}" + ("" if unit == "trace" else f"_{unit}")
         rows = ([name, *row] for name, row in zip(names, confusion.counts.tolist(), strict=True))
         write_csv(self.folder / f"{stem}.csv", [f"true class ({self.mark})", *names], rows)
-        whole, basis = whole_matrix(confusion.counts), f"{self.evaluation.part} ({self.mark})"
+        whole = whole_matrix(confusion.counts)
+        title = f"per {unit}, % of each row\n{self.evaluation.part} ({self.mark})"
         return {
             "unit": unit,
             "level": level,
-            "image": whole and self._saved(stem, confusion_figure(whole, f"{level.upper()} per {unit}, {basis}")),
+            "image": whole and self._saved(stem, confusion_figure(whole, f"{level.upper()} {title}")),
             "left_out": whole and left_out_of(whole),
             "by_l1": {
-                name: self._saved(f"{stem}_{name}", confusion_figure(matrix, f"{name}, per {unit}\n{basis}"))
+                name: self._saved(f"{stem}_{name}", confusion_figure(matrix, f"{name} {title}"))
                 for name, matrix in (matrices_by_l1(confusion.counts) if level == "l2" else ())
             },
             "mistakes": commonest_confusions(confusion, names),
@@ -140,7 +141,7 @@ class _FigureWriter:
         return self._saved("curves", curves_figure(curves, meta.epoch, title, UNIT[meta.steps])) if curves else None
 
     def importance(self, importance: Importance) -> Row:
-        title = f"Fall without each channel, {self.evaluation.part} ({self.mark})"
+        title = f"How far the scores fall without each channel: {self.evaluation.part} ({self.mark})"
         channels, families = (
             [row | {"hardest_hit": _hardest_hit(row)} for row in rows]
             for rows in (importance.channels, importance.families)

@@ -156,8 +156,7 @@ def trace_figure(
     figure.legend(
         handles=[Patch(fc=colour, ec="#888888", lw=0.3, label=name) for name, colour in keys.items()],
         loc="upper center",
-        bbox_to_anchor=(WIDTH / 2, -0.33),
-        bbox_transform=figure.dpi_scale_trans,
+        bbox_to_anchor=(0.5, -0.33 / figure.get_figheight()),
         ncols=min(6, 120 // (8 + max(len(line) for name in keys for line in name.splitlines()))),
     )
     return figure

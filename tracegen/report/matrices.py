@@ -19,9 +19,9 @@ from tracegen.report.page import COLOURS, percent
 from tracegen.traces.arrays import Ints
 
 # Lengths are in points.
-_INCH, _LARGEST_CELL, _GAP, _BAND, _AXIS_LABEL = 72, 22, 3, 4, 13
+_INCH, _LARGEST_CELL, _GAP, _BAND, _AXIS_LABEL = 72, 18, 3, 4, 13
 _FONT, _SMALLEST_FONT = 7, 5.5
-_MOST_WITH_NUMBERS = 30
+_MOST_WITH_NUMBERS = 28
 _CORNERS = np.array([(0, 0), (1, 0), (1, 1), (0, 1)])
 
 
@@ -82,7 +82,7 @@ def confusion_figure(matrix: Matrix, title: str) -> Figure:
     figure = Figure(figsize=(across * cell / _INCH, down * cell / _INCH))
     axes = axes_at(figure, 0, 0, *figure.get_size_inches())
     axes.set(xlim=(0, across), ylim=(down, 0), xticks=[], yticks=[])
-    cells = _fill(axes, matrix.counts, min(_FONT, max(cell / 2.3, _SMALLEST_FONT)) if has_numbers else None)
+    cells = _fill(axes, matrix.counts, min(_FONT, max(cell / 2.5, _SMALLEST_FONT)) if has_numbers else None)
 
     # Plain text, since ticks take several times as long to lay out.
     for i, name in enumerate(rows):
@@ -98,7 +98,7 @@ def confusion_figure(matrix: Matrix, title: str) -> Figure:
     if matrix.others:
         axes.axvline(across - matrix.others, color="black", linewidth=1)
     above = _mark_l1_classes(axes, matrix.parents, cell) if matrix.parents else 0
-    axes.text(across / 2, -(above + _GAP) / cell, f"{title}\n% of each row", ha="center", va="bottom", size=_FONT + 1)
+    axes.text(across / 2, -(above + _GAP) / cell, title, ha="center", va="bottom", size=_FONT + 1)
     if not has_numbers:
         place = axes_at(figure, across * cell / _INCH - 2, -(below + _GAP) / _INCH - 0.08, 1.9, 0.08)
         figure.colorbar(cells, place, orientation="horizontal", ticks=[0, 5, 25, 50, 100], label="% of the row")
@@ -111,12 +111,14 @@ def _longest(labels: Sequence[str], size: float) -> float:
 
 
 def _fill(axes: Axes, counts: Ints, font: float | None) -> PolyCollection:
-    """Colour the cells that have a count, and with a `font` write their shares. A row without any count is grey."""
+    """Colour the cells that have a count, and with a `font` write their shares. A row without any is grey."""
     support, filled = counts.sum(1), np.argwhere(counts)
     shares = counts[counts > 0] / support[filled[:, 0]]
     squares: Any = filled[:, None, ::-1] + _CORNERS
     cells = PolyCollection(squares, array=100 * shares, cmap="Blues", norm=PowerNorm(0.5, 0, 100), linewidths=0)
     axes.add_collection(cells, autolim=False)
+    diagonal: Any = np.arange(len(counts))[:, None, None] + _CORNERS
+    axes.add_collection(PolyCollection(diagonal, facecolors="none", edgecolors="#999999", lw=0.3, zorder=2))
     for row in np.flatnonzero(support == 0):
         axes.axhspan(row, row + 1, color="#ececec", linewidth=0)
     for (row, column), share in zip(filled, shares, strict=True) if font else ():

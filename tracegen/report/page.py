@@ -37,7 +37,7 @@ def filled(template: str, **values: str) -> str:
 
 def percent(share: float) -> str:
     """A share in whole percent, which is 0% or 100% only if the share is exactly that."""
-    return "<1%" if 0 < share < 0.01 else "99%" if 0.99 < share < 1 else f"{share:.0%}"
+    return "<1%" if 0 < share < 0.01 else ">99%" if 0.99 < share < 1 else f"{share:.0%}"
 
 
 def write_page(path: Path, template: str, **values: Any) -> None:

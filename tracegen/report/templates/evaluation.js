@@ -4,7 +4,8 @@
 function valueIn(row, column, isNumber) {
   const cell = [...row.cells].flatMap((one) => Array(one.colSpan).fill(one))[column];
   if (cell.colSpan > 1) return null;
-  const text = cell.textContent.trim(), number = parseFloat(text.replace(/^<1%/, "0.5").replaceAll(",", ""));
+  const text = cell.textContent.trim();
+  const number = parseFloat(text.replace(/^<1%/, "0.5").replace(/^>99%/, "99.5").replaceAll(",", ""));
   return !isNumber ? text : Number.isNaN(number) ? null : number;
 }
 
