@@ -141,7 +141,7 @@ class _FigureWriter:
         return self._saved("curves", curves_figure(curves, meta.epoch, title, UNIT[meta.steps])) if curves else None
 
     def importance(self, importance: Importance) -> Row:
-        title = f"How far the scores fall without each channel: {self.evaluation.part} ({self.mark})"
+        title = f"Fall of the scores when a channel is shuffled: {self.evaluation.part} ({self.mark})"
         channels, families = (
             [row | {"hardest_hit": _hardest_hit(row)} for row in rows]
             for rows in (importance.channels, importance.families)

@@ -51,7 +51,7 @@ _STYLE: dict[Any, Any] = {
     "axes.titlesize": 8, "figure.titlesize": 8, "figure.labelsize": 7, "axes.linewidth": 0.5,
     "xtick.major.size": 2, "ytick.major.size": 2, "xtick.major.width": 0.5, "ytick.major.width": 0.5,
     "lines.linewidth": 1, "legend.frameon": False, "text.parse_math": False, "text.usetex": False,
-    "pdf.fonttype": 42, "svg.fonttype": "none", "svg.hashsalt": "tracegen",
+    "text.hinting": "no_hinting", "pdf.fonttype": 42, "svg.fonttype": "none", "svg.hashsalt": "tracegen",
 }  # fmt: skip
 styled = rc_context(_STYLE)
 """Decorates a function that draws."""
@@ -128,17 +128,17 @@ def trace_figure(
 
     The workload's name stands above `title`. The legend names the classes `l2`, and the `marked` channels are bold.
     """
-    left, width, tall, low = 1.45, 4.85, 0.115 * max(len(channels), 10), 0.14 * len(strips)
+    left, width, tall, low = 1.5, 4.8, 0.115 * max(len(channels), 10), 0.14 * len(strips)
     figure = Figure(figsize=(WIDTH, tall + low + 0.05))
     heat, below = axes_at(figure, left, low + 0.05, width, tall), axes_at(figure, left, 0, width, low)
     span = _time_axis(below, caption, values.shape[1])
     scale, ticks, meaning = _scale(values, channels)
     place: dict[str, Any] = {"aspect": "auto", "interpolation": "nearest"}
     image = heat.imshow(values, cmap="YlGnBu", norm=scale, extent=(0, span, len(channels) - 0.5, -0.5), **place)
-    heat.set(facecolor=_MISSING, xticks=[])
-    heat.set_yticks(range(len(channels)), [name.removesuffix(_PERCENT) for name in channels], fontsize=6.5)
-    for label, name in zip(heat.get_yticklabels(), channels, strict=True):
-        label.set_fontweight("bold" if name in marked else "normal")
+    heat.set(facecolor=_MISSING, xticks=[], yticks=[])
+    for row, name in enumerate(channels):  # as plain text, since ticks take several times as long to lay out
+        weight = "bold" if name in marked else "normal"
+        heat.text(-span / 80, row, name.removesuffix(_PERCENT), ha="right", va="center", size=6.5, weight=weight)
     lines = [*textwrap.wrap(caption.name, 72, max_lines=3), *textwrap.wrap(title, 84)]
     heat.set_title("\n".join(lines), y=1, loc="left")
     bar = figure.colorbar(image, axes_at(figure, left + width + 0.06, low + 0.05, 0.09, tall), label=meaning)
