@@ -133,7 +133,7 @@ class _FigureWriter:
         title = f"true: {truth}, predicted: {answer} ({self.mark})"
         deciding = [channel.name for channel in why.channels] if why else []
         image = self._saved(stem, trace_figure(trace.values, meta.channels, strips, title, caption, (), deciding))
-        return {**row, "name": caption.name, "truth": truth, "answer": answer, "why": why, "image": image}
+        return {**row, "name": entry.location.name, "truth": truth, "answer": answer, "why": why, "image": image}
 
     def curves(self) -> Row | None:
         meta, curves = self.model.meta, _curves(self.model)
