@@ -94,7 +94,8 @@ def test_a_cut_epoch_does_not_count_towards_patience(tracegen, tmp_path, patienc
 @pytest.mark.usefixtures("blank_figures")
 def test_a_run_stopped_in_its_first_epoch_can_be_evaluated(tracegen, tmp_path):
     tracegen("train", *QUICK, "out=run", "+trainer.max_steps=3")
-    tracegen("evaluate", "ckpt=run")
+    assert "damaged" not in tracegen("evaluate", "ckpt=run").err
+    assert "is that of a stopped run" in (tmp_path / "run/report.html").read_text()
     tracegen("train", *QUICK, "out=run", "resume=true", "fit.min_crops=64", "fit.batch_size=64")
     assert [row["epoch"] for row in logged(tmp_path / "run")] == [0, 1, 2]
     assert not (tmp_path / "run/report.html").exists()

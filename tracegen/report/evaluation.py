@@ -163,8 +163,8 @@ def _is_of_a_stopped_run(meta: ModelMeta) -> bool:
 
 
 def _curves(model: Model) -> Curves:
-    """The losses and scores in the `metrics.csv` beside the checkpoint. Empty if there is none, or another run's."""
-    if not model.path or not (path := model.path.with_name(CURVES)).is_file():
+    """The losses and scores in the `metrics.csv` beside the checkpoint. Empty unless that has the model's epoch."""
+    if not model.path or _is_of_a_stopped_run(model.meta) or not (path := model.path.with_name(CURVES)).is_file():
         return {}
     try:
         with path.open(newline="", encoding="utf-8-sig") as stream:

@@ -39,8 +39,7 @@ for (const table of document.querySelectorAll("table")) {
 }
 
 const dialog = document.querySelector("dialog"), enlarged = dialog.appendChild(new Image());
-enlarged.onclick = () => dialog.close();
-dialog.onclick = (event) => event.target === dialog && dialog.close();
+dialog.onclick = () => dialog.close();
 for (const button of document.querySelectorAll(".enlarge")) {
   button.onclick = () => {
     const { src, alt } = button.firstElementChild;
