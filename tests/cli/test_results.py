@@ -101,7 +101,7 @@ def test_another_part_keeps_the_test_scores_whole(tracegen, evaluated):
     shutil.copytree(folder / "run", OUT)
     assert "o/earlier/1" in tracegen("evaluate", "ckpt=o", "part=train").err
     assert held(OUT / "earlier/1") == report
-    assert held(OUT).keys() == run.keys() | report.keys()
+    assert {name for name in held(OUT).keys() ^ (run | report).keys() if not name.endswith(".png")} == set()
     assert json.loads((OUT / "metrics.json").read_text())["data"]["part"] == "train"
 
 

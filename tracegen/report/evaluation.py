@@ -21,6 +21,7 @@ from tracegen.labels.taxonomy import L1, LEVELS
 from tracegen.networks.checkpoint import CURVES
 from tracegen.networks.meta import ModelMeta, Seen
 from tracegen.networks.model import Model
+from tracegen.report.explanation import value_in_words
 from tracegen.report.figures import Curves, Format, curves_figure, importance_figure, rendered, trace_figure
 from tracegen.report.matrices import confusion_figure, left_out_of, matrices_by_l1, whole_matrix
 from tracegen.report.mistakes import Row, commonest_confusions, right_traces, worst_classes, wrong_traces
@@ -68,6 +69,7 @@ def write_evaluation(
             intervals=INTERVALS,
             estimate=estimate_in,
             counted=counted,
+            value_in_words=value_in_words,
             mark=mark,
             is_stopped=_is_of_a_stopped_run(meta),
             without=meta.without,
