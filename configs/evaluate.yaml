@@ -4,5 +4,5 @@ root: null  # the corpus that the model was trained on
 part: test  # or val, train, all
 out: null  # the folder of the checkpoint or the sweep
 figures: png  # or pdf, svg
-importance: false  # true writes importance.csv: how far the scores fall without each channel
+importance: false  # true writes importance.csv: how far the scores fall when each channel is shuffled
 max_array_bytes: 1073741824  # the largest array in an .npz

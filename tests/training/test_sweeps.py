@@ -198,6 +198,7 @@ def test_evaluate_names_what_a_model_leaves_out_and_its_top_channels(tracegen, g
     meta, importance = load_model(grid / "2").meta, evaluate(grid / "2", importance=True).importance
     assert f"leaves out {len(meta.without)} of its 24 channels" in printed
     assert all(row["name"] in printed for row in importance.channels[:5] + importance.families if row["rank"])
+    assert column(grid / "2/importance.csv", "name") == [row["name"] for row in importance.rows()]
     assert "choose from png, pdf, svg" in tracegen("evaluate", "figures=jpg", status=2).err
     with pytest.raises(InputError, match="out=DIR"):
         evaluate(grid / "2", figures="pdf")

@@ -71,13 +71,15 @@ def _print_importance(result: "Evaluation", out: Path, whose: str = "the") -> No
     if not result.importance:
         return
     first = result.importance.channels[0]
-    print(f"\nHow far {whose} scores fall without a channel or a family ({result.part}, {first['source']}):")
+    print(f"\nHow far {whose} scores fall when a channel or a family is shuffled ({result.part}, {first['source']}):")
     falls = {"log_odds_fall": "log-odds of\nthe true class"}
     falls |= {f"{level}_macro_f1_fall": f"{level.upper()} macro-F1\nper {first['unit']}" for level in LEVELS}
     for title, rows in (("channel", result.importance.channels[:_TOP]), ("family", result.importance.families)):
         if ranked := [[row["name"], *map(row.get, falls)] for row in rows if row["rank"]]:
             print_table([title, *falls.values()], ranked)
             print()
+    if not first["rank"]:
+        print(f"No channel has a rank: {first['note']}.")
     print(f"Every channel and L1 class: {out / 'importance.csv'}")
 
 
