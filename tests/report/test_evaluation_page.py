@@ -12,8 +12,9 @@ from tracegen.corpus.index import read_index
 from tracegen.labels.taxonomy import L2
 from tracegen.report.mistakes import MOST_RIGHT_TRACES, MOST_WRONG_TRACES, right_traces, wrong_traces
 from tracegen.system.outputs import report_files
+from tracegen.traces.channels import channel_names
 
-GEMM, RELU = map(L2.index, ("matmul_gemm", "activation_relu"))
+GEMM, CONV, RELU = map(L2.index, ("matmul_gemm", "conv_conv2d_pointwise", "activation_relu"))
 ODD_NAME = "<img src=x>$^$ядро" + "x" * 80
 LEARNING = {"model": {"width": 16}, "fit": {"min_crops": 3200, "batch_size": 64}, "trainer": {"max_epochs": 3}}
 _TOO_WIDE = """
@@ -25,15 +26,14 @@ _TOO_WIDE = """
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    """A run, and its report on a corpus in which two traces of a GEMM are labelled as a convolution."""
+    """A run, and its report on a corpus in which a GEMM is labelled twice as a convolution and once as a ReLU."""
     folder = tmp_path_factory.mktemp("evaluation")
     planted_corpus(folder / "c", classes=(GEMM, RELU), groups=10, bins=8)
     train(folder / "c", folder / "run", **LEARNING)
     shutil.copytree(folder / "c/kernels", folder / "other/kernels")
     gemm = np.load(next(e for e in read_index(folder / "c") if e.label.l2 == GEMM).location.tensor)["data"]
-    for name in (ODD_NAME, ODD_NAME + "2"):
-        labels = np.where(gemm.any(0), L2.index("conv_conv2d_pointwise"), -1)
-        write_kernelsight_trace(folder / "other", "mine", name, gemm, labels)
+    for name, label in ((ODD_NAME, CONV), (ODD_NAME + "2", CONV), ("relu", RELU)):
+        write_kernelsight_trace(folder / "other", "mine", name, gemm, np.where(gemm.any(0), label, -1))
     evaluate(folder / "run", folder / "other", part="all", out=folder / "report", figures="svg", importance=True)
     return folder
 
@@ -49,8 +49,9 @@ def figures_in(folder):
 
 
 def test_the_figures_lie_beside_the_page_in_the_chosen_format(folder):
-    stems = ["confusion_l1", "confusion_l2", "confusion_l1_bin", "confusion_l2_bin", "confusion_l2_conv"]
-    stems += ["confusion_l2_bin_conv", "curves", "importance", "trace_wrong_1", "trace_right_1", "trace_right_2"]
+    stems = ["confusion_l1", "confusion_l2", "confusion_l1_bin", "confusion_l2_bin", "curves", "importance"]
+    stems += [f"confusion_l2{unit}_{l1}" for unit in ("", "_bin") for l1 in ("conv", "activation")]
+    stems += ["trace_wrong_1", "trace_wrong_2", "trace_right_1", "trace_right_2"]
     assert figures_in(folder / "report") == {f"{stem}.svg" for stem in stems}
     assert all(f">{label}<" in (folder / "report/curves.svg").read_text() for label in ("Epoch", "Loss"))
     rows = list(csv.DictReader((folder / "report/importance.csv").open()))
@@ -97,24 +98,26 @@ def test_mistakes_at_l1_come_first_and_an_unlabelled_trace_is_none():
 def test_the_page_starts_with_its_warning_and_the_worst_classes(report):
     assert report.texts("h2")[0] == "Worst classes (all, leaks)"
     assert report.in_sight(".warning") and "stopped run" not in report.find("body").text
-    worst, next_worst = report.rows("worst-l1")
+    worst, next_worst, _ = report.rows("worst-l1")
     assert (worst["Class"], worst["F1"], worst["Taken for"].strip()) == ("conv", "0.000", "matmul 100%")
-    assert next_worst["Class"] == "matmul" and next_worst["Taken for"].endswith("the answer for some conv")
+    assert next_worst["Class"] == "matmul" and next_worst["Taken for"].endswith("the answer for some conv, activation")
 
 
 def test_a_mistake_is_explained(report):
-    assert report.texts("article h3") == ["conv_conv2d_pointwise, taken for matmul_gemm"]
+    assert report.texts("article h3") == [f"{L2[truth]}, taken for matmul_gemm" for truth in (CONV, RELU)]
     assert report.texts("article p code")[0].startswith(f"mine/{ODD_NAME}")
     assert report.texts(".likeliest td:first-child")[0] == "matmul_gemm"
-    assert report.texts(".nearest td:nth-child(2)") == ["matmul_gemm"] * 3
-    assert report.texts(".deciding td:first-child")
+    assert report.texts(".nearest td:nth-child(2)") == ["matmul_gemm"] * 6
+    assert "No training trace is mostly conv_conv2d_pointwise" in report.texts("article")[0]
+    assert report.texts("article + article .deciding th")[-2:] == ["In matmul", "In activation"]
+    assert set(report.texts(".deciding td:first-child")) < set(channel_names("counters"))
 
 
 def test_tables_sort_numbers_as_numbers_and_by_keyboard(report):
     report.click("#classes-l1-trace th button", "Support")
-    assert report.column("classes-l1-trace", "Support") == ["10", "10", "2"]
+    assert report.column("classes-l1-trace", "Support") == ["11", "10", "2"]
     report.press("ENTER")
-    assert report.column("classes-l1-trace", "Support") == ["2", "10", "10"]
+    assert report.column("classes-l1-trace", "Support") == ["2", "10", "11"]
     report.press("TAB", "TAB", "TAB", "SPACE")
     assert report.texts("#classes-l1-trace th[aria-sort=descending]") == ["F1"]
     assert report.column("classes-l1-trace", "Class") == ["activation", "matmul", "conv"]

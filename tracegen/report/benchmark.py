@@ -95,7 +95,7 @@ def _figure(result: Result) -> Figure:
         bars = axes.barh(range(len(models)), values, color=colours, log=bool(result["speed"]))
         axes.bar_label(bars, fmt=lambda x: f"{x:,.0f}" if x >= 10 else f"{x:.2g}", padding=3)
         axes.set_xlabel(f"{title}, on {result['cores']} cores")
-        axes.margins(x=0.2)
+        axes.margins(x=0.3)
         axes.xaxis.set(major_formatter="{x:g}", minor_formatter="")
     panels[0].set_yticks(range(len(models)), models)
     panels[0].invert_yaxis()

@@ -73,6 +73,7 @@ def write_evaluation(
             mark=mark,
             is_stopped=_is_of_a_stopped_run(meta),
             without=meta.without,
+            is_fine_tuned=bool(meta.ancestors),
             worst={level: worst_classes(evaluation, level) for level in LEVELS},
             mistakes=[
                 writer.trace(f"trace_wrong_{n}", i, why)
@@ -166,7 +167,8 @@ def _is_of_a_stopped_run(meta: ModelMeta) -> bool:
 
 def _curves(model: Model) -> Curves:
     """The losses and scores in the `metrics.csv` beside the checkpoint. Empty unless that has the model's epoch."""
-    if not model.path or _is_of_a_stopped_run(model.meta) or not (path := model.path.with_name(CURVES)).is_file():
+    is_logged = model.meta.epoch and not _is_of_a_stopped_run(model.meta)
+    if not model.path or not is_logged or not (path := model.path.with_name(CURVES)).is_file():
         return {}
     try:
         with path.open(newline="", encoding="utf-8-sig") as stream:
