@@ -98,6 +98,8 @@ def test_a_bare_tensor_and_a_checkpoint_without_its_run(tracegen, tmp_path, trai
     shutil.copy(run / "model.ckpt", tmp_path)
     printed = tracegen("show", "tensor_input.npz", "ckpt=model.ckpt").out
     assert all(text in printed for text in ("unlabelled", "unknown whether", "training traces are unknown", "Answer"))
+    shutil.copytree(tensors["train"].parents[1], tmp_path / "loose")
+    assert "unknown whether" in tracegen("show", "loose", "ckpt=model.ckpt").out
     shutil.copytree(run.parent / "c", tmp_path / "moved")
     shutil.rmtree((tmp_path / "moved" / listed(tmp_path / "moved", "train")[1]).parents[1])
     printed = tracegen("show", "tensor_input.npz", "ckpt=model.ckpt", "root=moved").out

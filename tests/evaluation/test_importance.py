@@ -8,7 +8,7 @@ import pytest
 from builders import REPOSITORY, write_kernelsight_trace
 
 from tracegen import evaluate, load_model, train
-from tracegen.corpus.index import read_index
+from tracegen.corpus.index import load_steps, read_index
 from tracegen.evaluation.explaining import explain, training_entries
 from tracegen.evaluation.importance import channels_read, importance_of
 from tracegen.labels.taxonomy import L1, L2
@@ -44,7 +44,7 @@ def either(tmp_path_factory):
 
 @pytest.mark.parametrize(
     ("seed", "drop_channels"),
-    [(1, 0.3), (2, 0), *(pytest.param(s, d, marks=pytest.mark.slow) for s in range(3, 6) for d in (0.3, 0))],
+    [pytest.param(s, d, marks=[pytest.mark.slow] * (s > 1)) for s in range(1, 6) for d in (0.3, 0)],
 )
 @pytest.mark.parametrize("signatures", [EACH_NEEDED, EITHER_DOES], ids=["each needed", "either does"])
 def test_the_planted_channels_rank_first_and_are_named(tmp_path, signatures, seed, drop_channels):
@@ -116,3 +116,10 @@ def test_a_model_of_launches_is_ranked_and_marks_simulated_traces():
     rows = importance_of(model, evaluate(model, stored / "corpus", part="all")).channels
     assert [row["rank"] for row in rows] == [*range(1, len(channels_read(model.meta)) + 1), None]
     assert {(row["source"], row["part"]) for row in rows} == {("simulated", "all, leaks")}
+
+
+def test_a_channel_of_a_second_set_is_named_without_the_training_traces():
+    stored = REPOSITORY / "tests/stored/v2"
+    model = load_model(stored / "counters_and_throughput.ckpt")
+    traces = load_steps(read_index(stored / "corpus")[:1], model.meta.channel_set, model.meta.steps)
+    assert explain(model, traces, [])[0].channels[0].name == "throughput: sm"
