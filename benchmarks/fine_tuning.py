@@ -6,8 +6,9 @@ The shipped model has seen every public profile. So each repository with at leas
 own: the shipped recipe, trained without any profile of those programs, and kept in that folder for the next call.
 
 The repository's programs are put in the order of the default split rule. The first four are there to learn from, and
-the others are the test part, so no program is on both sides. Each of the four is the validation part once, with a seed
-of its own. The learning rate is chosen by those validation scores, and only its models are tested.
+the others are the test part, so no program is on both sides. Each seed takes another of the four as the validation
+part. The learning rate is chosen by those validation scores, and only its models are tested. To save time, all these
+small runs have epochs of half the usual length.
 """
 
 import sys
@@ -29,7 +30,7 @@ from tracegen.training.examples import Examples, load_examples
 from tracegen.training.fitting import fit_in_memory
 from tracegen.training.settings import TrainSettings
 
-LEAST_PROGRAMS, TO_LEARN_FROM = 7, 4
+LEAST_PROGRAMS, TO_LEARN_FROM, SEEDS = 7, 4, 2
 RATES = (0.00025, 0.001, 0.004)
 REPOSITORY = {file.name: file.repo for file in public_files()}
 
@@ -80,14 +81,16 @@ def main(out: Path, overrides: Sequence[str]) -> None:
             profiles = {entry.profile for entry in of_groups(own, groups).entries}
             print(f"{name} {what} {len(profiles)} profiles of {', '.join(groups)}.", flush=True)
         models.append((name, "parent", None, parent))
-        for seed, program in enumerate(few):
+        for seed, program in enumerate(few[:SEEDS]):
+            short = replace(settings, seed=seed, fit=replace(settings.fit, min_crops=settings.fit.min_crops // 2))
             parts = of_groups(own, [group for group in few if group != program]), of_groups(own, [program])
-            models.append((name, "from scratch", None, fit_in_memory(*parts, replace(settings, seed=seed))))
+            models.append((name, "from scratch", None, fit_in_memory(*parts, short)))
             for rate in RATES:
-                fit = replace(settings.fit, learning_rate=rate)
-                model = fit_in_memory(*parts, replace(settings, seed=seed, fit=fit, parent=parent))
+                fit = replace(short.fit, learning_rate=rate)
+                model = fit_in_memory(*parts, replace(short, fit=fit, parent=parent))
                 models.append((name, "fine-tuned", rate, model))
                 validation.append({"repository": name, "rate": rate, "score": model.meta.validation["score"]})
+                print(f"  Seed {seed}, rate {rate}: epoch {model.meta.epoch} validates best.", flush=True)
     by_rate = pd.DataFrame(validation).pivot_table("score", "rate", "repository")
     chosen = by_rate.mean(axis=1).idxmax()
     print(f"\nMean validation score, which chooses the rate {chosen}:\n{by_rate.round(3)}\n")
