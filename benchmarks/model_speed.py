@@ -65,7 +65,9 @@ def main(root: Path) -> None:
     minirocket(val, val, settings)
     ours, model = seconds(partial(fit_in_memory, train, val, settings))
     theirs, rocket = seconds(partial(minirocket, train, val, settings))
-    print(f"Training on {len(traces)} traces: tracegen {ours:.1f} s, MiniRocket {theirs:.1f} s, {ours / theirs:.2f} times")
+    print(
+        f"Training on {len(traces)} traces: tracegen {ours:.1f} s, MiniRocket {theirs:.1f} s, {ours / theirs:.2f} times"
+    )
 
     dense = [replace(t, values=rng.random(t.values.shape, "f4"), weight=np.ones_like(t.weight)) for t in traces]
     cases = {

@@ -12,7 +12,7 @@ from tracegen.corpus.index import read_index
 from tracegen.labels.taxonomy import L1
 from tracegen.networks.calibration import Curve, calibrate
 from tracegen.networks.checkpoint import write_model
-from tracegen.networks.familiarity import Familiarity, places_of
+from tracegen.networks.familiarity import Familiarity, _near, places_of
 from tracegen.networks.features import launch_channels
 from tracegen.networks.numpy_model import NumpyModel
 from tracegen.public.manifest import public_files
@@ -67,6 +67,19 @@ def test_a_model_expects_only_the_company_and_the_channels_that_it_was_trained_w
     amd = {"registers": np.nan, "shared": np.nan}
     assert knows([{}], [{}]) and knows([amd], [amd])
     assert not knows([{}], [{"registers": 48}]) and not knows([amd], [amd | {"threads": 256}])
+
+
+@pytest.mark.parametrize("missing", [0, 0.002, 0.3])
+def test_the_short_cuts_find_what_trying_every_place_finds(missing):
+    rng = np.random.default_rng(0)
+    rows, others = (rng.normal(0, spread, (count, 6)).astype("f4") for spread, count in ((2, 3000), (1, 300)))
+    for side in (rows, others):
+        side[rng.random(side.shape) < missing] = np.nan
+    squares, radius = (rows[:, None] - others).astype(float) ** 2, rng.uniform(0, 2, len(rows))
+    shared = np.isfinite(squares).sum(-1)
+    expected = (6 * np.nansum(squares, -1) < shared * radius[:, None] ** 2).any(1)
+    assert 0.05 < expected.mean() < 0.95
+    assert (_near(rows, others, radius) == expected).all()
 
 
 def test_places_stay_what_checkpoints_hold():

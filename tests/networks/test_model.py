@@ -35,8 +35,28 @@ def model(corpus):
 
 def test_idle_and_repeated_steps_are_condensed():
     values = np.array([[np.nan, 1, 1, np.nan, 1, 2, 1]], np.float32)
-    rows, row = condense(Steps(values, np.isfinite(values[0]).astype(np.float32), np.zeros(7, int)))
+    rows, _, row = condense([Steps(values, np.isfinite(values[0]).astype(np.float32), np.zeros(7, int))])
     assert (rows.ravel().tolist(), row.tolist()) == ([1, 2, 1], [0, 0, 0, 0, 0, 1, 2])
+
+
+def test_rows_end_with_their_trace_and_where_a_channel_goes_missing():
+    values = np.array([[1, 1, np.nan, 0], [2, 2, 2, 2]], np.float32)
+    first, second = (Steps(values, np.array(busy, "f4"), np.zeros(4, int)) for busy in ([1, 1, 0, 0], [0, 1, 1, 1]))
+    _, trace, row = condense([first, second])
+    assert (trace.tolist(), row.tolist()) == ([0, 1, 1, 1], [0, 0, 0, 0, 1, 1, 2, 3])
+
+
+def test_threads_give_the_same_answers_and_leave_pytorch_as_it_was(corpus, model, monkeypatch):
+    expected, vectors, before = model.predict(corpus.traces), model.embed(corpus.traces), torch.get_num_threads()
+    monkeypatch.setattr("tracegen.networks.model._STEPS_PER_BATCH", {"bins": 64})
+    torch.set_num_threads(2)
+    try:
+        for ours, theirs in zip(model.predict(corpus.traces), expected, strict=True):
+            assert ours.probabilities == pytest.approx(theirs.probabilities, abs=1e-5)
+        assert model.embed(corpus.traces) == pytest.approx(vectors, abs=1e-4)
+        assert torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(before)
 
 
 def test_an_answer_depends_on_neither_other_traces_nor_labels_nor_pace(corpus, model):

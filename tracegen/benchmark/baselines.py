@@ -72,14 +72,14 @@ def _row_features(values: Tensor, trace: Tensor, channel_set: str) -> Table:
 
 def _step_features(trace: Steps, channel_set: str) -> Table:
     """[steps, features]: the `_row_features` of the row that each step is merged into."""
-    values, row = condense(trace)
-    return _row_features(torch.from_numpy(values), torch.zeros(len(values), dtype=torch.long), channel_set)[row]
+    values, ids, row = condense([trace])
+    return _row_features(torch.from_numpy(values), torch.from_numpy(ids), channel_set)[row]
 
 
 def _trace_features(trace: Steps, channel_set: str) -> Table:
     """Return the `_summary` with NaN for absent channels, their flags, and each derived feature's mean over time."""
-    values, row = condense(trace)
-    features = features_of(torch.from_numpy(values), channel_set, torch.zeros(len(values), dtype=torch.long)).numpy()
+    values, ids, row = condense([trace])
+    features = features_of(torch.from_numpy(values), channel_set, torch.from_numpy(ids)).numpy()
     time = np.bincount(row, trace.weight + 1e-9)
     known = time @ ~np.isnan(features)
     absent, statistics = np.isnan(values).all(0), _summary(trace)

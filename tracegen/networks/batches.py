@@ -38,14 +38,20 @@ class Batch(NamedTuple, Generic[Array]):
     """Label code per step; see `tracegen.traces.labelling`."""
 
 
-def condense(trace: Steps) -> tuple[NDArray[np.float32], Ints]:
-    """Merge a trace's steps into rows [rows, channels], and give each step's row. An idle step gets the row before."""
-    busy = trace.weight > 0 if trace.weight.any() else np.ones(len(trace), bool)
-    values = trace.values.T[busy]
-    known = np.where(np.isnan(values), np.float32(-1), values)
-    starts = np.zeros(len(trace), bool)
-    starts[busy] = np.concatenate([[True], (np.abs(known[1:] - known[:-1]) > _EQUAL).any(1)])
-    return values[starts[busy]], np.maximum(starts.cumsum() - 1, 0)
+def condense(traces: Sequence[Steps]) -> tuple[NDArray[np.float32], Ints, Ints]:
+    """Merge the traces' steps into rows [rows, channels], and give each row's trace id and each step's row.
+
+    An idle step gets the row before it, or the first of its trace.
+    """
+    busy = [trace.weight > 0 if trace.weight.any() else np.ones(len(trace), bool) for trace in traces]
+    trace, kept = np.repeat(np.arange(len(traces)), list(map(len, traces))), np.flatnonzero(np.concatenate(busy))
+    # The channels stay the first axis in memory, along which NumPy compares and sums many times faster.
+    values = np.hstack([trace.values for trace in traces]).take(kept, 1)
+    missing, opens = np.isnan(values), np.diff(trace[kept], prepend=-1) > 0
+    opens[1:] |= ((np.abs(np.diff(values)) > _EQUAL) | np.diff(missing)).any(0)
+    of_row = trace[kept[opens]]
+    row = np.bincount(kept[opens], minlength=len(trace)).cumsum() - 1
+    return values.compress(opens, 1).T, of_row, np.maximum(row, np.searchsorted(of_row, np.arange(len(traces)))[trace])
 
 
 def distinct(rows: NDArray[np.floating]) -> Ints:
@@ -63,14 +69,11 @@ def collate(traces: Sequence[Steps], by_kernel: bool) -> "Batch[Tensor]":
 
 def collate_arrays(traces: Sequence[Steps], by_kernel: bool) -> Batch[NDArray[Any]]:
     """Condense the traces and lay them end to end. With `by_kernel`, rows also get their kernel ids."""
-    parts, rows = zip(*map(condense, traces), strict=True)
-    lengths = np.array(list(map(len, parts)))
-    values, trace = np.concatenate(parts), np.repeat(np.arange(len(parts)), lengths)
+    values, trace, row = condense(traces)
     kernel = np.zeros(0, np.int64)
     if by_kernel:
         unknown = np.isnan(values[:, KERNEL]).any(1)
         kernel = distinct(np.column_stack([trace, values[:, KERNEL], np.where(unknown, np.arange(len(trace)), -1)]))
-    row = np.concatenate([within + first for within, first in zip(rows, lengths.cumsum() - lengths, strict=True)])
     weight, codes = np.concatenate([t.weight for t in traces]), np.concatenate([t.codes for t in traces])
     return Batch(values, trace, kernel, row, weight, codes)
 

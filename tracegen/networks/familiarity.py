@@ -16,8 +16,8 @@ from tracegen.networks.features import Scaling, columns_read, features_of, launc
 from tracegen.traces.channels import REGISTRY, Scale, channel_names, sets_in
 from tracegen.traces.recording import Floats, Ints
 
-Places = NDArray[np.float16]
-"""[rows, coordinates], NaN where a channel is missing."""
+Places = NDArray[np.float32]
+"""[rows, coordinates], NaN where a channel is missing. Float16, in which checkpoints hold them, loses nothing."""
 _Values = NDArray[np.float32]
 _Marks = NDArray[np.bool_]
 
@@ -30,6 +30,7 @@ _FEW_KERNELS = 10
 _COVERED, _LEAST_RADIUS = 0.99, 1.0
 """Without kernels to go by, the radius holds this share of the training rows, each measured from the other groups."""
 _MOST_ROWS, _NUMBERS_PER_CLASS, _ROWS_AT_ONCE = 200_000, 16_384, 2048
+_TRIED_FIRST = (16, 128)
 
 
 class Familiarity(msgspec.Struct, frozen=True):
@@ -89,7 +90,7 @@ class Familiarity(msgspec.Struct, frozen=True):
     def fits(self, channel_set: str) -> bool:
         """Whether its sizes are those of these channels."""
         count = len(channel_names(channel_set))
-        size = places_of(np.zeros((1, count), np.float32), channel_set).nbytes
+        size = places_of(np.zeros((1, count), np.float32), channel_set).astype("<f2").nbytes
         whole = not any(len(places) % size for places in self.places)
         return whole and len(self.channel_shares) == count and len(self.places) in (0, len(L1))
 
@@ -122,20 +123,18 @@ class Familiarity(msgspec.Struct, frozen=True):
         if by_kernel:
             others = _other_known_kernels(places, trace, np.concatenate(stored))
             radius = np.minimum(radius + _RADIUS_PER_KERNEL * others, _RADIUS_PER_KERNEL * self.most_kernels)
-        _, first, same = np.unique(distinct(np.c_[l1.astype(np.float16), places]), True, True)
-        distance = np.full(len(first), np.inf)
-        for label in np.unique(l1[first]):
-            asked = np.flatnonzero(l1[first] == label)
-            for some in np.array_split(asked, len(asked) // _ROWS_AT_ONCE + 1):
-                distance[some] = _distances(places[first[some]], stored[label]).min(1, initial=np.inf)
-        return comparable & (distance[same] < radius)
+        near = np.zeros(len(places), bool)
+        for label in np.flatnonzero(np.bincount(l1[comparable])):
+            asked = np.flatnonzero(comparable & (l1 == label))
+            near[asked] = _near(places[asked], stored[label].astype(np.float32), radius[asked])
+        return near
 
 
-def _of_fractions(values: _Values) -> Floats:
-    return (np.sqrt(values.clip(0, 1), dtype=float) * 64).round() / 16
+def _of_fractions(values: _Values) -> Places:
+    return (np.sqrt(values.clip(0, 1)) * 64).round() / 16
 
 
-def _of_launch_shapes(values: _Values) -> Floats:
+def _of_launch_shapes(values: _Values) -> Places:
     """What the compiler fixes counts most, and the problem's size least.
 
     Twice the threads are 1 away, and so are 1.4 times the registers, twice the shared memory, another axis of the grid,
@@ -146,7 +145,7 @@ def _of_launch_shapes(values: _Values) -> Floats:
     blocks, threads = logs[:, 1:4].sum(1), logs[:, 4:7].sum(1)
     kernel = [logs[:, 4:7], 2 * logs[:, 7], np.log2(1 + sizes[:, 8] / 16)]
     problem = [logs[:, 2:4].clip(max=1), launch_pace(sizes, blocks + threads).round() / 3, blocks.round() / 6]
-    return np.column_stack(kernel + problem)
+    return np.column_stack(kernel + problem).astype(np.float16).astype(np.float32)
 
 
 _BY_SCALE = {Scale.FRACTIONS: _of_fractions, Scale.LAUNCH_SHAPES: _of_launch_shapes}
@@ -155,7 +154,7 @@ _BY_SCALE = {Scale.FRACTIONS: _of_fractions, Scale.LAUNCH_SHAPES: _of_launch_sha
 def places_of(values: _Values, channel_set: str) -> Places:
     """The place of each row of `values` [rows, channels]. Checkpoints hold such places, so they must not change."""
     parts = [_BY_SCALE[REGISTRY[name].scale](values[:, columns]) for name, columns in sets_in(channel_set).items()]
-    return np.hstack(parts).astype(np.float16) + np.float16(0)  # which turns -0 into 0
+    return np.hstack(parts) + 0  # which turns -0 into 0
 
 
 def _firsts(rows: NDArray[Any]) -> Ints:
@@ -165,10 +164,25 @@ def _firsts(rows: NDArray[Any]) -> Ints:
 
 def _distances(rows: Places, others: Places) -> Floats:
     """[rows, others]: Euclidean distances. A coordinate that one side lacks counts as the mean of the rest."""
-    a, b = (np.nan_to_num(side.astype(float)) for side in (rows, others))
-    has_a, has_b = (np.isfinite(side).astype(float) for side in (rows, others))
-    squares, shared = np.c_[a * a, has_a, -2 * a] @ np.c_[has_b, b * b, b].T, has_a @ has_b.T
+    a, b = rows.astype(float), others.astype(float)
+    has_a, has_b = np.isfinite(a), np.isfinite(b)
+    if has_a.all() and has_b.all():
+        return np.sqrt((np.vecdot(a, a)[:, None] + np.vecdot(b, b) - 2 * a @ b.T).clip(min=0))
+    a[~has_a], b[~has_b] = 0, 0
+    squares, shared = np.c_[a * a, has_a, -2 * a] @ np.c_[has_b, b * b, b].T, has_a.astype(float) @ has_b.T
     return np.sqrt(np.where(shared > 0, squares.clip(min=0) * a.shape[1] / shared.clip(min=1), np.inf))
+
+
+def _near(rows: Places, others: Places, radius: Floats) -> _Marks:
+    """Whether each row is nearer than its radius to any of the others. Most rows are settled without trying all."""
+    outside = rows - rows.clip(others.min(0, initial=np.inf), others.max(0, initial=-np.inf))
+    outside[np.isnan(outside)] = 0
+    near, unsettled = np.zeros(len(rows), bool), np.flatnonzero(np.vecdot(outside, outside) < radius**2)
+    for tried in np.split(others, _TRIED_FIRST):
+        for some in np.split(unsettled, range(_ROWS_AT_ONCE, len(unsettled), _ROWS_AT_ONCE)):
+            near[some] = _distances(rows[some], tried).min(1, initial=np.inf) < radius[some]
+        unsettled = unsettled[~near[unsettled]]
+    return near
 
 
 def _other_known_kernels(places: Places, trace: Ints, stored: Places) -> Ints:
@@ -182,7 +196,7 @@ def _other_known_kernels(places: Places, trace: Ints, stored: Places) -> Ints:
 
 def _kernel_keys(places: Places) -> Ints:
     """A hash of each kernel's coordinates, since whole numbers sort many times faster than rows."""
-    bits = np.nan_to_num(places[:, _KERNEL], nan=-1).view(np.uint16).astype(np.int64)
+    bits = np.nan_to_num(places[:, _KERNEL], nan=-1).astype(np.float16).view(np.uint16).astype(np.int64)
     return bits @ 65_599 ** np.arange(bits.shape[1], dtype=np.int64)
 
 

@@ -35,12 +35,17 @@ def launch_channels(sizes: Array) -> Array:
     return library_of(sizes).log2(1 + sizes) / like(sizes, LAUNCH_BITS)
 
 
+def _side_by_side(parts: list[Array]) -> Array:
+    """Join columns, and keep each column in one piece of memory, as `condense` does. That is several times faster."""
+    return library_of(parts[0]).concatenate([part.T for part in parts]).T
+
+
 def _fractions(channels: Channels, values: Array) -> Array:
     """Ratios of two counters depend little on the problem's size or the GPU."""
     xp = library_of(values)
     logs = xp.log(values.clip(min=0) + _FLOOR)
     above, below = ([channels.names.index(pair[side]) for pair in channels.ratios] for side in (0, 1))
-    return xp.concatenate([values, logs, logs[:, above] - logs[:, below]], 1)
+    return _side_by_side([values, logs, (logs.T[above] - logs.T[below]).T])
 
 
 def launch_pace(sizes: Array, threads: Array) -> Array:
@@ -117,7 +122,7 @@ def features_of(values: Array, channel_set: str, trace: Array | None = None) -> 
     features = [_BY_SCALE[REGISTRY[name].scale](REGISTRY[name], values[:, columns]) for name, columns in sets.items()]
     if trace is not None and SHAPE_SET in sets:
         features.append(launch_patterns(launch_sizes(values[:, sets[SHAPE_SET]]), trace))
-    return library_of(values).concatenate(features, 1)
+    return _side_by_side(features) if len(features) > 1 else features[0]
 
 
 def columns_read(channel_set: str) -> list[int]:
@@ -129,9 +134,12 @@ def columns_read(channel_set: str) -> list[int]:
 def network_inputs(values: Array, channel_set: str, trace: Array | None, mean: Array, std: Array) -> Array:
     """What an encoder reads: the scaled `features_of` the first arguments, then a flag for each missing channel."""
     xp = library_of(values)
-    scaled = xp.nan_to_num((features_of(values, channel_set, trace) - mean) / std)
-    missing = xp.isnan(values)[:, columns_read(channel_set)]
-    return xp.concatenate([scaled.clip(-_MOST_DEVIATIONS, _MOST_DEVIATIONS), missing], 1)
+    scaled = features_of(values, channel_set, trace)
+    scaled -= mean
+    scaled /= std
+    xp.clip(scaled, -_MOST_DEVIATIONS, _MOST_DEVIATIONS, out=scaled)
+    missing = converted(xp.isnan(values.T)[columns_read(channel_set)], scaled.dtype)
+    return _side_by_side([xp.nan_to_num(scaled), missing.T])
 
 
 @dataclass(frozen=True)

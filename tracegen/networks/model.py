@@ -1,8 +1,9 @@
 """A trained model, ready to label traces."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, overload
 
 import msgspec
 import numpy as np
@@ -11,17 +12,17 @@ from numpy.typing import NDArray
 from torch import nn
 from torch.utils.data import Dataset
 
-from tracegen.corpus.dataset import steps_of
 from tracegen.networks.architectures.registry import ARCHITECTURES
 from tracegen.networks.batches import Batch, collate, row_probabilities, time_per_row
 from tracegen.networks.checkpoint import BEST, read_checkpoint
+from tracegen.networks.given import Given, traces_of
 from tracegen.networks.meta import ModelMeta
 from tracegen.networks.network import Network
-from tracegen.networks.predictions import Prediction, in_batches, predictions_of
+from tracegen.networks.predictions import MANY_BATCHES, Prediction, Result, in_batches, on_threads, predictions_of
 from tracegen.system.errors import InputError
 from tracegen.traces.steps import Steps
 
-_STEPS_PER_BATCH = {"launches": 8192, "bins": 32768}
+_STEPS_PER_BATCH = {"launches": 8192, "bins": 16384}
 """Most bins are dropped or merged before the network reads them, so a batch can hold more."""
 
 
@@ -62,34 +63,58 @@ class Model:
             raise InputError(f"{path}: its weights are not finite; train it again with a lower fit.learning_rate")
         return cls(meta, network.eval(), path)
 
-    @torch.inference_mode()
-    def predict(self, traces: Sequence[Steps] | Dataset) -> list[Prediction]:
-        """The classes of each trace and of its steps. A trace's result does not depend on the others."""
-        predictions = []
-        for some, batch in self._batches(traces):
-            rows = row_probabilities(self.network, self._on_device(batch)).cpu()
-            predictions += predictions_of(self.meta, some, batch, rows)
-        return predictions
+    @overload
+    def predict(self, traces: Dataset | Sequence[Any]) -> list[Prediction]: ...
+
+    @overload
+    def predict(self, traces: Given) -> Any: ...
+
+    def predict(self, traces: Given) -> Prediction | list[Prediction]:
+        """The classes of a trace and of its steps, or a list of those for several traces, each judged by itself.
+
+        A trace is an item of a data set, an opened tensor_input.npz, or an array [channels, steps] with NaN for what
+        is missing. Several are a data set, a batch of items or arrays, or a list.
+        """
+        steps = traces_of(traces, self.meta)
+        if isinstance(steps, Steps):
+            return self._predict([steps])[0]
+        return [prediction for some in self._over_batches(self._predict, steps) for prediction in some]
+
+    def embed(self, traces: Given) -> NDArray[np.float32]:
+        """A vector per trace, as [traces, members * width]: the mean of the encoder's output, weighted by time.
+
+        It takes what `predict` takes, and gives a single trace a single vector.
+        """
+        steps = traces_of(traces, self.meta)
+        if isinstance(steps, Steps):
+            return self._embed([steps])[0].numpy()
+        none = torch.zeros(0, self.network.head.weight.shape[:2].numel())
+        return torch.cat([none, *self._over_batches(self._embed, steps)]).numpy()
 
     @torch.inference_mode()
-    def embed(self, traces: Sequence[Steps] | Dataset) -> NDArray[np.float32]:
-        """A vector per trace, as [traces, members * width]: the mean of the encoder's output, weighted by time."""
-        vectors = [torch.zeros(0, self.network.head.weight.shape[:2].numel())]
-        for _, batch in self._batches(traces):
-            rows = self.network.encode(*self._on_device(batch)[:2]).float().cpu().transpose(0, 1).flatten(1)
-            time = time_per_row(batch)
-            share = time / torch.bincount(batch.trace, time)[batch.trace]
-            sums = rows.new_zeros(int(batch.trace[-1]) + 1, rows.shape[1])
-            vectors.append(sums.index_add_(0, batch.trace, rows * share[:, None]))
-        return torch.cat(vectors).numpy()
+    def _predict(self, traces: Sequence[Steps]) -> list[Prediction]:
+        batch = collate(self.meta.as_read(traces), self.meta.by_kernel)
+        return predictions_of(self.meta, traces, batch, row_probabilities(self.network, self._on_device(batch)).cpu())
 
-    def _batches(self, traces: Sequence[Steps] | Dataset) -> Iterator[tuple[Sequence[Steps], Batch]]:
-        """A data set is read with the model's own channels and kind of steps, whichever it was opened with."""
-        steps = steps_of(traces, self.meta.channel_set, self.meta.steps) if isinstance(traces, Dataset) else traces
-        if not isinstance(steps, Sequence | np.ndarray) or not all(isinstance(trace, Steps) for trace in steps):
-            raise InputError(f"a model cannot read this {type(steps).__name__}; give it corpus.dataset(PART)")
-        for some in in_batches(steps, _STEPS_PER_BATCH[self.meta.steps]):
-            yield some, collate(self.meta.as_read(some), self.meta.by_kernel)
+    @torch.inference_mode()
+    def _embed(self, traces: Sequence[Steps]) -> torch.Tensor:
+        batch = collate(self.meta.as_read(traces), self.meta.by_kernel)
+        rows = self.network.encode(*self._on_device(batch)[:2]).float().cpu().transpose(0, 1).flatten(1)
+        time = time_per_row(batch)
+        share = time / torch.bincount(batch.trace, time)[batch.trace]
+        return rows.new_zeros(len(traces), rows.shape[1]).index_add_(0, batch.trace, rows * share[:, None])
+
+    def _over_batches(self, work: Callable[[Sequence[Steps]], Result], traces: Sequence[Steps]) -> list[Result]:
+        """A user's own architecture may keep state between calls, so it gets one batch at a time."""
+        batches, threads = in_batches(traces, _STEPS_PER_BATCH[self.meta.steps]), torch.get_num_threads()
+        is_ours = self.meta.architecture.name in ARCHITECTURES
+        if len(batches) < MANY_BATCHES or threads == 1 or not (is_ours and self.network.mean.is_cpu):
+            return list(map(work, batches))
+        torch.set_num_threads(1)
+        try:
+            return on_threads(work, batches, threads)
+        finally:
+            torch.set_num_threads(threads)
 
     def _on_device(self, batch: Batch) -> Batch:
         return Batch(*(tensor.to(self.network.mean.device) for tensor in batch))

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
 from tracegen.labels.taxonomy import L2
-from tracegen.networks.architectures.dilated import Linear
+from tracegen.networks.architectures.dilated import Dilated, Linear
 from tracegen.networks.architectures.protocol import check_encoder, require_sizes
 from tracegen.networks.architectures.registry import Architecture
 from tracegen.networks.features import Scaling, columns_read, features_of, network_inputs
@@ -41,7 +41,9 @@ class Network(nn.Module):
     def encode(self, values: Tensor, trace: Tensor) -> Tensor:
         """Vectors [members, rows, width] from values [rows, channels], NaN where missing, and each row's trace id."""
         inputs = network_inputs(values, self.channel_set, trace if self.patterns else None, self.mean, self.std)
-        vectors = self.encoder(inputs, trace)
+        vectors = self.encoder(
+            inputs if type(self.encoder) is Dilated else inputs.contiguous(), trace
+        )  # others may view
         return vectors if vectors.dim() == 3 else vectors[None]
 
     def forward(self, values: Tensor, trace: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from tracegen.networks.batches import collate_arrays, overlapping_windows, row_probabilities
 from tracegen.networks.features import network_inputs
 from tracegen.networks.meta import ModelMeta, decode_meta
-from tracegen.networks.predictions import Prediction, in_batches, predictions_of
+from tracegen.networks.predictions import MANY_BATCHES, Prediction, in_batches, on_threads, predictions_of
 from tracegen.system.resources import usable_cores
 from tracegen.traces.recording import Ints
 from tracegen.traces.steps import Steps
@@ -23,7 +23,6 @@ from tracegen.traces.steps import Steps
 _Floats = NDArray[np.float32]
 _STEPS_PER_BATCH = 1024
 """Few enough for a layer's output to stay in the processor's cache."""
-_MOST_THREADS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,15 +49,9 @@ class NumpyModel:
     def predict(self, traces: Sequence[Steps]) -> list[Prediction]:
         """The classes of each trace and of its steps. A trace's result does not depend on the others."""
         batches = in_batches(traces, _STEPS_PER_BATCH)
-        if len(batches) < _MOST_THREADS:
-            return [prediction for some in batches for prediction in self._predict(some)]
-        from concurrent.futures import ThreadPoolExecutor
-
-        from threadpoolctl import threadpool_limits
-
-        # NumPy would use several cores only for the matrix products, which are about half of the work.
-        with threadpool_limits(1, "blas"), ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS)) as pool:
-            return [prediction for some in pool.map(self._predict, batches) for prediction in some]
+        many = len(batches) >= MANY_BATCHES
+        results = on_threads(self._predict, batches, usable_cores()) if many else map(self._predict, batches)
+        return [prediction for some in results for prediction in some]
 
     def _predict(self, traces: Sequence[Steps]) -> list[Prediction]:
         batch = collate_arrays(self.meta.as_read(traces), self.meta.by_kernel)

@@ -1,9 +1,9 @@
 """What a model says about a trace, and how that follows from the network's output in PyTorch or NumPy."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,10 @@ from tracegen.traces.steps import Steps
 if TYPE_CHECKING:
     from tracegen.networks.meta import ModelMeta
 
+Result = TypeVar("Result")
+
+MANY_BATCHES = 8
+"""So many are worth starting threads for, and more threads than that would wait for each other."""
 _CHILD_OF = (np.array(PARENT)[:, None] == np.arange(len(L1))).astype(np.float32)
 _UNFAMILIAR = 0.49
 """An unfamiliar answer's confidence is its probability times this, and so below every threshold.
@@ -65,10 +69,10 @@ def l1_probabilities(l2: Array) -> Array:
 
 def decide(l2: Array) -> tuple[Array, Array, Array, Array]:
     """The likeliest L1 class and the likeliest of its children, then the probability of each."""
-    xp, parents = library_of(l2), l1_probabilities(l2)
+    parents, rows = l1_probabilities(l2), library_of(l2).arange(len(l2), device=l2.device)
     l1 = parents.argmax(-1)
-    children = l2 * like(l2, _CHILD_OF).T[l1]
-    return l1, children.argmax(-1), xp.amax(parents, -1), xp.amax(children, -1)
+    child = (l2 * like(l2, _CHILD_OF.T.copy())[l1]).argmax(-1)
+    return l1, child, parents[rows, l1], l2[rows, child]
 
 
 def in_batches(traces: Sequence[Steps], steps: int) -> list[Sequence[Steps]]:
@@ -77,10 +81,22 @@ def in_batches(traces: Sequence[Steps], steps: int) -> list[Sequence[Steps]]:
     return [traces[first : first + size] for first in range(0, len(traces), size)]
 
 
+def on_threads(
+    work: Callable[[Sequence[Steps]], Result], batches: Sequence[Sequence[Steps]], threads: int
+) -> list[Result]:
+    """The `work` on each batch. A thread takes whole batches, since most of their operations use only one core."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    from threadpoolctl import threadpool_limits
+
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(min(threads, MANY_BATCHES)) as pool:
+        return list(pool.map(work, batches))
+
+
 def predictions_of(meta: "ModelMeta", traces: Sequence[Steps], batch: Batch[Array], rows: Array) -> list[Prediction]:
     """A prediction for each of the traces in `batch`, from its `row_probabilities` on the CPU."""
     time, trace = time_per_row(batch), np.asarray(batch.trace)
-    decided = [np.asarray(column) for column in decide(rows)]
+    decided = list(decide(np.asarray(rows)))
     familiar = meta.training_data.knows(np.asarray(batch.values), trace, decided[0], meta.channel_set, meta.by_kernel)
     steps = _answers(meta, "step", decided, familiar)
     means = np.asarray(weighted_means(rows, batch.trace, time))

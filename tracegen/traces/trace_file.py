@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from tracegen.labels.taxonomy import L1, L2, PARENT
 from tracegen.system.errors import InputError
@@ -174,7 +175,7 @@ def _checked_tensor(path: Path, tensor: Arrays) -> StoredTensor:
         values = np.divide(values, weight, out=np.full(values.shape, np.nan), where=weight > 0).astype(np.float32)
     else:
         # How others weight their bins is unknown, so their values are left as they are.
-        active = data[:_PER_KERNEL_ROWS].any(0) if data[:_PER_KERNEL_ROWS].any() else data.any(0)
+        active = active_bins(data)
         if busy is None or np.count_nonzero(busy[active]) < 0.9 * active.sum():
             busy = active.astype(float)
     values[np.isin(channel_names(channel_set), meta.missing if meta else ())] = np.nan
@@ -182,6 +183,11 @@ def _checked_tensor(path: Path, tensor: Arrays) -> StoredTensor:
     return StoredTensor(
         Steps(values, busy.astype(np.float32), np.full(len(busy), N_CODES - 1)), channel_set, meta, tensor
     )
+
+
+def active_bins(data: NDArray[Any]) -> NDArray[np.bool_]:
+    """The bins of `data` [channels, bins] in which a kernel ran, judged by the values alone."""
+    return np.any(data[:_PER_KERNEL_ROWS] if data[:_PER_KERNEL_ROWS].any() else data, 0)
 
 
 def read_trace(tensor_path: Path, labels_path: Path, max_bytes: int = MAX_ARRAY_BYTES) -> StoredTrace:

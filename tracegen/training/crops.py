@@ -1,6 +1,6 @@
 """Training batches: short crops around rows that are drawn by weight and varied."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -18,13 +18,16 @@ from tracegen.networks.features import (
     launch_channels,
     launch_sizes,
 )
+from tracegen.networks.predictions import in_batches
 from tracegen.traces.channels import REGISTRY, Scale, sets_in
 from tracegen.traces.labelling import CODE_L1, N_CODES
 from tracegen.traces.recording import Floats, Ints
+from tracegen.traces.steps import Steps
 from tracegen.training.examples import Examples
 from tracegen.training.settings import FitSettings, TrainSettings
 
 _CROPS_PER_TRACE = 8
+_STEPS_AT_ONCE = 65_536
 _COUNTER_NOISE = 0.03
 _MOST_DROPPED = 0.8
 _SIZE, _SPEED, _TIMING, _REGISTERS, _SHARED_MEMORY = 1.5, 0.5, 0.1, 0.2, 0.8
@@ -91,6 +94,16 @@ def _augmented(values: Tensor, channel_set: str, crop: Ints, rng: np.random.Gene
     return torch.cat([_BY_SCALE[REGISTRY[name].scale](values[:, columns], crop, rng) for name, columns in sets], 1)
 
 
+def _rows(traces: Sequence[Steps]) -> tuple[NDArray[np.float32], Ints, Floats, Ints]:
+    """Each row's values, the label that takes most of its time and its share of its trace's; and each trace's rows."""
+    values, trace, row = condense(traces)
+    time = np.concatenate([steps.weight for steps in traces]) + 1e-9
+    cells, cell = np.unique(row * N_CODES + np.concatenate([steps.codes for steps in traces]), return_inverse=True)
+    cells = cells[np.lexsort((-np.bincount(cell, time), cells // N_CODES))]
+    codes, time = cells[np.diff(cells // N_CODES, prepend=-1) > 0] % N_CODES, np.bincount(row, time)
+    return np.ascontiguousarray(values), codes, time / np.bincount(trace, time)[trace], np.bincount(trace)
+
+
 class Crops:
     """All training rows, end to end. A batch takes the same time however large the corpus is.
 
@@ -101,21 +114,14 @@ class Crops:
         self.fit: FitSettings = settings.fit
         self.reach = max(reach, self.fit.reach)
         self.channel_set = examples.channel_set
-        values, codes, shares = [], [], []
-        for trace in examples.traces:
-            merged, row = condense(trace)
-            cell = row * N_CODES + trace.codes
-            time = np.bincount(cell, trace.weight + 1e-9, len(merged) * N_CODES).reshape(-1, N_CODES)
-            values.append(merged)
-            codes.append(time.argmax(1))
-            shares.append(time.sum(1) / time.sum())
-        self.values, self.codes = np.concatenate(values), np.concatenate(codes)
-        self.trace = np.repeat(np.arange(len(values)), list(map(len, values)))
+        parts = map(_rows, in_batches(examples.traces, _STEPS_AT_ONCE))
+        self.values, self.codes, shares, lengths = map(np.concatenate, zip(*parts, strict=True))
+        self.trace = np.repeat(np.arange(len(lengths)), lengths)
         group, labelled = np.unique(examples.groups, return_inverse=True)[1][self.trace], CODE_L1[self.codes] >= 0
         self.group = group
-        self.per_epoch = max(_CROPS_PER_TRACE * len(values), self.fit.min_crops)
+        self.per_epoch = max(_CROPS_PER_TRACE * len(examples.traces), self.fit.min_crops)
         if settings.steps == "bins":
-            weight = np.concatenate(shares) * labelled
+            weight = shares * labelled
         else:
             alike = self._repetitions(group)
             weight = alike ** (self.fit.repeats - 1.0) * labelled
