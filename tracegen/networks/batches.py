@@ -1,4 +1,4 @@
-"""Traces as the network reads them. Idle steps are dropped, equal neighbours merge into rows, and the rows of
+"""Traces as the network reads them. Idle steps are dropped, similar neighbours merge into rows, and the rows of
 several traces lie end to end.
 """
 
@@ -10,13 +10,19 @@ from numpy.typing import NDArray
 
 from tracegen.networks.arrays import Array, converted, library_of
 from tracegen.networks.features import KERNEL
+from tracegen.traces.channels import REGISTRY, Scale, sets_in
 from tracegen.traces.recording import Ints
 from tracegen.traces.steps import Steps
 
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from tracegen.networks.meta import ModelMeta
+
 _EQUAL = 1e-5
+_COUNTER_SLACK, _SAMPLED_SLACK = 0.1, 0.5
+_SMALL = 0.01
+"""A smaller value gets the slack of this one."""
 _OWN_SHARE = 0.4
 """How much of a launch's answer is its own; the rest is the mean over its kernel's launches in the trace."""
 
@@ -38,20 +44,38 @@ class Batch(NamedTuple, Generic[Array]):
     """Label code per step; see `tracegen.traces.labelling`."""
 
 
-def condense(traces: Sequence[Steps]) -> tuple[NDArray[np.float32], Ints, Ints]:
+def slack_for(traces: Sequence[Steps], channel_set: str) -> tuple[float, ...]:
+    """For each channel, the share by which neighbouring bins of these traces may differ and still be one row.
+
+    A channel that is sampled over time swings while one kernel runs, so it gets more if others tell kernels apart.
+    """
+    sets = [REGISTRY[name] for name in sets_in(channel_set)]
+    counted = np.array([channels.scale is Scale.FRACTIONS for channels in sets for _ in channels.names])
+    sampled = np.array([name in channels.sampled for channels in sets for name in channels.names])
+    others_tell = not any(np.isnan(trace.values[~sampled]).all() for trace in traces)
+    return tuple(np.where(sampled & others_tell, _SAMPLED_SLACK, _COUNTER_SLACK * counted).tolist())
+
+
+def condense(traces: Sequence[Steps], slack: Sequence[float] = ()) -> tuple[NDArray[np.float32], Ints, Ints]:
     """Merge the traces' steps into rows [rows, channels], and give each row's trace id and each step's row.
 
-    An idle step gets the row before it, or the first of its trace.
+    Equal neighbours merge. With `slack`, similar ones do, into their mean. An idle step gets the row before it, or the
+    first of its trace.
     """
-    busy = [trace.weight > 0 if trace.weight.any() else np.ones(len(trace), bool) for trace in traces]
-    trace, kept = np.repeat(np.arange(len(traces)), list(map(len, traces))), np.flatnonzero(np.concatenate(busy))
+    weight = np.concatenate([steps.weight if steps.weight.any() else np.ones(len(steps), "f4") for steps in traces])
+    trace, busy = np.repeat(np.arange(len(traces)), list(map(len, traces))), np.flatnonzero(weight > 0)
     # The channels stay the first axis in memory, along which NumPy compares and sums many times faster.
-    values = np.hstack([trace.values for trace in traces]).take(kept, 1)
-    missing, opens = np.isnan(values), np.diff(trace[kept], prepend=-1) > 0
-    opens[1:] |= ((np.abs(np.diff(values)) > _EQUAL) | np.diff(missing)).any(0)
-    of_row = trace[kept[opens]]
-    row = np.bincount(kept[opens], minlength=len(trace)).cumsum() - 1
-    return values.compress(opens, 1).T, of_row, np.maximum(row, np.searchsorted(of_row, np.arange(len(traces)))[trace])
+    values, allowed = np.hstack([steps.values for steps in traces]).take(busy, 1), np.float32(_EQUAL)
+    if slack:
+        allowed += np.array(slack, "f4")[:, None] * (np.maximum(values[:, 1:], values[:, :-1]).clip(min=_SMALL))
+    opens = np.diff(trace[busy], prepend=-1) > 0
+    opens[1:] |= ((np.abs(np.diff(values)) > allowed) | np.diff(np.isnan(values))).any(0)
+    first = np.flatnonzero(opens)
+    if len(first) < len(busy):
+        time = weight[busy]
+        values = np.add.reduceat(values * time, first, 1) / np.add.reduceat(time, first) if slack else values[:, first]
+    of_row, row = trace[busy[first]], np.bincount(busy[first], minlength=len(trace)).cumsum() - 1
+    return values.T, of_row, np.maximum(row, np.searchsorted(of_row, np.arange(len(traces)))[trace])
 
 
 def distinct(rows: NDArray[np.floating]) -> Ints:
@@ -60,18 +84,18 @@ def distinct(rows: NDArray[np.floating]) -> Ints:
     return np.unique(packed.view(f"V{packed.itemsize * packed.shape[1]}").ravel(), return_inverse=True)[1]
 
 
-def collate(traces: Sequence[Steps], by_kernel: bool) -> "Batch[Tensor]":
+def collate(traces: Sequence[Steps], meta: "ModelMeta") -> "Batch[Tensor]":
     """What `collate_arrays` gives, as tensors."""
     import torch
 
-    return Batch(*map(torch.from_numpy, collate_arrays(traces, by_kernel)))
+    return Batch(*map(torch.from_numpy, collate_arrays(traces, meta)))
 
 
-def collate_arrays(traces: Sequence[Steps], by_kernel: bool) -> Batch[NDArray[Any]]:
-    """Condense the traces and lay them end to end. With `by_kernel`, rows also get their kernel ids."""
-    values, trace, row = condense(traces)
+def collate_arrays(traces: Sequence[Steps], meta: "ModelMeta") -> Batch[NDArray[Any]]:
+    """The traces as that model reads them: without the channels that it leaves out, condensed, and end to end."""
+    values, trace, row = condense(meta.as_read(traces), meta.slack)
     kernel = np.zeros(0, np.int64)
-    if by_kernel:
+    if meta.by_kernel:
         unknown = np.isnan(values[:, KERNEL]).any(1)
         kernel = distinct(np.column_stack([trace, values[:, KERNEL], np.where(unknown, np.arange(len(trace)), -1)]))
     weight, codes = np.concatenate([t.weight for t in traces]), np.concatenate([t.codes for t in traces])

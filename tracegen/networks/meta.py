@@ -50,6 +50,8 @@ class ModelMeta(msgspec.Struct, frozen=True, kw_only=True):
     """Those of the `channels` that were left out in training. The model never reads them."""
     classes: dict[str, tuple[str, ...]]
     scaling: Scaling
+    slack: tuple[float, ...] = ()
+    """For each channel, the share by which the bins of one row may differ. If empty, only equal steps merge."""
     source: str
     """`measured` or `simulated`."""
     trained_on: Seen
@@ -125,6 +127,8 @@ def decode_meta(path: Path, text: str) -> ModelMeta:
     _require_same(path, "confidence curves", tuple(meta.calibration), tuple(UNCALIBRATED))
     if meta.familiarity and not meta.familiarity.fits(meta.channel_set):
         raise InputError(f"{path}: its summary of the training data does not fit its channels; train it again")
+    if len(meta.slack) not in (0, len(meta.channels)) or not set(meta.without) <= set(meta.channels):
+        raise InputError(f"{path}: its settings do not fit its channels; train it again")
     return meta
 
 

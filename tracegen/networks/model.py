@@ -93,12 +93,12 @@ class Model:
 
     @torch.inference_mode()
     def _predict(self, traces: Sequence[Steps]) -> list[Prediction]:
-        batch = collate(self.meta.as_read(traces), self.meta.by_kernel)
+        batch = collate(traces, self.meta)
         return predictions_of(self.meta, traces, batch, row_probabilities(self.network, self._on_device(batch)).cpu())
 
     @torch.inference_mode()
     def _embed(self, traces: Sequence[Steps]) -> torch.Tensor:
-        batch = collate(self.meta.as_read(traces), self.meta.by_kernel)
+        batch = collate(traces, self.meta)
         rows = self.network.encode(*self._on_device(batch)[:2]).float().cpu().transpose(0, 1).flatten(1)
         time = time_per_row(batch)
         share = time / torch.bincount(batch.trace, time)[batch.trace]

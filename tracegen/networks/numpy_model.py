@@ -54,7 +54,7 @@ class NumpyModel:
         return [prediction for some in results for prediction in some]
 
     def _predict(self, traces: Sequence[Steps]) -> list[Prediction]:
-        batch = collate_arrays(self.meta.as_read(traces), self.meta.by_kernel)
+        batch = collate_arrays(traces, self.meta)
         return predictions_of(self.meta, traces, batch, row_probabilities(self._logits, batch))
 
     def _logits(self, values: NDArray[Any], trace: NDArray[Any]) -> NDArray[Any]:

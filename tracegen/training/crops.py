@@ -94,9 +94,9 @@ def _augmented(values: Tensor, channel_set: str, crop: Ints, rng: np.random.Gene
     return torch.cat([_BY_SCALE[REGISTRY[name].scale](values[:, columns], crop, rng) for name, columns in sets], 1)
 
 
-def _rows(traces: Sequence[Steps]) -> tuple[NDArray[np.float32], Ints, Floats, Ints]:
+def _rows(traces: Sequence[Steps], slack: Sequence[float]) -> tuple[NDArray[np.float32], Ints, Floats, Ints]:
     """Each row's values, the label that takes most of its time and its share of its trace's; and each trace's rows."""
-    values, trace, row = condense(traces)
+    values, trace, row = condense(traces, slack)
     time = np.concatenate([steps.weight for steps in traces]) + 1e-9
     cells, cell = np.unique(row * N_CODES + np.concatenate([steps.codes for steps in traces]), return_inverse=True)
     cells = cells[np.lexsort((-np.bincount(cell, time), cells // N_CODES))]
@@ -110,11 +110,14 @@ class Crops:
     A crop has `reach` rows on each side of its centre, or `fit.reach` if that is more.
     """
 
-    def __init__(self, examples: Examples, settings: TrainSettings, reach: int = 0) -> None:
+    def __init__(
+        self, examples: Examples, settings: TrainSettings, reach: int = 0, slack: tuple[float, ...] = ()
+    ) -> None:
         self.fit: FitSettings = settings.fit
         self.reach = max(reach, self.fit.reach)
         self.channel_set = examples.channel_set
-        parts = map(_rows, in_batches(examples.traces, _STEPS_AT_ONCE))
+        self.slack = slack
+        parts = (_rows(some, slack) for some in in_batches(examples.traces, _STEPS_AT_ONCE))
         self.values, self.codes, shares, lengths = map(np.concatenate, zip(*parts, strict=True))
         self.trace = np.repeat(np.arange(len(lengths)), lengths)
         group, labelled = np.unique(examples.groups, return_inverse=True)[1][self.trace], CODE_L1[self.codes] >= 0

@@ -20,6 +20,7 @@ from tracegen.corpus.splits import Split
 from tracegen.evaluation.seen import seen_of, trace_digests
 from tracegen.labels.taxonomy import LEVELS, Label
 from tracegen.networks.architectures.registry import described
+from tracegen.networks.batches import slack_for
 from tracegen.networks.checkpoint import BEST, LAST, read_checkpoint
 from tracegen.networks.familiarity import Familiarity
 from tracegen.networks.features import Scaling
@@ -95,7 +96,9 @@ def _fit(
     for name, part in (("train", train), ("val", val)):
         if part and not any((trace.l1 >= 0).any() for trace in part.traces):
             raise InputError(f"the {name} part has no labelled step; add labelled traces and split again")
-    crops = Crops(train, settings, checked_reach(settings.model, train.channel_set))
+    slack = slack_for(train.traces, train.channel_set) if settings.steps == "bins" else ()
+    slack = settings.parent.meta.slack if settings.parent else slack
+    crops = Crops(train, settings, checked_reach(settings.model, train.channel_set), slack)
     meta = _describe(train, val, crops, settings)
     meta = inherit(meta, settings.parent, train, val) if settings.parent else meta
     resumed = resume and (out / LAST).exists()
@@ -123,7 +126,7 @@ def _fit(
             arguments = arguments | {"num_sanity_val_steps": 0 if resumed else -1}
         callbacks = [*resuming, LogEpochs(out, meta.epoch), *tracking.callbacks]
         trainer = make_trainer(arguments, tracking.loggers_for(out), callbacks, keeper)
-        data = Traces(crops, val.traces if val else (), meta.by_kernel, settings.seed)
+        data = Traces(crops, val.traces if val else (), meta, settings.seed)
         rehearse(settings.trainer, *data.batch_counts(trainer.world_size))
         if trainer.is_global_zero:
             held.enter_context(sole_writer(out, "train"))
@@ -153,6 +156,7 @@ def _describe(train: Examples, val: Examples | None, crops: Crops, settings: Tra
         without=train.without,
         classes=LEVELS,
         scaling=Scaling.of(values, train.channel_set, crop),
+        slack=crops.slack,
         source=train.entries[0].source,
         trained_on=seen_of(train.entries),
         validated_on=seen_of(val.entries if val else ()),

@@ -14,6 +14,7 @@ from torchmetrics.classification import MulticlassConfusionMatrix
 from tracegen.evaluation.confusion import Confusion
 from tracegen.labels.taxonomy import L1, L2, LEVELS
 from tracegen.networks.batches import Batch, collate, row_probabilities
+from tracegen.networks.meta import ModelMeta
 from tracegen.networks.network import Network
 from tracegen.networks.predictions import decide, l1_probabilities
 from tracegen.traces.labelling import CODE_L1, CODE_L2, N_CODES
@@ -135,9 +136,9 @@ class Traces(L.LightningDataModule):
     An epoch's crops depend only on the seed, the epoch and the process, so a resumed run sees the same ones.
     """
 
-    def __init__(self, crops: Crops, val: Sequence[Steps], by_kernel: bool, seed: int) -> None:
+    def __init__(self, crops: Crops, val: Sequence[Steps], meta: ModelMeta, seed: int) -> None:
         super().__init__()
-        self.crops, self.val, self.by_kernel, self.seed = crops, val, by_kernel, seed
+        self.crops, self.val, self.meta, self.seed = crops, val, meta, seed
         self._val_batches: list[Batch] = []
 
     def batch_counts(self, processes: int) -> tuple[int, int]:
@@ -159,5 +160,5 @@ class Traces(L.LightningDataModule):
             world, blank = self.trainer.world_size, replace(self.val[0][:1], codes=np.array([N_CODES - 1]))
             shard = [*self.val, *[blank] * (-len(self.val) % world)][self.trainer.global_rank :: world]
             starts = range(0, len(shard), _TRACES_PER_BATCH)
-            self._val_batches = [collate(shard[i : i + _TRACES_PER_BATCH], self.by_kernel) for i in starts]
+            self._val_batches = [collate(shard[i : i + _TRACES_PER_BATCH], self.meta) for i in starts]
         return _Loader(lambda: iter(self._val_batches), len(self._val_batches))
