@@ -42,18 +42,26 @@ class Recurrence(nn.Module):
         first, length, window = overlapping_windows(trace, self.reach)
         members, rows, _ = x.shape
         steps = torch.arange(2 * self.reach + 1, device=x.device)[:, None].minimum(length - 1)
-        gates = self.from_row(x).chunk(2, -1)
-        order = first + steps, first + length - 1 - steps  # the padding comes last in both directions
-        inputs = torch.cat([gate.index_select(1, at.flatten()) for gate, at in zip(gates, order, strict=True)])
+        # Each row has two sets of gates, for the two directions. In both, the padding comes last.
+        gates = self.from_row(x).view(2 * members * rows, -1)
+        order = torch.stack([2 * (first + steps), 2 * (first + length - 1 - steps) + 1], 1)
+        member = torch.arange(members, device=x.device)[:, None]
+        inputs = gates.index_select(0, (order[:, :, None] + 2 * rows * member).flatten())
         state, states = inputs.new_zeros(2 * members, len(first), self.hidden), []
-        for step in inputs.unflatten(1, steps.shape).unbind(1):
+        for step in inputs.view(len(steps), 2 * members, len(first), -1).unbind():
             (given, new), (kept, old) = (side.split(2 * self.hidden, -1) for side in (step, self.from_state(state)))
-            reset, update = (given + kept).sigmoid().chunk(2, -1)
-            state = torch.lerp(torch.addcmul(new, reset, old).tanh(), state, update)
+            reset, update = (given + kept).sigmoid_().chunk(2, -1)
+            state = torch.lerp(_tanh(torch.addcmul(new, reset, old)), state, update)
             states.append(state)
         place = torch.arange(rows, device=x.device) - first[window]
-        pairs = zip(torch.cat(states, 1).chunk(2), (place, length[window] - 1 - place), strict=True)
-        return torch.cat([direction.index_select(1, at * len(first) + window) for direction, at in pairs], -1)
+        turn = torch.stack([2 * place, 2 * (length[window] - 1 - place) + 1], 1)
+        at = (turn * members + member[:, None]) * len(first) + window[:, None]
+        return torch.stack(states).view(-1, self.hidden).index_select(0, at.flatten()).view(members, rows, -1)
+
+
+def _tanh(x: Tensor) -> Tensor:
+    """On a CPU, this takes less than half the time of `torch.tanh`."""
+    return (2 * x).sigmoid_().mul(2).sub_(1)
 
 
 def _two_layers(members: int, inputs: int, width: int) -> nn.Module:
