@@ -7,7 +7,7 @@ defaults:
   - logger: csv  # or tensorboard, none
   - callbacks: default  # or early_stopping, every_epoch
   - optional sizes: none  # set by an experiment, to choose a file in experiment/sizes for the architecture
-  - optional experiment/sizes@model: ${sizes}-${model}
+  - optional experiment/sizes: ${sizes}-${model}
   - experiment: l2_classifier
 
 root: null

@@ -7,7 +7,7 @@ from torch import nn
 
 from tracegen.networks.architectures.dilated import Recurrence
 from tracegen.networks.architectures.registry import architecture_of
-from tracegen.networks.batches import overlapping_windows
+from tracegen.networks.batches import windows_of
 from tracegen.networks.features import launch_patterns
 from tracegen.networks.network import checked_reach
 from tracegen.system.errors import InputError
@@ -33,12 +33,22 @@ def test_each_member_computes_what_torchs_gru_does():
 @given(st.lists(st.integers(1, 60), min_size=1, max_size=5), st.integers(1, 12))
 def test_every_row_is_well_inside_a_window_of_its_own_trace(lengths, reach):
     trace = torch.repeat_interleave(torch.tensor(lengths))
-    first, length, window = overlapping_windows(trace, reach)
+    first, length, window = windows_of(trace, reach, overlap=True)
     assert length.max() <= 2 * reach + 1
     assert torch.equal(trace[first], trace[first + length - 1])
     rows, ends = torch.arange(len(trace)), torch.tensor(np.cumsum([0, *lengths]))
     assert (rows - first[window] >= (rows - ends[trace]).clamp(max=reach // 2)).all()
     assert ((first + length)[window] - 1 - rows >= (ends[trace + 1] - 1 - rows).clamp(max=reach // 2)).all()
+
+
+@given(st.lists(st.integers(1, 60), min_size=1, max_size=5), st.integers(1, 12))
+def test_without_overlap_the_fewest_windows_hold_every_row(lengths, reach):
+    trace = torch.repeat_interleave(torch.tensor(lengths))
+    first, length, window = windows_of(trace, reach, overlap=False)
+    assert len(first) == sum(-(-rows // (2 * reach + 1)) for rows in lengths)
+    assert torch.equal(trace[first], trace[first + length - 1])
+    place = torch.arange(len(trace)) - first[window]
+    assert ((place >= 0) & (place < length[window])).all()
 
 
 @pytest.mark.parametrize(("dilations", "reach"), [((), 4), ((1,), 4), ((2, 5), 7)])

@@ -7,7 +7,7 @@ from builders import planted_corpus
 
 from tracegen.corpus.index import read_index
 from tracegen.evaluation.items import Items
-from tracegen.networks.batches import condense
+from tracegen.networks.batches import condense, slack_for
 from tracegen.networks.calibration import _curve
 from tracegen.traces.labelling import CODE_L1
 from tracegen.traces.steps import Steps
@@ -44,6 +44,19 @@ def test_rows_end_with_their_trace_and_where_a_channel_goes_missing():
     first, second = (Steps(values, np.array(busy, "f4"), np.zeros(4, int)) for busy in ([1, 1, 0, 0], [0, 1, 1, 1]))
     _, trace, row = condense([first, second])
     assert (trace.tolist(), row.tolist()) == ([0, 1, 1, 1], [0, 0, 0, 0, 1, 1, 2, 3])
+
+
+def test_similar_bins_merge_into_their_mean_and_sampled_channels_may_swing():
+    def rows(channel, factors, missing=()):
+        values = np.full((24, len(factors)), 0.4, "f4")
+        values[channel] *= factors
+        trace = Steps(values, np.array([1, 0.5, 1], "f4"), np.zeros(3, int)).without(missing)
+        return condense([trace], slack_for([trace], "counters"))[0][:, channel].tolist()
+
+    assert rows(2, [1, 1.06, 1.3]) == pytest.approx([0.408, 0.52])
+    assert rows(14, [1, 1.6, 0.5]) == pytest.approx([0.48, 0.2])
+    assert rows(14, [1, 1.6, 0.5], [*range(13), *range(17, 24)]) == pytest.approx([0.4, 0.64, 0.2])
+    assert not any(slack_for([], "launch"))
 
 
 def test_threads_give_the_same_answers_and_leave_pytorch_as_it_was(corpus, model, monkeypatch):

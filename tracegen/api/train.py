@@ -189,13 +189,11 @@ def benchmark_run(call: Invocation, training: TrainSettings) -> tuple[dict[str, 
 def _with_stored_size(call: Invocation, settings: TrainSettings, stored: ModelMeta) -> tuple[Invocation, TrainSettings]:
     """The command and its settings, with the run's own value for each `model.*` setting that the user did not give.
 
-    This applies to the dilated networks of version 1 runs, which are those without `scaling.patterns`.
+    This applies to dilated networks, whose default size has differed between releases.
     """
 
     before, now = stored.architecture, settings.model
-    if stored.scaling.patterns or not isinstance(call.settings["model"], dict):
-        return call, settings
-    if not before.name == now.name == "dilated":
+    if not isinstance(call.settings["model"], dict) or not before.name == now.name == "dilated":
         return call, settings
     kept = now.settings | {key: value for key, value in before.settings.items() if f"model.{key}" not in call.given}
     if kept != before.settings or kept == now.settings:

@@ -126,13 +126,16 @@ def time_per_row(batch: Batch[Array]) -> Array:
     return library_of(batch.row).bincount(batch.row, batch.weight + 1e-9)
 
 
-def overlapping_windows(trace: Array, reach: int) -> tuple[Array, Array, Array]:
+def windows_of(trace: Array, reach: int, overlap: bool) -> tuple[Array, Array, Array]:
     """Each window's first row and length, and for each row the window in which it is nearest to the middle.
 
-    A trace of up to `2 * reach + 1` rows is one window. In a longer one, the windows overlap by about half.
+    A trace of up to `2 * reach + 1` rows is one window. In a longer one, the windows follow each other, or with
+    `overlap` share about half of their rows.
     """
-    xp, stride = library_of(trace), reach + 1
-    start, end = (xp.searchsorted(trace, trace, side=side) for side in ("left", "right"))
+    xp, stride = library_of(trace), reach + 1 if overlap else 2 * reach + 1
+    lengths = xp.bincount(trace)
+    end = lengths.cumsum(0)[trace]
+    start = end - lengths[trace]
     within, spare = xp.arange(len(trace), device=trace.device) - start, (end - start - 2 * reach - 1).clip(min=0)
     last = (spare + stride - 1) // stride
     opens = (within % stride == 0) & (within // stride <= last)

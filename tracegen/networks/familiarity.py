@@ -4,6 +4,7 @@ Each row has a place, whose coordinates come from its channels alone. A checkpoi
 """
 
 import math
+from itertools import pairwise
 from typing import Any
 
 import msgspec
@@ -30,7 +31,7 @@ _FEW_KERNELS = 10
 _COVERED, _LEAST_RADIUS = 0.99, 1.0
 """Without kernels to go by, the radius holds this share of the training rows, each measured from the other groups."""
 _MOST_ROWS, _NUMBERS_PER_CLASS, _ROWS_AT_ONCE = 200_000, 16_384, 2048
-_TRIED_FIRST = (16, 128)
+_TRIED_IN_TURN = (0, 16, 128, None)
 
 
 class Familiarity(msgspec.Struct, frozen=True):
@@ -101,7 +102,7 @@ class Familiarity(msgspec.Struct, frozen=True):
 
     def has_channels(self, present: _Marks) -> _Marks:
         """Whether each row of `present` [rows, channels] has the `least_channels`."""
-        return np.count_nonzero(present & np.greater(self.channel_shares, 0), -1) >= self.least_channels
+        return (present & np.greater(self.channel_shares, 0)).sum(-1, np.int16) >= self.least_channels
 
     def can_judge(self, present: _Marks, by_kernel: bool) -> _Marks:
         """Whether each row of `present` [rows, channels] has the channels that it needs to be familiar."""
@@ -126,7 +127,7 @@ class Familiarity(msgspec.Struct, frozen=True):
         near = np.zeros(len(places), bool)
         for label in np.flatnonzero(np.bincount(l1[comparable])):
             asked = np.flatnonzero(comparable & (l1 == label))
-            near[asked] = _near(places[asked], stored[label].astype(np.float32), radius[asked])
+            near[asked] = _near(places.T.take(asked, 1).T, stored[label].astype(np.float32, "F"), radius[asked])
         return near
 
 
@@ -177,10 +178,11 @@ def _near(rows: Places, others: Places, radius: Floats) -> _Marks:
     """Whether each row is nearer than its radius to any of the others. Most rows are settled without trying all."""
     outside = rows - rows.clip(others.min(0, initial=np.inf), others.max(0, initial=-np.inf))
     outside[np.isnan(outside)] = 0
-    near, unsettled = np.zeros(len(rows), bool), np.flatnonzero(np.vecdot(outside, outside) < radius**2)
-    for tried in np.split(others, _TRIED_FIRST):
-        for some in np.split(unsettled, range(_ROWS_AT_ONCE, len(unsettled), _ROWS_AT_ONCE)):
-            near[some] = _distances(rows[some], tried).min(1, initial=np.inf) < radius[some]
+    near, unsettled = np.zeros(len(rows), bool), np.flatnonzero(np.square(outside).sum(1) < radius**2)
+    for start, end in pairwise(_TRIED_IN_TURN):
+        for first in range(0, len(unsettled), _ROWS_AT_ONCE):
+            some = unsettled[first : first + _ROWS_AT_ONCE]
+            near[some] = _distances(rows[some], others[start:end]).min(1, initial=np.inf) < radius[some]
         unsettled = unsettled[~near[unsettled]]
     return near
 

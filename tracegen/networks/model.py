@@ -1,6 +1,7 @@
 """A trained model, ready to label traces."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, overload
@@ -22,8 +23,19 @@ from tracegen.networks.predictions import MANY_BATCHES, Prediction, Result, in_b
 from tracegen.system.errors import InputError
 from tracegen.traces.steps import Steps
 
-_STEPS_PER_BATCH = {"launches": 8192, "bins": 16384}
+_STEPS_PER_BATCH = {"launches": 8192, "bins": 32768}
 """Most bins are dropped or merged before the network reads them, so a batch can hold more."""
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Keep each of PyTorch's operations on one core."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 @dataclass(frozen=True)
@@ -110,11 +122,8 @@ class Model:
         is_ours = self.meta.architecture.name in ARCHITECTURES
         if len(batches) < MANY_BATCHES or threads == 1 or not (is_ours and self.network.mean.is_cpu):
             return list(map(work, batches))
-        torch.set_num_threads(1)
-        try:
+        with one_thread():
             return on_threads(work, batches, threads)
-        finally:
-            torch.set_num_threads(threads)
 
     def _on_device(self, batch: Batch) -> Batch:
         return Batch(*(tensor.to(self.network.mean.device) for tensor in batch))

@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from tracegen.networks.batches import collate_arrays, overlapping_windows, row_probabilities
+from tracegen.networks.batches import collate_arrays, row_probabilities, windows_of
 from tracegen.networks.features import network_inputs
 from tracegen.networks.meta import ModelMeta, decode_meta
 from tracegen.networks.predictions import MANY_BATCHES, Prediction, in_batches, on_threads, predictions_of
@@ -86,7 +86,8 @@ class NumpyModel:
 
     def _recurrence(self, x: _Floats, trace: Ints) -> tuple[_Floats, _Floats]:
         """The GRU's forward and backward states, each [members, rows, hidden]."""
-        first, length, window = overlapping_windows(trace, self.meta.architecture.settings["context"])
+        settings = self.meta.architecture.settings
+        first, length, window = windows_of(trace, settings["context"], settings["overlap"])
         gates = np.split(self._linear("encoder.recurrence.from_row", x), 2, -1)
         members, hidden = len(x), gates[0].shape[-1] // 3
         states = np.zeros((length.max() + 1, 2 * members, len(first), hidden), np.float32)

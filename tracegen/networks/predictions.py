@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tracegen.labels.taxonomy import L1, L2, PARENT
 from tracegen.networks.arrays import Array, library_of, like
-from tracegen.networks.batches import Batch, time_per_row, weighted_means
+from tracegen.networks.batches import Batch, time_per_row
 from tracegen.traces.recording import Ints
 from tracegen.traces.steps import Steps
 
@@ -47,8 +47,8 @@ class Answers:
             return f"<Answers for {len(self.l1):,} steps>"
         return f"<Answers: {L1[self.l1]} ({self.l1_confidence:.2f}), {L2[self.l2]} ({self.l2_confidence:.2f})>"
 
-    def __getitem__(self, index: int | Ints) -> "Answers":
-        return Answers(*(column[index] for column in vars(self).values()))
+    def __getitem__(self, index: int | slice | Ints) -> "Answers":
+        return Answers(*[column[index] for column in vars(self).values()])
 
 
 @dataclass(frozen=True)
@@ -95,15 +95,16 @@ def on_threads(
 
 def predictions_of(meta: "ModelMeta", traces: Sequence[Steps], batch: Batch[Array], rows: Array) -> list[Prediction]:
     """A prediction for each of the traces in `batch`, from its `row_probabilities` on the CPU."""
-    time, trace = time_per_row(batch), np.asarray(batch.trace)
-    decided = list(decide(np.asarray(rows)))
+    time, trace, l2 = np.asarray(time_per_row(batch), np.float32), np.asarray(batch.trace), np.asarray(rows)
+    decided = decide(l2)
     familiar = meta.training_data.knows(np.asarray(batch.values), trace, decided[0], meta.channel_set, meta.by_kernel)
-    steps = _answers(meta, "step", decided, familiar)
-    means = np.asarray(weighted_means(rows, batch.trace, time))
-    decided = list(decide(means))
-    wholes = _answers(meta, "trace", decided, np.bincount(trace, np.asarray(time) * (familiar - 0.5)) >= 0)
-    row, spans = np.asarray(batch.row), pairwise(np.cumsum([0, *map(len, traces)]))
-    return [Prediction(steps[row[first:end]], wholes[i], means[i]) for i, (first, end) in enumerate(spans)]
+    steps = _answers(meta, "step", decided, familiar)[np.asarray(batch.row)]
+    ends = np.bincount(trace).cumsum().tolist()
+    means = np.array([np.dot(time[first:end], l2[first:end]) for first, end in pairwise([0, *ends])])
+    means /= means.sum(1, keepdims=True)
+    wholes = _answers(meta, "trace", decide(means), np.bincount(trace, time * (familiar - 0.5)) >= 0)
+    spans = pairwise(accumulate(map(len, traces), initial=0))
+    return [Prediction(steps[first:end], wholes[i], means[i]) for i, (first, end) in enumerate(spans)]
 
 
 def _answers(meta: "ModelMeta", unit: str, decided: Sequence[NDArray[Any]], familiar: NDArray[np.bool_]) -> Answers:

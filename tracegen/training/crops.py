@@ -185,7 +185,9 @@ class Crops:
 
     def _varied(self, rows: Ints, crop: Ints, rng: np.random.Generator) -> Tensor:
         values, chosen = torch.from_numpy(self.values[rows]), (rng.random(crop[-1] + 1) < self.fit.vary)[crop, None]
-        values = torch.where(torch.from_numpy(chosen), _augmented(values, self.channel_set, crop, rng), values)
+        values = torch.where(
+            torch.from_numpy(chosen) & ~values.isnan(), _augmented(values, self.channel_set, crop, rng), values
+        )
         return drop_channels(values, crop, self.fit.drop_channels, rng)
 
     def _swapped(self, rows: Ints, rng: np.random.Generator) -> Ints:

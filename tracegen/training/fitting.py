@@ -25,7 +25,7 @@ from tracegen.networks.checkpoint import BEST, LAST, read_checkpoint
 from tracegen.networks.familiarity import Familiarity
 from tracegen.networks.features import Scaling
 from tracegen.networks.meta import ModelMeta
-from tracegen.networks.model import Model
+from tracegen.networks.model import Model, one_thread
 from tracegen.networks.network import Network, checked_reach
 from tracegen.system.console import notice
 from tracegen.system.errors import InputError
@@ -46,6 +46,8 @@ from tracegen.training.tracking import LogEpochs, Tracking, set_aside_run
 from tracegen.training.trainer import KeepBestAndLast, cannot_resume, make_trainer, quiet_lightning
 
 _SCALING_CROPS = 4096
+_SMALL_NETWORK = 30_000
+"""With fewer weights, threads gain nothing, and stall each other whenever another program needs a core."""
 
 
 def train(split: Split, out: Path, settings: TrainSettings, *, resume: bool, tracking: Tracking) -> Path:
@@ -116,6 +118,8 @@ def _fit(
     with quiet_lightning(), ExitStack() as held:
         L.seed_everything(settings.seed, verbose=False)
         learner = Learner(Network(meta.architecture, meta.scaling, meta.channel_set), settings.fit)
+        if sum(weights.numel() for weights in learner.parameters()) < _SMALL_NETWORK:
+            held.enter_context(one_thread())
         keeper, arguments = (
             KeepBestAndLast(out, meta, val, settings.fit, resumed=resumed, quiet=quiet),
             settings.trainer,

@@ -1,5 +1,7 @@
-# The size of the dilated network in experiment=launch_classifier.
-width: 128
-dilations: []
-members: 4
-context: 11
+# @package _global_
+# The dilated network in experiment=launch_classifier.
+model:
+  width: 128
+  dilations: []
+  members: 4
+  context: 11

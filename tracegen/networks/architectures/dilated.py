@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from tracegen.networks.architectures.protocol import require_positive
-from tracegen.networks.batches import overlapping_windows
+from tracegen.networks.batches import windows_of
 from tracegen.system.errors import InputError
 
 
@@ -26,20 +26,20 @@ class Linear(nn.Module):
 
 
 class Recurrence(nn.Module):
-    """One bidirectional GRU per member, over overlapping windows of at most `2 * reach + 1` rows of a trace.
+    """One bidirectional GRU per member, over windows of at most `2 * reach + 1` rows of a trace.
 
     It computes what `nn.GRU` does. That class would run the members and the directions one after another.
     """
 
-    def __init__(self, members: int, width: int, reach: int) -> None:
+    def __init__(self, members: int, width: int, reach: int, overlap: bool) -> None:
         super().__init__()
-        self.reach, self.hidden = reach, (width + 1) // 2
+        self.reach, self.overlap, self.hidden = reach, overlap, (width + 1) // 2
         self.from_row = Linear(members, width, 6 * self.hidden)
         self.from_state = Linear(2 * members, self.hidden, 3 * self.hidden)
 
     def forward(self, x: Tensor, trace: Tensor) -> Tensor:
         """Map [members, rows, width] to [members, rows, 2 * hidden]: the forward state, then the backward one."""
-        first, length, window = overlapping_windows(trace, self.reach)
+        first, length, window = windows_of(trace, self.reach, self.overlap)
         members, rows, _ = x.shape
         steps = torch.arange(2 * self.reach + 1, device=x.device)[:, None].minimum(length - 1)
         # Each row has two sets of gates, for the two directions. In both, the padding comes last.
@@ -69,7 +69,11 @@ def _two_layers(members: int, inputs: int, width: int) -> nn.Module:
 
 
 def _normalised(x: Tensor) -> Tensor:
-    return functional.layer_norm(x, x.shape[-1:])
+    """Layer normalisation. For narrow rows without gradients, these steps take half the time of PyTorch's own."""
+    if x.requires_grad or not x.is_cpu:
+        return functional.layer_norm(x, x.shape[-1:])
+    centred = x - x.mean(-1, keepdim=True)
+    return centred.mul_(centred.square().mean(-1, keepdim=True).add_(1e-5).rsqrt_())
 
 
 class Dilated(nn.Module):
@@ -79,19 +83,27 @@ class Dilated(nn.Module):
     """
 
     def __init__(
-        self, inputs: int, width: int = 64, dilations: Sequence[int] = (1,), members: int = 1, context: int = 0
+        self,
+        inputs: int,
+        width: int = 64,
+        dilations: Sequence[int] = (1,),
+        members: int = 1,
+        context: int = 0,
+        overlap: bool = True,
     ) -> None:
         require_positive(width=width, members=members)
         if not isinstance(dilations, list | tuple) or not all(type(d) is int and d > 0 for d in dilations):
             raise InputError(f"model.dilations={dilations} is not a list of positive whole numbers; write [a] or [a,b]")
         if type(context) is not int or context < 0:
             raise InputError(f"model.context={context} is not a number of rows; give one, or 0 for no GRU")
+        if type(overlap) is not bool:
+            raise InputError(f"model.overlap={overlap} is neither true nor false; give one of them")
         super().__init__()
         self.width, self.dilations, self.members = width, dilations, members
         self.reach = max(sum(dilations), context)
         self.stem = _two_layers(members, inputs, width)
         self.blocks = nn.ModuleList(_two_layers(members, 3 * width, width) for _ in dilations)
-        self.recurrence = Recurrence(members, width, context) if context else None
+        self.recurrence = Recurrence(members, width, context, overlap) if context else None
         if self.recurrence:
             self.mix = _two_layers(members, width + 2 * self.recurrence.hidden, width)
 

@@ -60,9 +60,11 @@ class Architecture:
 
     @classmethod
     def from_stored(cls, fields: dict[str, Any]) -> "Architecture":
-        """The inverse of `stored`. Checkpoints from before `model.context` lack that setting."""
+        """The inverse of `stored`. A checkpoint from before a setting of `dilated` gets its default."""
         if "name" not in fields:
-            return cls("dilated", fields | {"context": fields.get("context", 0)})
+            return cls(
+                "dilated", fields | {"context": fields.get("context", 0), "overlap": fields.get("overlap", True)}
+            )
         return cls(*msgspec.convert((fields["name"], fields["settings"]), tuple[str, dict[str, Any]]))
 
 
