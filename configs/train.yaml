@@ -7,7 +7,7 @@ defaults:
   - logger: csv  # or tensorboard, none
   - callbacks: default  # or early_stopping, every_epoch
   - optional sizes: none  # set by an experiment, to choose a file in experiment/sizes for the architecture
-  - optional experiment/sizes: ${sizes}-${model}
+  - optional experiment/sizes@model: ${sizes}-${model}
   - experiment: l2_classifier
 
 root: null
@@ -26,10 +26,10 @@ fit:
   target: l2  # the level whose validation macro-F1 picks the best epoch
   l2_weight: 1.0  # the L2 loss's weight beside the L1 loss
   balance: 0.5  # 0 weights all steps alike, 1 all classes: a class weighs its share to the power -balance
-  learning_rate: 0.005
+  learning_rate: 0.02
   fine_tuning_rate: 0.001  # the learning rate with init=; a fit.learning_rate on the command line sets it too
   weight_decay: 0.05
-  batch_size: 160  # crops per batch
+  batch_size: 320  # crops per batch
   reach: 3  # the least number of rows on each side of a crop's centre; a model with a larger reach gets that
   min_crops: 32000  # the least number of crops per epoch; a large corpus gets eight per trace
   splice: 0.5  # the share of crops that are joined to the one before

@@ -118,7 +118,7 @@ def test_python_and_the_command_train_the_same_model(tracegen, corpus):
         "a",
         experiment="l1_classifier",
         seed=np.int64(3),
-        model={"width": 8, "dilations": (1,)},
+        model={"width": 8, "dilations": ()},
         logger=False,
         **QUICK,
     )

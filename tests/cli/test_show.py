@@ -63,7 +63,7 @@ def test_a_trace_is_drawn_without_pytorch(tmp_path):
 def _trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("trained")
     planted_corpus(folder / "c")
-    train(folder / "c", folder / "run", fit={"min_crops": 3200, "learning_rate": 0.01}, trainer={"max_epochs": 1})
+    train(folder / "c", folder / "run", fit={"min_crops": 3200, "batch_size": 64}, trainer={"max_epochs": 1})
     return folder
 
 

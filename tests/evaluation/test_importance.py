@@ -31,7 +31,7 @@ def planted(folder, signatures, seed, drop_channels=0.3):
         data = (level + rng.normal(0, 0.05, (24, 8))).clip(0.01, 1)
         data[CONSTANT] = 0.5
         write_kernelsight_trace(folder / "c", "kernelbench", f"L1_P{i}", data, np.full(8, label))
-    fit = {"min_crops": 9600, "learning_rate": 0.01, "drop_channels": drop_channels}
+    fit = {"min_crops": 9600, "batch_size": 64, "learning_rate": 0.01, "drop_channels": drop_channels}
     train(folder / "c", folder / "run", seed=seed, fit=fit, trainer={"max_epochs": 1}, overrides=["model.width=16"])
     model = load_model(folder / "run")
     return model, evaluate(model), training_entries(model.meta, read_index(folder / "c")), {NAMES[i] for i in pair}

@@ -72,14 +72,16 @@ def test_a_model_expects_only_the_company_and_the_channels_that_it_was_trained_w
 @pytest.mark.parametrize("missing", [0, 0.002, 0.3])
 def test_the_short_cuts_find_what_trying_every_place_finds(missing):
     rng = np.random.default_rng(0)
-    rows, others = (rng.normal(0, spread, (count, 6)).astype("f4") for spread, count in ((2, 3000), (1, 300)))
+    rows, others = (
+        rng.normal(0, spread, (count, 6)).astype("f2").astype("f4") for spread, count in ((2, 3000), (1, 300))
+    )
     for side in (rows, others):
         side[rng.random(side.shape) < missing] = np.nan
     squares, radius = (rows[:, None] - others).astype(float) ** 2, rng.uniform(0, 2, len(rows))
     shared = np.isfinite(squares).sum(-1)
     expected = (6 * np.nansum(squares, -1) < shared * radius[:, None] ** 2).any(1)
     assert 0.05 < expected.mean() < 0.95
-    assert (_near(rows, others, radius) == expected).all()
+    assert (_near(rows, others.astype("<f2").tobytes(), radius) == expected).all()
 
 
 def test_places_stay_what_checkpoints_hold():

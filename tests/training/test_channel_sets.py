@@ -17,7 +17,7 @@ from tracegen.traces.formulas import METRICS, THROUGHPUT
 pytestmark = pytest.mark.usefixtures("blank_figures")
 
 QUICK = ("out=run", "fit.min_crops=64", "fit.batch_size=64", "model.width=16", "trainer.max_epochs=1")
-LEARNING = (*QUICK, "fit.min_crops=1600", "fit.learning_rate=0.02")
+LEARNING = (*QUICK, "fit.min_crops=3200", "fit.learning_rate=0.02")
 
 
 def add(root, path, **stated):

@@ -31,7 +31,7 @@ def epoch(path):
 @pytest.mark.parametrize(("shuffle", "low", "high"), [(False, 0.95, 1.01), (True, 0, 0.05)])
 def test_planted_signatures_are_learnt_and_shuffled_labels_are_not(tmp_path, model, shuffle, low, high):
     planted_corpus(tmp_path / "c", range(len(L2)), groups=6, bins=32, shuffle=shuffle)
-    fit = {"min_crops": 9600, "learning_rate": 0.01}
+    fit = {"min_crops": 9600, "batch_size": 160, "learning_rate": 0.01}
     result = evaluate(train(tmp_path / "c", tmp_path / "run", model=model, fit=fit, trainer={"max_epochs": 1}))
     print(result)
     assert all(low <= result.metrics[unit]["l2"]["macro_f1"] < high for unit in ("trace", "bin"))

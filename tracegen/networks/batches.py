@@ -133,12 +133,12 @@ def windows_of(trace: Array, reach: int, overlap: bool) -> tuple[Array, Array, A
     `overlap` share about half of their rows.
     """
     xp, stride = library_of(trace), reach + 1 if overlap else 2 * reach + 1
-    lengths = xp.bincount(trace)
-    end = lengths.cumsum(0)[trace]
-    start = end - lengths[trace]
-    within, spare = xp.arange(len(trace), device=trace.device) - start, (end - start - 2 * reach - 1).clip(min=0)
-    last = (spare + stride - 1) // stride
-    opens = (within % stride == 0) & (within // stride <= last)
-    nearest = xp.minimum(((within - reach + stride // 2) // stride).clip(min=0), last)
-    first = start + xp.minimum(within, spare)
-    return first[opens], (end - start - spare)[opens], opens.cumsum(0)[start] - 1 + nearest
+    rows = xp.bincount(trace)
+    spare = (rows - 2 * reach - 1).clip(min=0)
+    start, counts = rows.cumsum(0) - rows, ((spare + stride - 1) // stride + 1) * (rows > 0)
+    windows, ends = xp.arange(int(counts.sum()), device=trace.device), counts.cumsum(0)
+    owner = xp.searchsorted(ends, windows, side="right")
+    first = start[owner] + xp.minimum((windows - (ends - counts)[owner]) * stride, spare[owner])
+    within = xp.arange(len(trace), device=trace.device) - (start + reach - stride // 2)[trace]
+    nearest = xp.minimum(within.clip(min=0) // stride + (ends - counts)[trace], (ends - 1)[trace])
+    return first, (rows - spare)[owner], nearest

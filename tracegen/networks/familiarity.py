@@ -4,6 +4,7 @@ Each row has a place, whose coordinates come from its channels alone. A checkpoi
 """
 
 import math
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -119,15 +120,15 @@ class Familiarity(msgspec.Struct, frozen=True):
         if not self.places:
             return comparable
         places = places_of(values, channel_set)
-        stored = [np.frombuffer(some, "<f2").reshape(-1, places.shape[1]) for some in self.places]
         radius = np.full(len(places), self.radius)
         if by_kernel:
-            others = _other_known_kernels(places, trace, np.concatenate(stored))
+            stored = np.concatenate([_unpacked(some, places.shape[1])[0] for some in self.places])
+            others = _other_known_kernels(places, trace, stored)
             radius = np.minimum(radius + _RADIUS_PER_KERNEL * others, _RADIUS_PER_KERNEL * self.most_kernels)
         near = np.zeros(len(places), bool)
         for label in np.flatnonzero(np.bincount(l1[comparable])):
             asked = np.flatnonzero(comparable & (l1 == label))
-            near[asked] = _near(places.T.take(asked, 1).T, stored[label].astype(np.float32, "F"), radius[asked])
+            near[asked] = _near(places.T.take(asked, 1).T, self.places[label], radius[asked])
         return near
 
 
@@ -163,26 +164,34 @@ def _firsts(rows: NDArray[Any]) -> Ints:
     return np.unique(distinct(rows), return_index=True)[1]
 
 
-def _distances(rows: Places, others: Places) -> Floats:
-    """[rows, others]: Euclidean distances. A coordinate that one side lacks counts as the mean of the rest."""
-    a, b = rows.astype(float), others.astype(float)
+def _squared_distances(rows: Places, others: Places) -> Floats:
+    """[others, rows]: squared Euclidean distances. A coordinate that one side lacks counts as the mean of the rest."""
+    a, b = rows.T.astype(float, "C"), others.astype(float)
     has_a, has_b = np.isfinite(a), np.isfinite(b)
     if has_a.all() and has_b.all():
-        return np.sqrt((np.vecdot(a, a)[:, None] + np.vecdot(b, b) - 2 * a @ b.T).clip(min=0))
+        return np.c_[-2 * b, np.vecdot(b, b), np.ones(len(b))] @ np.r_[a, [np.ones(len(rows)), (a * a).sum(0)]]
     a[~has_a], b[~has_b] = 0, 0
-    squares, shared = np.c_[a * a, has_a, -2 * a] @ np.c_[has_b, b * b, b].T, has_a.astype(float) @ has_b.T
-    return np.sqrt(np.where(shared > 0, squares.clip(min=0) * a.shape[1] / shared.clip(min=1), np.inf))
+    squares, shared = np.c_[has_b, b * b, b] @ np.r_[a * a, has_a, -2 * a], has_b.astype(float) @ has_a
+    return np.where(shared > 0, squares * len(a) / shared.clip(min=1), np.inf)
 
 
-def _near(rows: Places, others: Places, radius: Floats) -> _Marks:
-    """Whether each row is nearer than its radius to any of the others. Most rows are settled without trying all."""
-    outside = rows - rows.clip(others.min(0, initial=np.inf), others.max(0, initial=-np.inf))
+@lru_cache(8 * len(L1))
+def _unpacked(places: bytes, coordinates: int) -> tuple[Places, Places, Places]:
+    """A class's stored places, and their least and greatest coordinates."""
+    rows = np.frombuffer(places, "<f2").reshape(-1, coordinates).astype(np.float32)
+    return rows, rows.min(0, initial=np.inf), rows.max(0, initial=-np.inf)
+
+
+def _near(rows: Places, stored: bytes, radius: Floats) -> _Marks:
+    """Whether each row is nearer than its radius to any stored place. Most rows are settled without trying all."""
+    others, least, greatest = _unpacked(stored, rows.shape[1])
+    outside, limit = rows - rows.clip(least, greatest), radius**2
     outside[np.isnan(outside)] = 0
-    near, unsettled = np.zeros(len(rows), bool), np.flatnonzero(np.square(outside).sum(1) < radius**2)
+    near, unsettled = np.zeros(len(rows), bool), np.flatnonzero(np.square(outside).sum(1) < limit)
     for start, end in pairwise(_TRIED_IN_TURN):
         for first in range(0, len(unsettled), _ROWS_AT_ONCE):
             some = unsettled[first : first + _ROWS_AT_ONCE]
-            near[some] = _distances(rows[some], others[start:end]).min(1, initial=np.inf) < radius[some]
+            near[some] = _squared_distances(rows[some], others[start:end]).min(0, initial=np.inf) < limit[some]
         unsettled = unsettled[~near[unsettled]]
     return near
 
@@ -206,9 +215,9 @@ def _radius_between_groups(classes: list[tuple[Places, Ints]]) -> float:
     """The distance to another group's nearest place in the same class that `_COVERED` of the places stay within."""
     nearest = np.concatenate(
         [
-            np.where(group[:, None] != group, _distances(places, places), np.inf).min(1, initial=np.inf)
+            np.where(group[:, None] != group, _squared_distances(places, places), np.inf).min(1, initial=np.inf)
             for places, group in classes
         ]
     )
-    measured = nearest[np.isfinite(nearest)]
+    measured = np.sqrt(nearest[np.isfinite(nearest)].clip(min=0))
     return max(float(np.quantile(measured, _COVERED)) if len(measured) else 0, _LEAST_RADIUS)

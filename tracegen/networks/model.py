@@ -23,8 +23,8 @@ from tracegen.networks.predictions import MANY_BATCHES, Prediction, Result, in_b
 from tracegen.system.errors import InputError
 from tracegen.traces.steps import Steps
 
-_STEPS_PER_BATCH = {"launches": 8192, "bins": 32768}
-"""Most bins are dropped or merged before the network reads them, so a batch can hold more."""
+_STEPS_PER_BATCH = {"launches": 8192, "bins": 12288}
+"""Most bins are merged before the network reads them, so a batch can hold more."""
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -70,15 +71,24 @@ def l1_probabilities(l2: Array) -> Array:
 def decide(l2: Array) -> tuple[Array, Array, Array, Array]:
     """The likeliest L1 class and the likeliest of its children, then the probability of each."""
     parents, rows = l1_probabilities(l2), library_of(l2).arange(len(l2), device=l2.device)
-    l1 = parents.argmax(-1)
-    child = (l2 * like(l2, _CHILD_OF.T.copy())[l1]).argmax(-1)
+    l1, child, is_child = parents.argmax(-1), l2.argmax(-1), like(l2, _CHILD_OF)
+    stray = is_child[child, l1] == 0
+    child[stray] = (l2[stray] * is_child.T[l1[stray]]).argmax(-1)
     return l1, child, parents[rows, l1], l2[rows, child]
 
 
 def in_batches(traces: Sequence[Steps], steps: int) -> list[Sequence[Steps]]:
-    """Cut the traces into batches of at most that many steps, or of one trace."""
-    size = max(steps // max(map(len, traces), default=1), 1)
+    """Cut the traces into batches of at most that many busy steps and four times as many in all, or of one trace."""
+    longest = max((max(np.count_nonzero(trace.weight), len(trace) // 4) for trace in traces), default=0)
+    size = max(steps // max(longest, 1), 1)
     return [traces[first : first + size] for first in range(0, len(traces), size)]
+
+
+@cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
 
 
 def on_threads(
@@ -87,9 +97,7 @@ def on_threads(
     """The `work` on each batch. A thread takes whole batches, since most of their operations use only one core."""
     from concurrent.futures import ThreadPoolExecutor
 
-    from threadpoolctl import threadpool_limits
-
-    with threadpool_limits(1, "blas"), ThreadPoolExecutor(min(threads, MANY_BATCHES)) as pool:
+    with _thread_pools().limit(limits=1, user_api="blas"), ThreadPoolExecutor(min(threads, MANY_BATCHES)) as pool:
         return list(pool.map(work, batches))
 
 
@@ -99,8 +107,8 @@ def predictions_of(meta: "ModelMeta", traces: Sequence[Steps], batch: Batch[Arra
     decided = decide(l2)
     familiar = meta.training_data.knows(np.asarray(batch.values), trace, decided[0], meta.channel_set, meta.by_kernel)
     steps = _answers(meta, "step", decided, familiar)[np.asarray(batch.row)]
-    ends = np.bincount(trace).cumsum().tolist()
-    means = np.array([np.dot(time[first:end], l2[first:end]) for first, end in pairwise([0, *ends])])
+    bounds = accumulate(np.bincount(trace).tolist(), initial=0)
+    means = np.array([np.dot(time[first:end], l2[first:end]) for first, end in pairwise(bounds)])
     means /= means.sum(1, keepdims=True)
     wholes = _answers(meta, "trace", decide(means), np.bincount(trace, time * (familiar - 0.5)) >= 0)
     spans = pairwise(accumulate(map(len, traces), initial=0))

@@ -98,12 +98,14 @@ def _fit(
     for name, part in (("train", train), ("val", val)):
         if part and not any((trace.l1 >= 0).any() for trace in part.traces):
             raise InputError(f"the {name} part has no labelled step; add labelled traces and split again")
-    slack = slack_for(train.traces, train.channel_set) if settings.steps == "bins" else ()
-    slack = settings.parent.meta.slack if settings.parent else slack
+    resumed = resume and (out / LAST).exists()
+    if resumed or settings.parent:  # the weights have learnt rows that were merged in their own way
+        slack = (settings.parent.meta if settings.parent else read_checkpoint(out / LAST)[0]).slack
+    else:
+        slack = slack_for(train.traces, train.channel_set) if settings.steps == "bins" else ()
     crops = Crops(train, settings, checked_reach(settings.model, train.channel_set), slack)
     meta = _describe(train, val, crops, settings)
     meta = inherit(meta, settings.parent, train, val) if settings.parent else meta
-    resumed = resume and (out / LAST).exists()
     resuming = []
     if resumed:
         meta = _continued(out / LAST, meta)

@@ -113,7 +113,9 @@ class Learner(L.LightningModule):
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         """AdamW over all weights. `training_step` sets its learning rate."""
-        return torch.optim.AdamW(self.parameters(), self.fit.learning_rate, weight_decay=self.fit.weight_decay)
+        return torch.optim.AdamW(
+            self.parameters(), self.fit.learning_rate, weight_decay=self.fit.weight_decay, foreach=True
+        )
 
 
 @dataclass(frozen=True)

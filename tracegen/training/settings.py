@@ -17,9 +17,9 @@ class FitSettings:
     target: Literal["l1", "l2"] = "l2"
     l2_weight: float = 1.0
     balance: float = 0.5
-    learning_rate: float = 5e-3
+    learning_rate: float = 0.02
     weight_decay: float = 0.05
-    batch_size: int = 160
+    batch_size: int = 320
     reach: int = 3
     min_crops: int = 32_000
     splice: float = 0.5

@@ -1,3 +1,2 @@
-# @package _global_
 defaults:
   - launch_classifier-dilated

@@ -1,7 +1,5 @@
-# @package _global_
-# The dilated network in experiment=launch_classifier.
-model:
-  width: 128
-  dilations: []
-  members: 4
-  context: 11
+# The size of the dilated network in experiment=launch_classifier.
+width: 128
+dilations: []
+members: 4
+context: 11

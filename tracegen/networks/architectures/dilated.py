@@ -1,6 +1,6 @@
 """`model=dilated`: residual convolutions, each of which reads one row before and one after, and an optional GRU."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -31,7 +31,7 @@ class Recurrence(nn.Module):
     It computes what `nn.GRU` does. That class would run the members and the directions one after another.
     """
 
-    def __init__(self, members: int, width: int, reach: int, overlap: bool) -> None:
+    def __init__(self, members: int, width: int, reach: int, overlap: bool = True) -> None:
         super().__init__()
         self.reach, self.overlap, self.hidden = reach, overlap, (width + 1) // 2
         self.from_row = Linear(members, width, 6 * self.hidden)
@@ -46,9 +46,14 @@ class Recurrence(nn.Module):
         gates = self.from_row(x).view(2 * members * rows, -1)
         order = torch.stack([2 * (first + steps), 2 * (first + length - 1 - steps) + 1], 1)
         member = torch.arange(members, device=x.device)[:, None]
-        inputs = gates.index_select(0, (order[:, :, None] + 2 * rows * member).flatten())
-        state, states = inputs.new_zeros(2 * members, len(first), self.hidden), []
-        for step in inputs.view(len(steps), 2 * members, len(first), -1).unbind():
+        order = (order[:, :, None] + 2 * rows * member).flatten(1)
+        # One gather is faster to differentiate, and one per step stays in the cache.
+        inputs: Iterable[Tensor] = (gates.index_select(0, at) for at in order)
+        if x.requires_grad:
+            inputs = gates.index_select(0, order.flatten()).unflatten(0, order.shape)
+        state, states = gates.new_zeros(2 * members, len(first), self.hidden), []
+        for gathered in inputs:
+            step = gathered.view(2 * members, len(first), -1)
             (given, new), (kept, old) = (side.split(2 * self.hidden, -1) for side in (step, self.from_state(state)))
             reset, update = (given + kept).sigmoid_().chunk(2, -1)
             state = torch.lerp(_tanh(torch.addcmul(new, reset, old)), state, update)
