@@ -79,7 +79,7 @@ def decide(l2: Array) -> tuple[Array, Array, Array, Array]:
 
 def in_batches(traces: Sequence[Steps], steps: int) -> list[Sequence[Steps]]:
     """Cut the traces into batches of at most that many busy steps and four times as many in all, or of one trace."""
-    longest = max((max(np.count_nonzero(trace.weight), len(trace) // 4) for trace in traces), default=0)
+    longest = max((max(int(np.count_nonzero(trace.weight)), len(trace) // 4) for trace in traces), default=0)
     size = max(steps // max(longest, 1), 1)
     return [traces[first : first + size] for first in range(0, len(traces), size)]
 
