@@ -2,13 +2,13 @@
 
     python benchmarks/fine_tuning.py runs/fine_tuning [data.source=DIR]
 
-The shipped model has seen every public profile. So each repository with at least seven programs gets a parent of its
-own: the shipped recipe, trained without any profile of those programs, and kept in that folder for the next call.
+It takes every repository with at least seven programs and 100 labelled launches. The shipped model never saw the
+Nsight Compute files, so it is their parent, and each file counts as a program. It has seen every timeline, so those
+repositories get a parent of their own: the shipped recipe, trained without their programs, and kept in that folder.
 
 The repository's programs are put in the order of the default split rule. The first four are there to learn from, and
-the others are the test part, so no program is on both sides. Each seed takes another of the four as the validation
-part. The learning rate is chosen by those validation scores, and only its models are tested. To save time, all these
-small runs have epochs of half the usual length.
+the others are the test part. Each seed takes another of the four as the validation part. The learning rate is chosen
+by those validation scores, and only its models are tested. To save time, the epochs have half the usual length.
 """
 
 import sys
@@ -26,11 +26,12 @@ from tracegen.evaluation.items import Items
 from tracegen.networks.checkpoint import write_model
 from tracegen.networks.model import Model
 from tracegen.public.manifest import public_files
+from tracegen.system.resources import bundled
 from tracegen.training.examples import Examples, load_examples
 from tracegen.training.fitting import fit_in_memory
 from tracegen.training.settings import TrainSettings
 
-LEAST_PROGRAMS, TO_LEARN_FROM, SEEDS = 7, 4, 2
+LEAST_PROGRAMS, LEAST_LAUNCHES, TO_LEARN_FROM, SEEDS = 7, 100, 4, 2
 RATES = (0.00025, 0.001, 0.004)
 REPOSITORY = {file.name: file.repo for file in public_files()}
 
@@ -44,7 +45,7 @@ def held_out(corpus: Examples) -> Iterator[tuple[str, Examples]]:
     """The name and the traces of each repository that has enough programs."""
     for repository in sorted(set(REPOSITORY.values())):
         own = corpus.only([e for e in corpus.entries if REPOSITORY[profile_window(e.path).name] == repository])
-        if len(set(own.groups)) >= LEAST_PROGRAMS:
+        if len(set(own.groups)) >= LEAST_PROGRAMS and sum((t.l1 >= 0).sum() for t in own.traces) >= LEAST_LAUNCHES:
             yield repository.partition("/")[2], own
 
 
@@ -70,10 +71,15 @@ def main(out: Path, overrides: Sequence[str]) -> None:
     call = invocation_from("train", {}, ["experiment=launch_classifier", "data=public", *overrides], None, {})
     settings = training_settings(call)
     corpus = load_examples(training_corpus(call, None, None), settings)
+    call = invocation_from("train", {}, ["data=public_counters", *overrides], None, {})
+    files = load_examples(training_corpus(call, None, None), settings)
+    files = replace(files, entries=[replace(entry, group=entry.profile) for entry in files.entries])
     out.mkdir(parents=True, exist_ok=True)
-    tests, models, validation = {}, [], []
+    cases = [(name, own, Model.load(bundled("models") / "launch.ckpt")) for name, own in held_out(files)]
     for name, own in held_out(corpus):
-        parent = parent_without(corpus, own.groups, settings, out / f"{name}.ckpt")
+        cases.append((name, own, parent_without(corpus, own.groups, settings, out / f"{name}.ckpt")))
+    tests, models, validation = {}, [], []
+    for name, own, parent in cases:
         programs = sorted(set(own.groups), key=SplitRule().rank)
         few, others = programs[:TO_LEARN_FROM], programs[TO_LEARN_FROM:]
         tests[name] = of_groups(own, others)
