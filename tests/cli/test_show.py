@@ -84,6 +84,7 @@ def test_a_models_answer_is_printed_and_drawn(tracegen, tmp_path, trained):
     assert "not trained on this trace or its group" in printed
     drawn = (tmp_path / "t.svg").read_text()
     assert all(text in drawn for text in ("Truth", "best guess", "Answer: ", "Nearest training traces: kernelbench"))
+    assert "(log-odds +" in drawn and "Throughput %" not in drawn
 
 
 @pytest.mark.parametrize(("part", "said"), [("train", "was trained on this trace."), ("val", "was validated on it")])

@@ -11,7 +11,7 @@ from tracegen import evaluate, load_model, train
 from tracegen.corpus.index import load_steps, read_index
 from tracegen.evaluation.explaining import explain, training_entries
 from tracegen.evaluation.importance import channels_read, importance_of
-from tracegen.labels.taxonomy import L1, L2
+from tracegen.labels.taxonomy import L1, L2, label_named
 from tracegen.traces.channels import REGISTRY, channel_families, channel_names
 
 GEMM, CONV, RELU, SOFTMAX = map(L2.index, ("matmul_gemm", "conv_conv2d_standard", "activation_relu", "softmax_softmax"))
@@ -92,10 +92,23 @@ def test_a_gemm_with_the_signature_of_a_convolution_is_explained(either):
     values = gemm.values.copy()
     values[[NAMES.index(name) for name in pair]] = 0.8
     (why,) = explain(model, [replace(gemm, values=values)], training)
-    assert (why.answer, why.rival, why.likeliest[0].name) == ("conv", "matmul", L2[CONV])
+    assert (why.answer, why.rival, why.likeliest[0].name) == (L2[CONV], L2[GEMM], L2[CONV])
     assert {channel.name for channel in why.channels[:2]} == pair
     assert all(channel[2:] == pytest.approx((0.8, 0.8, 0.2), abs=0.05) for channel in why.channels[:2])
     assert [neighbour.true_class for neighbour in why.nearest] == [L2[CONV]] * 3
+    (why,) = explain(model, [replace(gemm, values=values)], [e for e in training if e.label.l2 != GEMM])
+    assert (why.answer, why.rival) == ("conv", "matmul")
+
+
+def test_a_mistake_is_compared_with_its_own_l2_class_and_not_with_its_siblings(either):
+    model, evaluation, training, pair = either
+    gemm = next(trace for trace in evaluation.traces if trace.label.l2 == GEMM)
+    values = gemm.values.copy()
+    values[[NAMES.index(name) for name in pair]] = 0.8
+    sibling = label_named("matmul_bmm")
+    unlike = [replace(entry, label=sibling) for entry in training if entry.label.l2 == CONV] * 2
+    (why,) = explain(model, [replace(gemm, values=values)], training + unlike)
+    assert [channel.usual_for_rival for channel in why.channels[:2]] == pytest.approx([0.2, 0.2], abs=0.05)
 
 
 def test_training_traces_are_found_by_path_and_source(either):

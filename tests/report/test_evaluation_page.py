@@ -97,7 +97,7 @@ def test_mistakes_at_l1_come_first_and_an_unlabelled_trace_is_none():
 
 def test_the_page_starts_with_its_warning_and_the_worst_classes(report):
     assert report.texts("h2")[0] == "Worst classes (all, leaks)"
-    assert report.in_sight(".warning") and "stopped run" not in report.find("body").text
+    assert report.in_sight(".warning") and "was stopped" not in report.find("body").text
     worst, next_worst, _ = report.rows("worst-l1")
     assert (worst["Class"], worst["F1"], worst["Taken for"].strip()) == ("conv", "0.000", "matmul 100%")
     assert next_worst["Class"] == "matmul" and next_worst["Taken for"].endswith("the answer for some conv, activation")
@@ -109,7 +109,7 @@ def test_a_mistake_is_explained(report):
     assert report.texts(".likeliest td:first-child")[0] == "matmul_gemm"
     assert report.texts(".nearest td:nth-child(2)") == ["matmul_gemm"] * 6
     assert "No training trace is mostly conv_conv2d_pointwise" in report.texts("article")[0]
-    assert report.texts("article + article .deciding th")[-2:] == ["In matmul", "In activation"]
+    assert report.texts("article + article .deciding th")[-2:] == ["In matmul_gemm", "In activation_relu"]
     assert set(report.texts(".deciding td:first-child")) < set(channel_names("counters"))
 
 

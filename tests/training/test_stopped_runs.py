@@ -95,7 +95,7 @@ def test_a_cut_epoch_does_not_count_towards_patience(tracegen, tmp_path, patienc
 def test_a_run_stopped_in_its_first_epoch_can_be_evaluated(tracegen, tmp_path):
     tracegen("train", *QUICK, "out=run", "+trainer.max_steps=3")
     assert "damaged" not in tracegen("evaluate", "ckpt=run").err
-    assert "is that of a stopped run" in (tmp_path / "run/report.html").read_text()
+    assert (tmp_path / "run/report.html").read_text().count("The model is that of a") == 1
     tracegen("train", *QUICK, "out=run", "resume=true", "fit.min_crops=64", "fit.batch_size=64")
     assert [row["epoch"] for row in logged(tmp_path / "run")] == [0, 1, 2]
     assert not (tmp_path / "run/report.html").exists()

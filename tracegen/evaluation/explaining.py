@@ -24,6 +24,7 @@ from tracegen.system.console import track
 from tracegen.traces.channels import LAUNCH_BITS, SHAPE_SET, channel_names, sets_in
 from tracegen.traces.recording import Floats
 from tracegen.traces.steps import Steps
+from tracegen.traces.trace_file import read_tensor
 
 _SHOWN = 3
 _LEAST_FALL = 0.01
@@ -69,7 +70,7 @@ class Explanation:
 
     prediction: Prediction
     answer: str
-    """The class that the channels speak for: the answer at L1 if that is wrong, and otherwise at L2."""
+    """The class that the channels speak for: the answer at L2, or at L1 if too little is known of the L2 classes."""
     rival: str
     """What they speak against: the true class if the answer is wrong, and otherwise `other classes`."""
     knows_l2: bool
@@ -108,7 +109,7 @@ class _Training:
         entries = [e for e in training if e.label.l1 >= 0 and e.offers(meta.channel_set, meta.steps)]
         directions, quantiles = [], []
         for first in track(range(0, len(entries), _TRACES_AT_ONCE), "Reading training traces") if entries else ():
-            traces = [entry.load(meta.channel_set, meta.steps) for entry in entries[first : first + _TRACES_AT_ONCE]]
+            traces = [_values_of(entry, meta) for entry in entries[first : first + _TRACES_AT_ONCE]]
             directions += list(_directions(model, traces))
             quantiles += [_quantiles(trace) for trace in traces]
         return cls(entries, np.array(directions), np.reshape(quantiles, (-1, len(meta.channels), len(_LEVELS))))
@@ -127,10 +128,17 @@ class _Training:
         return list(by_group.values())[:_SHOWN]
 
 
+def _values_of(entry: Entry, meta: ModelMeta) -> Steps:
+    """The trace without its labels, if its tensor is all that the model reads. That halves the time to load it."""
+    if (meta.steps, meta.channel_set) == ("bins", entry.channel_set) and not entry.is_outdated:
+        return read_tensor(entry.location.tensor, entry.max_bytes).steps
+    return entry.load(meta.channel_set, meta.steps)
+
+
 def _explained(model: Model, trace: Steps, training: _Training) -> Explanation:
     meta, quantiles, prediction = model.meta, _quantiles(trace), model.predict([trace])[0]
     knows_l2 = bool(meta.step_counts["l2"][prediction.trace.l2])
-    answer, rival = _contest(prediction, trace.label, knows_l2)
+    answer, rival = _contest(prediction, trace.label, knows_l2, training)
     sides = members_of(answer), members_of(rival) if rival.name else ~members_of(answer)
     alike, rivals = map(training.of_classes, sides)
     channels = []
@@ -148,11 +156,15 @@ def _explained(model: Model, trace: Steps, training: _Training) -> Explanation:
     return Explanation(prediction, *names, knows_l2, _likeliest(meta, prediction), channels, nearest)
 
 
-def _contest(prediction: Prediction, truth: Label, knows_l2: bool) -> tuple[Label, Label]:
-    """The answer and the true class, at the first level where they differ. If they do not, the rival is no class."""
+def _contest(prediction: Prediction, truth: Label, knows_l2: bool, training: _Training) -> tuple[Label, Label]:
+    """The answer and the true class. If they agree, the rival is no class.
+
+    Even a mistake at L1 is one between L2 classes if training traces allow that, since an L1 class has unlike kernels.
+    """
     l1, l2 = int(prediction.trace.l1), int(prediction.trace.l2)
     if truth.l1 not in (-1, l1):
-        return Label(l1, -1), Label(truth.l1, -1)
+        at_l2 = knows_l2 and truth.l2 >= 0 and any(entry.label == truth for entry in training.entries)
+        return (Label(l1, l2), truth) if at_l2 else (Label(l1, -1), Label(truth.l1, -1))
     if not knows_l2:
         return Label(l1, -1), UNLABELLED
     return Label(l1, l2), UNLABELLED if truth.l2 in (-1, l2) else truth

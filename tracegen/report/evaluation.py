@@ -71,7 +71,6 @@ def write_evaluation(
             counted=counted,
             value_in_words=value_in_words,
             mark=mark,
-            is_stopped=_is_of_a_stopped_run(meta),
             without=meta.without,
             is_fine_tuned=bool(meta.ancestors),
             worst={level: worst_classes(evaluation, level) for level in LEVELS},

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from tracegen.corpus.captions import Caption
 from tracegen.labels.taxonomy import L1, L2, label_named
 from tracegen.networks.predictions import l1_probabilities
-from tracegen.report.figures import styled, trace_figure
+from tracegen.report.figures import short_channel, styled, trace_figure
 from tracegen.traces.steps import Steps
 
 if TYPE_CHECKING:
@@ -66,11 +66,14 @@ def explained_figure(
     marked = [channel.name for channel in explanation.channels]
     l2 = np.r_[steps.l2, answers.l2[busy & (answers.sure_of == 2) & explanation.knows_l2]]
     figure = trace_figure(steps.values, channels, strips, title, caption, l2, marked)
-    deciding = "; ".join(f"{channel.name} = {value_in_words(channel.value)}" for channel in explanation.channels)
+    deciding = "; ".join(
+        f"{short_channel(name)} = {value_in_words(value)} (log-odds {fall:+.2f})"
+        for name, fall, value, *_ in explanation.channels
+    )
     nearest = "; ".join(f"{name} ({true_class})" for name, true_class, _ in explanation.nearest)
     lines = [
         f"Answer: {answer_in_words(explanation)}.",
-        f"Likeliest classes: {likeliest_in_words(explanation)}.",
+        f"Likeliest classes, before calibration: {likeliest_in_words(explanation)}.",
         f"For {explanation.answer} against {explanation.rival}: {deciding or 'no channel alone'}.",
         f"Nearest training traces: {nearest or 'unknown'}.",
         " ".join(notes),

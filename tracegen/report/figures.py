@@ -40,7 +40,6 @@ WIDTH = 6.9
 DPI = 200
 _MARGIN, _FONT, _MISSING = 0.05, "DejaVu Sans", "#c4c4c4"
 _LINEAR_BELOW = 0.001
-_PERCENT = " [Throughput %]"
 _TIME_UNITS = {"s": 1e9, "ms": 1e6, "µs": 1e3, "ns": 1.0}
 _PANELS = {
     "Loss": {"train_loss": "training crops", "val_loss": "validation"},
@@ -114,6 +113,11 @@ def short_name(l2: int) -> str:
     return L2[l2].removeprefix(f"{L1[PARENT[l2]]}_")
 
 
+def short_channel(name: str) -> str:
+    """A channel's name without its unit, which would mislead beside a value from 0 to 1."""
+    return name.removesuffix(" [Throughput %]")
+
+
 @styled
 def trace_figure(
     values: NDArray[Any],
@@ -138,7 +142,7 @@ def trace_figure(
     heat.set(facecolor=_MISSING, xticks=[], yticks=[])
     for row, name in enumerate(channels):  # as plain text, since ticks take several times as long to lay out
         weight = "bold" if name in marked else "normal"
-        heat.text(-span / 80, row, name.removesuffix(_PERCENT), ha="right", va="center", size=6.5, weight=weight)
+        heat.text(-span / 80, row, short_channel(name), ha="right", va="center", size=6.5, weight=weight)
     lines = [*textwrap.wrap(caption.name, 72, max_lines=3), *textwrap.wrap(title, 84)]
     heat.set_title("\n".join(lines), y=1, loc="left")
     bar = figure.colorbar(image, axes_at(figure, left + width + 0.06, low + 0.05, 0.09, tall), label=meaning)
@@ -219,18 +223,18 @@ def importance_figure(importance: "Importance", title: str) -> Figure:
     families, channels = ([row for row in rows if row["rank"]] for rows in (importance.families, importance.channels))
     rows, places = families + channels, np.r_[: len(families), np.arange(len(channels)) + len(families) + 0.6]
     levels = [level for level in LEVELS if rows[0][f"{level}_macro_f1_fall"] is not None]
-    figure = Figure(figsize=(WIDTH, 0.8 + 0.15 * len(rows)), layout="constrained")
+    figure = Figure(figsize=(WIDTH, 0.9 + 0.15 * len(rows)), layout="constrained")
     first, *others = figure.subplots(1, 1 + len(levels), sharey=True, squeeze=False)[0]
-    labels = {"log_odds_fall": "Log-odds of the true class"}
+    labels = {"log_odds_fall": "log-odds of the true class"}
     labels |= {f"{level}_macro_f1_fall": f"{level.upper()} macro-F1 per {rows[0]['unit']}" for level in levels}
     colours = ["#08519c"] * len(families) + ["#6baed6"] * len(channels)
     for axes, (key, label) in zip((first, *others), labels.items(), strict=True):
         axes.barh(places, [row[key] for row in rows], color=colours)
         axes.axvline(0, color="black", linewidth=0.5)
-        axes.set(xlabel=label, ylim=(places[-1] + 0.8, -0.8), axisbelow=True)
+        axes.set(xlabel=f"Fall of the\n{label}", ylim=(places[-1] + 0.8, -0.8), axisbelow=True)
         axes.locator_params("x", nbins=4)
         axes.grid(axis="x", alpha=0.25)
-    names = [f"family: {row['name']}" for row in families] + [row["name"].removesuffix(_PERCENT) for row in channels]
+    names = [f"family: {row['name']}" for row in families] + [short_channel(row["name"]) for row in channels]
     first.set_yticks(places, names)
     figure.suptitle(title)
     return figure
