@@ -77,11 +77,17 @@ def test_a_version_1_run_resumes(tracegen, tmp_path):
     assert all(map(torch.allclose, before.network.parameters(), after.network.parameters()))
 
 
-def test_a_version_2_run_resumes_from_its_config_to_the_loss_that_it_would_have_had(
-    tracegen, tmp_path, groups_as_stored
-):
+@pytest.mark.parametrize(
+    "words",
+    [
+        ("--config-dir=run", "--config-name=config"),
+        ("out=run", "model=gru", "model.width=4", "fit.min_crops=160"),
+    ],
+)
+def test_a_version_2_run_resumes_to_the_loss_that_it_would_have_had(tracegen, tmp_path, groups_as_stored, words):
     shutil.copytree(STORED / "v2", tmp_path, dirs_exist_ok=True)
-    tracegen("train", "--config-dir=run", "--config-name=config", "root=corpus", "resume=true", "trainer.max_epochs=2")
+    tracegen("train", *words, "root=corpus", "resume=true", "trainer.max_epochs=2")
+    assert "learning_rate: 0.005" in (tmp_path / "run/config.yaml").read_text()
     rows = csv.DictReader((tmp_path / "run/metrics.csv").read_text().splitlines())
     losses = [float(row[key]) for row in rows for key in ("train_loss", "val_loss")]
     assert losses == pytest.approx([5.662456, 1.786506, 5.431163, 1.783832], rel=1e-4)

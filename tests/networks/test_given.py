@@ -75,6 +75,41 @@ def test_nan_in_an_array_is_missing_and_the_array_is_not_changed(model, dataset)
     np.testing.assert_array_equal(array, before)
 
 
+def test_a_masked_value_is_missing(model, dataset):
+    item = dataset[0]
+    item["present"][:5], item["weight"] = False, item["weight"].ceil()
+    masked = np.ma.masked_array(item["values"].numpy(), ~item["present"].numpy())
+    assert_same([model.predict(masked)], [model.predict(item)])
+
+
+def test_an_item_is_checked_and_its_other_keys_are_not_read(model, dataset):
+    item, batch = dataset[0], next(iter(DataLoader(dataset, 2)))
+    assert_same(model.predict(batch | {"epoch": 3}), model.predict(dataset)[:2])
+    for key in ("values", "present", "weight"):
+        for given in (item, batch):
+            with pytest.raises(tracegen.InputError, match="do not fit each other"):
+                model.predict(given | {key: given[key][..., :100]})
+    with pytest.raises(tracegen.InputError, match="not finite"):
+        model.predict(item | {"weight": item["weight"] * torch.nan})
+
+
+def test_a_closed_file_is_refused(model, dataset):
+    (file := np.load(dataset.entries[0].location.tensor)).close()
+    with pytest.raises(tracegen.InputError, match="is closed"):
+        model.predict(file)
+
+
+def test_the_network_has_gradients_for_its_values(model):
+    values = torch.full((4, 24), 0.1, requires_grad=True)
+    model.network(values, torch.zeros(4, dtype=torch.long)).sum().backward(inputs=values)
+    assert values.grad.isfinite().all() and values.grad.any()
+
+
+def test_a_model_trains_in_double_precision(corpus, tmp_path):
+    model = tracegen.train(corpus, tmp_path, overrides=["+trainer.precision=64-true"], **TINY)
+    assert np.isfinite(model.meta.validation["loss"])
+
+
 def test_launches_weigh_their_durations(tmp_path):
     corpus = tracegen.open_corpus(shutil.copytree(REPOSITORY / "tests/stored/v2/corpus", tmp_path / "c"))
     model = tracegen.load_model(REPOSITORY / "models/launch.ckpt")

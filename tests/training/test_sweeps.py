@@ -155,6 +155,19 @@ def test_python_gives_the_sweep_and_writes_only_into_out(grid, tmp_path):
         load_model(grid)
 
 
+@pytest.mark.parametrize(
+    "words",
+    [
+        ("predict", str(REPOSITORY / "tests/stored/v2/corpus"), "ckpt={}"),
+        ("train", "root=c", "init={}"),
+        ("train", "--multirun", "root=c", "seed=0,1", "init={}"),
+    ],
+)
+def test_a_command_that_needs_one_model_names_the_best_run(tracegen, grid, words):
+    error = tracegen(*(word.replace("{}", str(grid)) for word in words), status=2).err
+    assert "holds a sweep; name one of its runs, such as the best" in " ".join(error.split())
+
+
 def test_a_shorter_sweep_takes_the_place_of_a_longer_one(tracegen, grid):
     (grid / "7").mkdir()
     (grid / "7/mine.txt").write_text("mine")

@@ -13,7 +13,7 @@ from tracegen.api.corpora import Corpus, folder_of
 from tracegen.api.places import last_written
 from tracegen.api.runs import corpus_of, stop_of
 from tracegen.api.settings import typed
-from tracegen.api.sweeps import is_sweep, model_of, read_sweep
+from tracegen.api.sweeps import checkpoint_at, is_sweep, model_of, read_sweep
 from tracegen.corpus.assign import PARTS
 from tracegen.corpus.index import Entry, read_index
 from tracegen.evaluation import scoring
@@ -42,11 +42,7 @@ def load_model(path: str | Path, architecture: str | type[nn.Module] | None = No
     Nothing that the file names is imported. If it was trained with your own architecture, give that again, as the
     class or as `module.Class`.
     """
-    if is_sweep(path := user_path(path)):
-        sweep = read_sweep(path, architecture)
-        example = f"such as the best, {sweep.best}" if sweep.best else f"such as {sweep.runs[0].folder}"
-        raise InputError(f"{path}: holds a sweep; name one of its runs, {example}")
-    return Model.load(path, architecture)
+    return Model.load(checkpoint_at(user_path(path), architecture), architecture)
 
 
 def newest_model() -> Path:

@@ -14,7 +14,17 @@ from tracegen.api.parent import SHIPPED
 from tracegen.api.places import SWEEP, last_written, run_folder
 from tracegen.api.runs import as_text, run_config, text_of
 from tracegen.api.settings import Invocation
-from tracegen.api.sweeps import FAILURE, HYDRA_LOG, Job, Record, differing, is_as_asked, read_sweep, recorded_jobs
+from tracegen.api.sweeps import (
+    FAILURE,
+    HYDRA_LOG,
+    Job,
+    Record,
+    checkpoint_at,
+    differing,
+    is_as_asked,
+    read_sweep,
+    recorded_jobs,
+)
 from tracegen.api.training_data import init_of, training_settings
 from tracegen.corpus.index import read_index
 from tracegen.evaluation.sweeps import Sweep
@@ -106,7 +116,7 @@ def _check(calls: Sequence[Invocation]) -> None:
 
 
 def _check_parent(path: Path, out: Path | None) -> None:
-    read_checkpoint(path := path / BEST if path.is_dir() else path)
+    read_checkpoint(path := checkpoint_at(path))
     if out and out.is_dir() and any(path.resolve().is_relative_to(old.resolve()) for old in _sweep_files(out)):
         raise InputError(f"{out}: holds the model of init=, which the sweep has to leave there; give another out=")
 

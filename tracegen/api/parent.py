@@ -11,6 +11,7 @@ from torch import nn
 
 from tracegen.api.composing import compose, escaped, plain
 from tracegen.api.settings import Invocation
+from tracegen.api.sweeps import checkpoint_at
 from tracegen.api.training_data import training_settings
 from tracegen.corpus.index import Entry, common_source
 from tracegen.corpus.selection import choose_channels
@@ -29,7 +30,7 @@ SHIPPED = "shipped"
 
 def load_parent(path: Path, settings: TrainSettings, architecture: str | type[nn.Module] | None) -> Model:
     """The model in a file or a run's folder. A class of the user's comes from `architecture`, or else from `model=`."""
-    path = path / BEST if path.is_dir() else path
+    path = checkpoint_at(path, architecture)
     if ARCHITECTURES.keys().isdisjoint({settings.model.name, read_checkpoint(path)[0].architecture.name}):
         architecture = architecture or settings.model.encoder
     return Model.load(path, architecture)

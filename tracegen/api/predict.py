@@ -232,9 +232,10 @@ def _loaded(model: "str | Path | Model | None", architecture: str | type | None)
         raise InputError("architecture= names your model's class; give its file with ckpt=FILE (in Python, model=PATH)")
     if not model:
         return None
-    from tracegen.networks.model import Model  # only now, since it imports PyTorch
+    from tracegen.api.models import load_model  # only now, since it imports PyTorch
+    from tracegen.networks.model import Model
 
-    return model if isinstance(model, Model) else Model.load(user_path(model), architecture)
+    return model if isinstance(model, Model) else load_model(model, architecture)
 
 
 class Written(NamedTuple):

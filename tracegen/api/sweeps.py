@@ -73,6 +73,15 @@ def is_sweep(folder: Path) -> bool:
     return record.exists() or (folder / HYDRA_LOG).exists() or bool(_runs_in(folder))
 
 
+def checkpoint_at(path: Path, architecture: str | type[nn.Module] | None = None) -> Path:
+    """The checkpoint that a file or a run's folder stands for. A sweep's folder is refused, naming its best run."""
+    if is_sweep(path):
+        sweep = read_sweep(path, architecture)
+        example = f"such as the best, {sweep.best}" if sweep.best else f"such as {sweep.runs[0].folder}"
+        raise InputError(f"{path}: holds a sweep; name one of its runs, {example}")
+    return path / BEST if path.is_dir() else path
+
+
 def require_single_run(call: Invocation) -> None:
     """Refuse to resume a sweep's folder as one run, which would start from the beginning."""
     out = call.path("out")

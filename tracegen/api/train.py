@@ -16,7 +16,7 @@ from tracegen.api.composing import invocation_from
 from tracegen.api.corpora import Corpus, folder_of
 from tracegen.api.parent import SHIPPED, load_parent, require_suitable, shipped_parent, starting_from
 from tracegen.api.places import newest, run_folder
-from tracegen.api.runs import corpus_of
+from tracegen.api.runs import corpus_of, run_config, setting_in
 from tracegen.api.settings import Invocation, typed
 from tracegen.api.tracking import saved_config, tracking_of
 from tracegen.api.training_data import init_of, training_corpus, training_root, training_settings, training_split
@@ -32,7 +32,7 @@ from tracegen.system.files import user_path
 from tracegen.system.process import command_line
 from tracegen.training import fitting
 from tracegen.training.cross_validation import train_on_all
-from tracegen.training.settings import TrainSettings
+from tracegen.training.settings import FitSettings, TrainSettings
 
 
 def train_run(call: Invocation, settings: TrainSettings) -> Path:
@@ -78,6 +78,7 @@ def _run(
             raise InputError(f"{out}: is a fine-tuning run; repeat its init= and other settings, as in its config.yaml")
         if not stored.ancestors:
             call, settings = _with_stored_size(call, settings, stored)
+            call, settings = _with_stored_pace(call, settings, out / LAST)
     if init_of(call):
         root = root or training_root(call, None)
         entries = read_index(root, call.get("max_array_bytes", int))
@@ -198,12 +199,28 @@ def _with_stored_size(call: Invocation, settings: TrainSettings, stored: ModelMe
     kept = now.settings | {key: value for key, value in before.settings.items() if f"model.{key}" not in call.given}
     if kept != before.settings or kept == now.settings:
         return call, settings
-    notice(
-        f"The run keeps the architecture that it began with: {described(before)}. "
-        "It goes on with this release's fit.* settings, unless you give the values that it began with."
-    )
+    notice(f"The run keeps the architecture that it began with: {described(before)}.")
     config = copy.deepcopy(call.config)
     if config is not None:
         config.model = config_of(before)
     call = replace(call, settings=call.settings | {"model": config_of(before)}, config=config)
     return call, replace(settings, model=before)
+
+
+def _with_stored_pace(call: Invocation, settings: TrainSettings, last: Path) -> tuple[Invocation, TrainSettings]:
+    """The command and its settings, with the run's own learning rate and batch size in place of the defaults.
+
+    Those defaults have differed between releases too.
+    """
+    saved, usual, kept = run_config(last), FitSettings(), {}
+    for name in ("learning_rate", "batch_size"):
+        then, now = setting_in(saved, f"fit.{name}"), getattr(settings.fit, name)
+        if f"fit.{name}" not in call.given and now == getattr(usual, name) and then not in (None, now):
+            kept[name] = typed(then, type(now), f"fit.{name}")
+    if not kept:
+        return call, settings
+    notice(f"The run keeps its {' and '.join(f'fit.{name}={value}' for name, value in kept.items())}.")
+    config = copy.deepcopy(call.config)
+    if config is not None:
+        config.fit.update(kept)
+    return replace(call, config=config), replace(settings, fit=replace(settings.fit, **kept))

@@ -137,7 +137,8 @@ def network_inputs(values: Array, channel_set: str, trace: Array | None, mean: A
     scaled = features_of(values, channel_set, trace)
     scaled -= mean
     scaled /= std
-    xp.clip(scaled, -_MOST_DEVIATIONS, _MOST_DEVIATIONS, out=scaled)
+    out = None if getattr(scaled, "requires_grad", False) else scaled
+    scaled = xp.clip(scaled, -_MOST_DEVIATIONS, _MOST_DEVIATIONS, out=out)
     missing = converted(xp.isnan(values.T)[columns_read(channel_set)], scaled.dtype)
     return _side_by_side([xp.nan_to_num(scaled), missing.T])
 

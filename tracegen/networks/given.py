@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import torch
@@ -22,15 +22,16 @@ from tracegen.traces.trace_file import active_bins, read_tensor
 Given = Dataset | Steps | NDArray[Any] | torch.Tensor | Mapping[str, Any] | Sequence[Any]
 
 _WHOLE_MIX = 0.99
+_ITEM = ("values", "present", "weight")
 
 
 def traces_of(given: Given, meta: ModelMeta) -> Steps | list[Steps]:
     """The one trace or the several that were given. A data set is read with the model's channels and kind of steps."""
     if isinstance(given, Dataset):
         return steps_of(given, meta.channel_set, meta.steps)
-    if isinstance(given, Mapping) and "values" in given:
-        if _numbers(given["values"]).ndim == 3:
-            given = [{key: column[i] for key, column in given.items()} for i in range(len(given["values"]))]
+    if _is_item(given):
+        if (columns := _columns(given))[0].ndim == 3:
+            given = [dict(zip(_ITEM, item, strict=True)) for item in zip(*columns, strict=True)]
     elif isinstance(given, np.ndarray | torch.Tensor) and (given.ndim == 3 or given.dtype == object):
         given = list(given)
     return [_trace(one, meta) for one in given] if isinstance(given, list | tuple) else _trace(given, meta)
@@ -39,20 +40,37 @@ def traces_of(given: Given, meta: ModelMeta) -> Steps | list[Steps]:
 def _trace(given: Any, meta: ModelMeta) -> Steps:
     if isinstance(given, NpzFile):
         _require_steps("bins", meta)
-        given = read_tensor(Path(str(given.zip and given.zip.filename))).steps
+        if not given.zip or not given.zip.filename:
+            raise InputError('this npz file is closed or not on disk; give an open np.load("tensor_input.npz")')
+        given = read_tensor(Path(given.zip.filename)).steps
     if isinstance(given, Steps):
         _require_channels(given.values, meta)
         return given
-    is_item = isinstance(given, Mapping) and given.keys() >= {"values", "present", "weight"}
-    _require_channels(values := _numbers(given["values"] if is_item else given), meta)
+    values, *of_item = _columns(given) if _is_item(given) else [_numbers(given)]
+    _require_channels(values, meta)
     if np.isinf(values).any():
         raise InputError("the array holds infinity; give finite values, and NaN where one is missing")
-    if is_item:
-        values, weight = np.where(_numbers(given["present"]), values, np.nan), _numbers(given["weight"])
+    if of_item:
+        values, weight = np.where(of_item[0], values, np.nan), of_item[1]
         _require_steps("launches" if weight.max() > 1 else "bins", meta)
     else:
         values, weight = _from_array(values, meta)
     return Steps(values, weight, np.full(len(weight), N_CODES - 1))
+
+
+def _is_item(given: Any) -> TypeGuard[Mapping[str, Any]]:
+    return isinstance(given, Mapping) and given.keys() >= set(_ITEM)
+
+
+def _columns(item: Mapping[str, Any]) -> list[NDArray[np.float32]]:
+    """What a model reads of an item or a batch of them."""
+    values, present, weight = columns = [_numbers(item[key]) for key in _ITEM]
+    if present.shape != values.shape or weight.shape != values.shape[:-2] + values.shape[-1:]:
+        shapes = ", ".join(f"`{key}` {list(column.shape)}" for key, column in zip(_ITEM, columns, strict=True))
+        raise InputError(f"an item's shapes do not fit each other: {shapes}; take the same steps of all three")
+    if not (np.isfinite(weight) & (weight >= 0)).all():
+        raise InputError("an item's `weight` is negative or not finite; give 0 for a step in which no kernel runs")
+    return columns
 
 
 def _from_array(values: NDArray[np.float32], meta: ModelMeta) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
@@ -92,7 +110,7 @@ def _numbers(given: Any) -> NDArray[np.float32]:
             f"a model cannot read this {type(given).__name__}; give it corpus.dataset(PART), an item of that, "
             "or an array of numbers of the shape [channels, steps]"
         )
-    return given.astype(np.float32)
+    return np.asarray(np.ma.filled(given.astype(np.float32), np.nan))
 
 
 def _require_channels(values: NDArray[np.float32], meta: ModelMeta) -> None:

@@ -41,9 +41,9 @@ class Network(nn.Module):
     def encode(self, values: Tensor, trace: Tensor) -> Tensor:
         """Vectors [members, rows, width] from values [rows, channels], NaN where missing, and each row's trace id."""
         inputs = network_inputs(values, self.channel_set, trace if self.patterns else None, self.mean, self.std)
-        vectors = self.encoder(
-            inputs if type(self.encoder) is Dilated else inputs.contiguous(), trace
-        )  # others may view
+        if type(self.encoder) is not Dilated:  # others may call `view`
+            inputs = inputs.contiguous()
+        vectors = self.encoder(inputs.to(self.mean.dtype), trace)
         return vectors if vectors.dim() == 3 else vectors[None]
 
     def forward(self, values: Tensor, trace: Tensor) -> Tensor:
