@@ -212,7 +212,8 @@ def _with_stored_pace(call: Invocation, settings: TrainSettings, last: Path) -> 
 
     Those defaults have differed between releases too.
     """
-    saved, usual, kept = run_config(last), FitSettings(), {}
+    saved, usual = run_config(last), FitSettings()
+    kept: dict[str, Any] = {}
     for name in ("learning_rate", "batch_size"):
         then, now = setting_in(saved, f"fit.{name}"), getattr(settings.fit, name)
         if f"fit.{name}" not in call.given and now == getattr(usual, name) and then not in (None, now):
