@@ -1,6 +1,7 @@
 import re
 import shutil
 
+import numpy as np
 import pytest
 from builders import REPOSITORY, listed, planted_corpus, recording, run_python
 
@@ -91,6 +92,14 @@ def test_a_models_answer_is_printed_and_drawn(tracegen, tmp_path, trained):
 def test_it_says_if_the_model_saw_the_trace(tracegen, trained, part, said):
     run, tensors = trained
     assert said in tracegen("show", tensors[part], f"ckpt={run}").out
+
+
+def test_another_capture_of_a_training_workload_is_not_called_the_same_trace(tracegen, tmp_path, trained):
+    run, tensors = trained
+    tensor = shutil.copytree(run.parent / "c", tmp_path / "c") / tensors["train"].relative_to(run.parent / "c")
+    assert "was trained on this trace." in tracegen("show", tensor, f"ckpt={run}").out
+    np.savez(tensor, data=np.load(tensor)["data"] / 2)
+    assert "was trained on a trace of this workload." in tracegen("show", tensor, f"ckpt={run}").out
 
 
 def test_a_bare_tensor_and_a_checkpoint_without_its_run(tracegen, tmp_path, trained):

@@ -1,6 +1,7 @@
 """The files of `evaluate`, and its page in a browser."""
 
 import csv
+import re
 import shutil
 
 import numpy as np
@@ -109,6 +110,7 @@ def test_a_mistake_is_explained(report):
     assert report.texts(".likeliest td:first-child")[0] == "matmul_gemm"
     assert report.texts(".nearest td:nth-child(2)") == ["matmul_gemm"] * 6
     assert "No training trace is mostly conv_conv2d_pointwise" in report.texts("article")[0]
+    assert not re.search(r"[a-z]\.[A-Z]|-0\.000\b", " ".join(report.texts("p, td")))
     assert report.texts("article + article .deciding th")[-2:] == ["In matmul_gemm", "In activation_relu"]
     assert set(report.texts(".deciding td:first-child")) < set(channel_names("counters"))
 

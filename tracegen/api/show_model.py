@@ -1,5 +1,6 @@
 """What `show ckpt=` adds to a trace: a model's answer, its reasons, and whether the model knows the trace."""
 
+import filecmp
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,7 +38,7 @@ def ask(single: Single, path: Path, checkpoint: Path, architecture: str | None, 
     training, total = _training(model, root, single.entry.max_bytes), len(meta.trained_on.traces)
     notes = {
         "The model was trained on simulated traces.": meta.source == "simulated",
-        _seen(meta, single): True,
+        _seen(meta, single, training): True,
         f"Its corpus has {len(training):,} of its {counted(total, 'training trace')}.": 0 < len(training) < total,
     }
     return Asked(meta, steps, explain(model, [steps], training)[0], [text for text in notes if notes[text]])
@@ -74,12 +75,13 @@ def _training(model: Model, root: Path | None, max_bytes: int) -> list[Entry]:
     return training_entries(model.meta, read_index(root, max_bytes)) if find_traces(root) else []
 
 
-def _seen(meta: ModelMeta, single: Single) -> str:
+def _seen(meta: ModelMeta, single: Single, training: list[Entry]) -> str:
     entry, corpus = single.among_others()
     if not entry.group:
         return "The trace states no group, so it is unknown whether the model was trained on it."
-    if training_entries(meta, [entry]):
-        return "The model was trained on this trace."
+    if training_entries(meta, [entry]):  # which goes by its path, and another GPU's corpus has the same paths
+        is_same = any(e.path == entry.path and filecmp.cmp(e.location.tensor, entry.location.tensor) for e in training)
+        return f"The model was trained on {'this trace' if is_same else 'a trace of this workload'}."
     return {
         "training": f"The model was trained on this trace's group, {entry.group}.",
         "validation": f"The model was not trained on this trace's group, {entry.group}, but was validated on it.",

@@ -225,6 +225,8 @@ def importance_figure(importance: "Importance", title: str) -> Figure:
     levels = [level for level in LEVELS if rows[0][f"{level}_macro_f1_fall"] is not None]
     figure = Figure(figsize=(WIDTH, 0.9 + 0.15 * len(rows)), layout="constrained")
     first, *others = figure.subplots(1, 1 + len(levels), sharey=True, squeeze=False)[0]
+    for axes in others[1:]:
+        axes.sharex(others[0])
     labels = {"log_odds_fall": "log-odds of the true class"}
     labels |= {f"{level}_macro_f1_fall": f"{level.upper()} macro-F1 per {rows[0]['unit']}" for level in levels}
     colours = ["#08519c"] * len(families) + ["#6baed6"] * len(channels)

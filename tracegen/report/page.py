@@ -54,5 +54,5 @@ def write_page(path: Path, template: str, **values: Any) -> None:
     environment.filters["png"] = lambda data: f"data:image/png;base64,{base64.b64encode(data).decode()}"
     environment.filters["png_width"] = lambda data: int.from_bytes(data[16:20])
     environment.filters["percent"] = percent
-    environment.filters["score"] = lambda value: "n/a" if value is None else f"{value:.3f}"
+    environment.filters["score"] = lambda value: "n/a" if value is None else f"{value:z.3f}"
     write_text(path, environment.get_template(template).render(values))
