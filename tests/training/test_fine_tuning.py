@@ -12,7 +12,7 @@ from builders import REPOSITORY, documented_files, kineto_events, listed, plante
 import tracegen as api
 from tracegen.api import parent as parents
 from tracegen.evaluation.seen import trace_digests
-from tracegen.labels.taxonomy import L2
+from tracegen.labels.taxonomy import L2, PARENT
 from tracegen.networks.checkpoint import write_model
 from tracegen.networks.model import Model
 
@@ -281,3 +281,11 @@ def test_your_own_architecture_has_to_be_named_again(tracegen, here, monkeypatch
     assert all(same_weights(child, api.load_model(run, "my_net.MyNet")) for run in "abc")
     assert "elsewhere" not in sys.modules and "elsewhere" not in Path("a/config.yaml").read_text()
     monkeypatch.delitem(sys.modules, "my_net")
+
+
+def test_a_kept_parent_names_the_new_classes_that_it_has_not_learnt(tracegen, here, monkeypatch):
+    monkeypatch.setattr("tracegen.training.module.epoch_score", lambda scores, target: 0.5)
+    printed = " ".join(tracegen("train", "root=new", "init=parent", "out=run", *TINY).err.split())
+    new = ", ".join(api.L1[PARENT[label]] for label in NEW)
+    assert f"They have not learnt {new}; add training traces, or let L1 decide" in printed
+    assert Model.load("run").meta.epoch == 0

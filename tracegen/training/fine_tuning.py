@@ -25,7 +25,6 @@ from tracegen.training.examples import Examples
 from tracegen.training.module import Learner, judged_level
 from tracegen.training.trainer import KeepBestAndLast
 
-_KEPT_PARENT = "Fine-tuning did not improve on the model of init=, so its weights are kept and calibrated anew."
 _ADD_GROUPS = "add programs or workloads that it never saw, or leave out init="
 _LEARNT = ("step_counts", "trace_counts", "name_labels", "familiarity")
 """What a checkpoint says of the data that its weights were fitted to."""
@@ -127,7 +126,7 @@ def better_of(
     )
     if after[level] >= before[level]:
         return tuned, predictions
-    notice(_KEPT_PARENT)
+    notice(_kept_parent(tuned.meta, parent, target))
     return kept, unchanged
 
 
@@ -153,7 +152,17 @@ class KeepParentOrBest(KeepBestAndLast):
         """Say so if no epoch was better."""
         super().on_fit_end(trainer, learner)
         if trainer.is_global_zero and not self.quiet and not read_checkpoint(self.out / BEST)[0].epoch:
-            notice(_KEPT_PARENT)
+            notice(_kept_parent(self.meta, self.parent, self.fit.target))
+
+
+def _kept_parent(meta: ModelMeta, parent: Model, target: str) -> str:
+    """The notice that a run with this meta keeps its parent, with the L1 classes that it has therefore not learnt."""
+    text = "Fine-tuning did not improve on the model of init=, so its weights are kept and calibrated anew."
+    counts = zip(LEVELS["l1"], meta.step_counts["l1"], parent.meta.step_counts["l1"], strict=True)
+    if new := [name for name, ours, theirs in counts if ours and not theirs]:
+        text += f" They have not learnt {', '.join(new)}; add training traces"
+        text += ", or let L1 decide with experiment=l1_classifier." if (target, meta.steps) == ("l2", "bins") else "."
+    return text
 
 
 def _in_words(scores: dict[str, float]) -> str:
