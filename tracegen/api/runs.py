@@ -12,7 +12,7 @@ from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
 from tracegen.networks.checkpoint import BEST, CONFIG, CONFIG_MARK, LAST, SPARE_CONFIG, read_checkpoint
-from tracegen.networks.meta import ModelMeta, Seen
+from tracegen.networks.meta import ModelMeta
 from tracegen.system.errors import InputError
 from tracegen.system.files import user_path
 
@@ -76,8 +76,7 @@ def stop_of(checkpoint: Path | None, meta: ModelMeta) -> Stop | None:
     """How far a model's run came, if neither its last epoch nor a lack of progress has ended it."""
     start = "The model is that of a run that was stopped"
     if not checkpoint or not (state := _last_state(checkpoint, meta)):
-        is_cut = meta.validated_on not in (None, Seen()) and "score" not in meta.validation
-        return Stop(False, f"{start} before any whole epoch was validated.") if is_cut else None
+        return Stop(False, f"{start} before any whole epoch was validated.") if meta.is_cut else None
     config, (done, last) = run_config(checkpoint), state
     epochs, steps = (setting_in(config, f"trainer.{key}") for key in ("max_epochs", "max_steps"))
     if not epochs or done >= epochs or _lacks_progress(last["callbacks"], setting_in(config, "fit.patience")):

@@ -84,6 +84,11 @@ class ModelMeta(msgspec.Struct, frozen=True, kw_only=True):
         )
 
     @property
+    def is_cut(self) -> bool:
+        """Whether its run was stopped before a whole epoch was validated. Only such an epoch gets a score."""
+        return self.validated_on not in (None, Seen()) and "score" not in self.validation
+
+    @property
     def validation_leaks(self) -> bool:
         """Whether its validation traces share a group with its training traces."""
         return bool(self.validated_on and set(self.validated_on.groups) & set(self.trained_on.groups))

@@ -19,7 +19,7 @@ from tracegen.evaluation.scoring import UNIT, Evaluation
 from tracegen.evaluation.validation import validation_levels
 from tracegen.labels.taxonomy import L1, LEVELS
 from tracegen.networks.checkpoint import CURVES
-from tracegen.networks.meta import ModelMeta, Seen
+from tracegen.networks.meta import ModelMeta
 from tracegen.networks.model import Model
 from tracegen.report.explanation import value_in_words
 from tracegen.report.figures import Curves, Format, curves_figure, importance_figure, rendered, trace_figure
@@ -159,14 +159,9 @@ def _hardest_hit(row: Row) -> str:
     return f"{name} ({fall:.3f})" if round(fall, 3) > 0 else ""
 
 
-def _is_of_a_stopped_run(meta: ModelMeta) -> bool:
-    """A run scores every epoch that it finishes. After `folds=`, a model has scores but no validation part."""
-    return bool(validation_levels(meta)) and "score" not in meta.validation and meta.validated_on != Seen()
-
-
 def _curves(model: Model) -> Curves:
     """The losses and scores in the `metrics.csv` beside the checkpoint. Empty unless that has the model's epoch."""
-    is_logged = model.meta.epoch and not _is_of_a_stopped_run(model.meta)
+    is_logged = model.meta.epoch and not model.meta.is_cut
     if not model.path or not is_logged or not (path := model.path.with_name(CURVES)).is_file():
         return {}
     try:

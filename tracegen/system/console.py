@@ -67,7 +67,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], text_colum
     for index, title in enumerate(header):
         table.add_column(Text(visible(title)), justify="left" if index < text_columns else "right", overflow="fold")
     for row in rows:
-        cells = ("n/a" if c is None else f"{c:.3f}" if isinstance(c, float) else str(c) for c in row)
+        cells = ("n/a" if c is None else f"{c:z.3f}" if isinstance(c, float) else str(c) for c in row)
         table.add_row(*(Text(visible(cell)) for cell in cells))
     console = Console()
     (console if console.is_terminal else Console(width=200)).print(table)
