@@ -33,7 +33,7 @@ def test_each_member_computes_what_torchs_gru_does():
 @given(st.lists(st.integers(1, 60), min_size=1, max_size=5), st.integers(1, 12))
 def test_every_row_is_well_inside_a_window_of_its_own_trace(lengths, reach):
     trace = torch.repeat_interleave(torch.tensor(lengths))
-    first, length, window = windows_of(trace, reach, overlap=True)
+    first, length, window = windows_of(trace, reach)
     assert length.max() <= 2 * reach + 1
     assert torch.equal(trace[first], trace[first + length - 1])
     rows, ends = torch.arange(len(trace)), torch.tensor(np.cumsum([0, *lengths]))
@@ -41,14 +41,19 @@ def test_every_row_is_well_inside_a_window_of_its_own_trace(lengths, reach):
     assert ((first + length)[window] - 1 - rows >= (ends[trace + 1] - 1 - rows).clamp(max=reach // 2)).all()
 
 
-@given(st.lists(st.integers(1, 60), min_size=1, max_size=5), st.integers(1, 12))
-def test_without_overlap_the_fewest_windows_hold_every_row(lengths, reach):
+@given(st.lists(st.integers(1, 60), min_size=1, max_size=5), st.integers(1, 12), st.integers(0, 1))
+def test_a_longer_stride_leaves_each_row_the_neighbours_that_the_windows_share(lengths, reach, margin):
     trace = torch.repeat_interleave(torch.tensor(lengths))
-    first, length, window = windows_of(trace, reach, overlap=False)
-    assert len(first) == sum(-(-rows // (2 * reach + 1)) for rows in lengths)
-    assert torch.equal(trace[first], trace[first + length - 1])
-    place = torch.arange(len(trace)) - first[window]
-    assert ((place >= 0) & (place < length[window])).all()
+    first, length, window = windows_of(trace, reach, stride := 2 * (reach - margin) + 1)
+    assert len(first) == sum(1 - min(2 * reach + 1 - rows, 0) // stride for rows in lengths)
+    rows, ends = torch.arange(len(trace)), torch.tensor(np.cumsum([0, *lengths]))
+    assert (rows - first[window] >= (rows - ends[trace]).clamp(max=margin)).all()
+    assert ((first + length)[window] - 1 - rows >= (ends[trace + 1] - 1 - rows).clamp(max=margin)).all()
+
+
+def test_a_stride_that_would_skip_rows_is_refused():
+    with pytest.raises(InputError, match="stride=8 does not fit"):
+        architecture_of({"context": 3, "stride": 8})
 
 
 @pytest.mark.parametrize(("dilations", "reach"), [((), 4), ((1,), 4), ((2, 5), 7)])

@@ -76,7 +76,7 @@ def test_every_shipped_model_runs_in_numpy_also_on_several_threads(path):
     ("channel_set", "steps", "settings"),
     [
         ("counters", "bins", {"context": 3}),
-        ("counters", "bins", {"context": 3, "dilations": [], "overlap": False}),
+        ("counters", "bins", {"context": 3, "dilations": [], "stride": 5}),
         ("counters+throughput", "bins", {"width": 15, "dilations": [1, 9], "members": 2}),
         ("launch", "bins", {"width": 8, "dilations": []}),
         ("throughput+launch", "launches", {"width": 15, "dilations": [2], "members": 3, "context": 4}),

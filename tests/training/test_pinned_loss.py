@@ -7,7 +7,7 @@ import pytest
 from builders import REPOSITORY, planted_corpus
 
 RUNS = {
-    "experiment=l2_classifier": [6.562602, 3.596991, 6.430630, 3.529157],
+    "experiment=l2_classifier": [6.561754, 3.596068, 6.429135, 3.528395],
     "experiment=launch_classifier": [4.749699, 5.843699, 3.981409, 5.551454],
 }
 

@@ -126,13 +126,13 @@ def time_per_row(batch: Batch[Array]) -> Array:
     return library_of(batch.row).bincount(batch.row, batch.weight + 1e-9)
 
 
-def windows_of(trace: Array, reach: int, overlap: bool) -> tuple[Array, Array, Array]:
+def windows_of(trace: Array, reach: int, stride: int = 0) -> tuple[Array, Array, Array]:
     """Each window's first row and length, and for each row the window in which it is nearest to the middle.
 
-    A trace of up to `2 * reach + 1` rows is one window. In a longer one, the windows follow each other, or with
-    `overlap` share about half of their rows.
+    A trace of up to `2 * reach + 1` rows is one window. In a longer one, a window starts every `stride` rows, and
+    by default they overlap by about half.
     """
-    xp, stride = library_of(trace), reach + 1 if overlap else 2 * reach + 1
+    xp, stride = library_of(trace), stride or reach + 1
     rows = xp.bincount(trace)
     spare = (rows - 2 * reach - 1).clip(min=0)
     start, counts = rows.cumsum(0) - rows, ((spare + stride - 1) // stride + 1) * (rows > 0)

@@ -87,7 +87,7 @@ class NumpyModel:
     def _recurrence(self, x: _Floats, trace: Ints) -> tuple[_Floats, _Floats]:
         """The GRU's forward and backward states, each [members, rows, hidden]."""
         settings = self.meta.architecture.settings
-        first, length, window = windows_of(trace, settings["context"], settings["overlap"])
+        first, length, window = windows_of(trace, settings["context"], settings["stride"])
         gates = np.split(self._linear("encoder.recurrence.from_row", x), 2, -1)
         members, hidden = len(x), gates[0].shape[-1] // 3
         states = np.zeros((length.max() + 1, 2 * members, len(first), hidden), np.float32)

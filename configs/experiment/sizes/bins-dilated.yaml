@@ -2,4 +2,4 @@
 width: 32
 dilations: []
 context: 3
-overlap: false
+stride: 5

@@ -31,15 +31,15 @@ class Recurrence(nn.Module):
     It computes what `nn.GRU` does. That class would run the members and the directions one after another.
     """
 
-    def __init__(self, members: int, width: int, reach: int, overlap: bool = True) -> None:
+    def __init__(self, members: int, width: int, reach: int, stride: int = 0) -> None:
         super().__init__()
-        self.reach, self.overlap, self.hidden = reach, overlap, (width + 1) // 2
+        self.reach, self.stride, self.hidden = reach, stride, (width + 1) // 2
         self.from_row = Linear(members, width, 6 * self.hidden)
         self.from_state = Linear(2 * members, self.hidden, 3 * self.hidden)
 
     def forward(self, x: Tensor, trace: Tensor) -> Tensor:
         """Map [members, rows, width] to [members, rows, 2 * hidden]: the forward state, then the backward one."""
-        first, length, window = windows_of(trace, self.reach, self.overlap)
+        first, length, window = windows_of(trace, self.reach, self.stride)
         members, rows, _ = x.shape
         steps = torch.arange(2 * self.reach + 1, device=x.device)[:, None].minimum(length - 1)
         # Each row has two sets of gates, for the two directions. In both, the padding comes last.
@@ -94,21 +94,21 @@ class Dilated(nn.Module):
         dilations: Sequence[int] = (1,),
         members: int = 1,
         context: int = 0,
-        overlap: bool = True,
+        stride: int = 0,
     ) -> None:
         require_positive(width=width, members=members)
         if not isinstance(dilations, list | tuple) or not all(type(d) is int and d > 0 for d in dilations):
             raise InputError(f"model.dilations={dilations} is not a list of positive whole numbers; write [a] or [a,b]")
         if type(context) is not int or context < 0:
             raise InputError(f"model.context={context} is not a number of rows; give one, or 0 for no GRU")
-        if type(overlap) is not bool:
-            raise InputError(f"model.overlap={overlap} is neither true nor false; give one of them")
+        if type(stride) is not int or stride < 0 or (context and stride > 2 * context + 1):
+            raise InputError(f"model.stride={stride} does not fit the windows; give 1 to 2 * model.context + 1, or 0")
         super().__init__()
         self.width, self.dilations, self.members = width, dilations, members
         self.reach = max(sum(dilations), context)
         self.stem = _two_layers(members, inputs, width)
         self.blocks = nn.ModuleList(_two_layers(members, 3 * width, width) for _ in dilations)
-        self.recurrence = Recurrence(members, width, context, overlap) if context else None
+        self.recurrence = Recurrence(members, width, context, stride) if context else None
         if self.recurrence:
             self.mix = _two_layers(members, width + 2 * self.recurrence.hidden, width)
 

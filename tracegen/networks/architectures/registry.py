@@ -62,9 +62,7 @@ class Architecture:
     def from_stored(cls, fields: dict[str, Any]) -> "Architecture":
         """The inverse of `stored`. A checkpoint from before a setting of `dilated` gets its default."""
         if "name" not in fields:
-            return cls(
-                "dilated", fields | {"context": fields.get("context", 0), "overlap": fields.get("overlap", True)}
-            )
+            return cls("dilated", fields | {"context": fields.get("context", 0), "stride": fields.get("stride", 0)})
         return cls(*msgspec.convert((fields["name"], fields["settings"]), tuple[str, dict[str, Any]]))
 
 
