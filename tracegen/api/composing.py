@@ -23,7 +23,7 @@ from yaml import YAMLError
 
 from tracegen.api.known_keys import OPEN_SECTIONS, known_keys, require_known_keys
 from tracegen.api.places import RUNS, run_folder
-from tracegen.api.settings import TEXT_KEYS, Invocation, keys_of
+from tracegen.api.settings import TEXT_KEYS, Invocation, keys_of, leaves
 from tracegen.system.console import notice
 from tracegen.system.errors import InputError, nearest, unknown_setting
 from tracegen.system.files import user_path
@@ -184,18 +184,13 @@ def invocation_from(
     choices = {key: value for key, value in settings.items() if key in groups and isinstance(value, str)}
     words = [*(f"{key}={value}" for key, value in choices.items()), *map(quoted, overrides)]
     config = configs.compose(words)
-    values = dict(_leaves({key: value for key, value in settings.items() if key not in choices}))
+    values = dict(leaves({key: value for key, value in settings.items() if key not in choices}))
     with configs.explained(), open_dict(config):
         config.update(sections)
         for key, value in values.items():
             value = np.asarray(value).tolist() if isinstance(value, tuple | np.ndarray | np.generic) else value
             OmegaConf.update(config, key, escaped(str(value)) if isinstance(value, str | Path) else value)
     return configs.invocation(config, [*words, *values])
-
-
-def _leaves(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in tree.items():
-        yield from _leaves(value, f"{prefix}{key}.") if isinstance(value, Mapping) else [(prefix + key, value)]
 
 
 _QUIET = ("hydra/job_logging=none", "hydra/hydra_logging=none")

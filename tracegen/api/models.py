@@ -139,7 +139,7 @@ def _reported(
         from tracegen.report.evaluation import write_evaluation  # only now, since it imports Matplotlib
 
         training = _training_entries(model, result.entries[0].location.root, index)
-        write_evaluation(out, model, result, figures=figures, importance=result.importance, training=training)
+        write_evaluation(out, model, result, figures=figures, training=training)
     return result
 
 

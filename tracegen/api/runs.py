@@ -1,6 +1,6 @@
 """What a run's folder says about its model: its settings, its corpus, and whether it trained to its end."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from itertools import product
 from pathlib import Path
@@ -11,6 +11,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
+from tracegen.api.settings import leaves
 from tracegen.networks.checkpoint import BEST, CONFIG, CONFIG_MARK, LAST, SPARE_CONFIG, read_checkpoint
 from tracegen.networks.meta import ModelMeta
 from tracegen.system.errors import InputError
@@ -36,14 +37,8 @@ def setting_in(config: DictConfig, key: str) -> Any:
 
 def as_text(config: DictConfig) -> dict[str, str]:
     """Every setting by its dotted key, with its value as on a command line. No `${...}` is resolved."""
-
-    def leaves(tree: Any, prefix: str) -> Iterator[tuple[str, str]]:
-        for key, value in tree.items():
-            yield from (
-                leaves(value, f"{prefix}{key}.") if isinstance(value, dict) else [(f"{prefix}{key}", text_of(value))]
-            )
-
-    return dict(leaves(OmegaConf.to_container(config), ""))
+    tree: Any = OmegaConf.to_container(config)
+    return {key: text_of(value) for key, value in leaves(tree)}
 
 
 def text_of(value: Any) -> str:

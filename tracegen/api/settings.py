@@ -1,7 +1,7 @@
 """The settings that a command runs with, and reading them without Hydra where that is safe."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args, get_origin
@@ -81,6 +81,12 @@ def listed_names(value: Any, key: str) -> tuple[str, ...]:
     elif "," in text:
         raise InputError(f"{key}={text} is neither one name nor a list; write a list in quotes, as '{key}=[a,b]'")
     return () if text in ("", "null") else tuple(name.strip(" '\"") for name in text.split(","))
+
+
+def leaves(tree: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each value of nested settings, with its dotted key."""
+    for key, value in tree.items():
+        yield from leaves(value, f"{prefix}{key}.") if isinstance(value, Mapping) else [(f"{prefix}{key}", value)]
 
 
 def keys_of(overrides: Sequence[str]) -> frozenset[str]:

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracegen.api.models import corpus_of, load_model
+from tracegen.api.models import load_model
+from tracegen.api.runs import corpus_of
 from tracegen.corpus.index import Entry, read_index
 from tracegen.corpus.layout import find_traces
 from tracegen.corpus.single import Single

@@ -78,7 +78,7 @@ def _run(
             raise InputError(f"{out}: is a fine-tuning run; repeat its init= and other settings, as in its config.yaml")
         if not stored.ancestors:
             call, settings = _with_stored_size(call, settings, stored)
-            call, settings = _with_stored_pace(call, settings, out / LAST)
+            call, settings = _with_stored_fit(call, settings, out / LAST)
     if init_of(call):
         root = root or training_root(call, None)
         entries = read_index(root, call.get("max_array_bytes", int))
@@ -207,7 +207,7 @@ def _with_stored_size(call: Invocation, settings: TrainSettings, stored: ModelMe
     return call, replace(settings, model=before)
 
 
-def _with_stored_pace(call: Invocation, settings: TrainSettings, last: Path) -> tuple[Invocation, TrainSettings]:
+def _with_stored_fit(call: Invocation, settings: TrainSettings, last: Path) -> tuple[Invocation, TrainSettings]:
     """The command and its settings, with the run's own learning rate and batch size in place of the defaults.
 
     Those defaults have differed between releases too.

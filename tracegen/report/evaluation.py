@@ -40,7 +40,6 @@ def write_evaluation(
     evaluation: Evaluation,
     *,
     figures: Format = "png",
-    importance: Importance | None = None,
     training: Sequence[Entry] = (),
 ) -> Path:
     """Write the tables, figures and page, and return the page's path. An earlier report moves to `out/earlier/`.
@@ -49,6 +48,7 @@ def write_evaluation(
     `training` has the model's training traces, among which the nearest to each mistake are looked for.
     """
     meta, metrics, per_trace = model.meta, evaluation.metrics, evaluation.per_trace()
+    importance = evaluation.importance
     mark = "simulated" if "simulated" in (metrics["data"]["source"], meta.source) else "measured"
     per_class = [row | {"source": mark} for row in evaluation.per_class()]
     tables = {"per_class": per_class, "predictions": per_trace}
