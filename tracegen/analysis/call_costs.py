@@ -43,11 +43,11 @@ class Work(NamedTuple):
 
 def costed_calls(launches: Launches) -> tuple[list[Gpu], list[Work]]:
     """The kinds of GPU that ran the launches, and the work of each set of equal calls."""
-    gpus, gpu_id = _gpus(launches.recording)
+    gpus, gpu_id = gpu_kinds(launches.recording)
     return gpus, list(_work(launches, operator_calls(launches.recording), gpus, gpu_id))
 
 
-def _gpus(r: Recording) -> tuple[list[Gpu], Ints]:
+def gpu_kinds(r: Recording) -> tuple[list[Gpu], Ints]:
     """The kinds of GPU that ran the launches, and each launch's index into them."""
     devices = np.unique(r.device)
     kinds: dict[tuple[str | None, bool], tuple[int, Gpu]] = {}

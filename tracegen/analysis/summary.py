@@ -13,6 +13,7 @@ from tracegen.analysis.communication import Communication, communicating_copies,
 from tracegen.analysis.efficiency import Efficiency, Operator, efficiency
 from tracegen.analysis.host import joined_events
 from tracegen.analysis.idle import Gap, Gaps, Idle
+from tracegen.analysis.limits import Limit, limits
 from tracegen.analysis.mean_step import Amount, Averaged, MeanStep, amount_per_step, mean_step
 from tracegen.analysis.per_step import Copies, Step, Totals, ranked
 from tracegen.analysis.step_times import StepTimes, step_times
@@ -112,6 +113,7 @@ class Summary(Labelling):
     operators: list[Operator]
     efficiency: Efficiency
     utilisation: list[Utilisation]
+    limits: list[Limit]
 
 
 def is_simulated(summary: Summary) -> bool:
@@ -176,6 +178,7 @@ def summarise(
         "operators": operators,
         "efficiency": rates,
         "utilisation": utilisation(launches),
+        "limits": limits(launches),
     }
 
 

@@ -1,4 +1,4 @@
-"""Writes `launches.csv` and `perfetto.json` from columns, quickly enough for millions of launches."""
+"""Writes `launches.csv`, `kernels.csv` and `perfetto.json`, quickly enough for millions of launches."""
 
 import heapq
 import json
@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 from tracegen.analysis.communication import communicating_copies
 from tracegen.analysis.idle import unrecorded_gaps
 from tracegen.analysis.intervals import Intervals
+from tracegen.analysis.limits import Limit, limits
 from tracegen.labels.demangling import short_name
 from tracegen.labels.taxonomy import L2
-from tracegen.system.files import atomic_write, csv_texts
+from tracegen.system.files import atomic_write, csv_texts, write_csv
 from tracegen.traces.arrays import Ints
 from tracegen.traces.launches import COLUMNS, PHASES, ROWS, SOURCES, SURE_OF, Launches, rows_of
 
@@ -25,7 +26,8 @@ _DECIMALS = np.array([b".%03d" % ns for ns in range(1000)], object)
 
 
 def write_launches(path: Path, launches: Launches) -> None:
-    """Write the values of `launches.rows()`, a row per launch."""
+    """Write the values of `launches.rows()`, a row per launch, and beside them `kernels.csv` if there are counters."""
+    write_kernels(path.with_name("kernels.csv"), limits(launches))
     r, schedule, origin = launches.recording, launches.schedule, launches.recording.start_ns.min()
     places, shown, shown_l2, guesses = csv_texts(launches.places()), launches.shown, launches.shown_l2, launches.guesses
     # An index of -1 finds the empty cell at the end.
@@ -54,6 +56,19 @@ def write_launches(path: Path, launches: Launches) -> None:
             stream.writelines(
                 _lines(b",".join([b"%d"] * len(numbers) + [b"%b"] * len(texts)) + b"\r\n", *numbers, *texts)
             )
+
+
+def write_kernels(path: Path, rows: Sequence[Limit]) -> None:
+    """Write the summary's `limits`, if it has any."""
+    if rows:
+        write_csv(path, list(rows[0]), ([*map(_flat, row.values())] for row in rows))
+
+
+def _flat(value: Any) -> Any:
+    """Sizes as `128x1x1`, and named amounts as `long_scoreboard=0.62 wait=0.1`."""
+    if isinstance(value, dict):
+        return " ".join(f"{name}={amount}" for name, amount in value.items())
+    return "x".join(map(str, value)) if isinstance(value, list) else value
 
 
 def _cells(values: Iterable[Any]) -> list[bytes]:

@@ -89,7 +89,7 @@ UNCOMPARED = ".uncompared"
 """Where only one of several profiles could be labelled, this file names its subfolder, as no comparison does."""
 
 _COMPARISON = "comparison.csv"
-_OF_A_PROFILE = ("operators.csv", "summary.json", "perfetto.json", "report.html")
+_OF_A_PROFILE = ("operators.csv", "kernels.csv", "summary.json", "perfetto.json", "report.html")
 _OF_A_COMPARISON = ("comparison_kernels.csv", "ranks.csv", "comparison.html", "comparison.json")
 PREDICT_FILES = ("launches.csv", *_OF_A_PROFILE, _COMPARISON, *_OF_A_COMPARISON)
 """The names of the files in the reports of `predict`."""
