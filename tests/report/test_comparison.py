@@ -138,8 +138,8 @@ def test_the_json_has_each_files_figures_in_the_order_given_and_the_slow_rank(tr
     files = ranks(tmp_path, {"backward": 170, "collective": 50}, {"collective": 200})
     content, printed = compared(tracegen, tmp_path, *reversed(files))
     assert content["files"] == [
-        {"name": "r1", "step_ns": 1_000_000, "exposed_communication_ns": 400_000},
-        {"name": "r0", "step_ns": 1_000_000, "exposed_communication_ns": 100_000},
+        {"name": "r1", "step_ns": 1_000_000, "step_kind": None, "exposed_communication_ns": 400_000},
+        {"name": "r0", "step_ns": 1_000_000, "step_kind": None, "exposed_communication_ns": 100_000},
     ]
     assert (content["slow_rank"], content["warnings"]) == (0, [])
     assert content["findings"] and all(sentence in printed for sentence in content["findings"])

@@ -132,9 +132,9 @@ def test_a_servers_steps_are_compared_by_their_batches(compare):
     assert claims_nothing(compare(server(*[prefill] * 3), server(*[decode] * 3)))
     mixed = compare(server(prefill, *[decode] * 3), server(prefill, *[(decode[0], 30)] * 9))
     assert mixed["findings"][0] == (
-        "The median step of step[DECODE bs=8] goes from 100.00 µs in p0 to 50.00 µs in p1 (-50.0%)."
+        "The median decode step goes from 100.00 µs in p0 to 50.00 µs in p1 (-50.0%)."
     )
-    assert mixed["changes"] == {""}
+    assert mixed["changes"] == {"-50000"}
 
 
 def test_vllms_steps_are_alike_while_their_contexts_are(compare):

@@ -1,11 +1,15 @@
 """A time in each of several profiles or ranks, and the sentence that says how it differs between them."""
 
+from collections.abc import Sequence
+from math import sqrt
 from typing import NamedTuple
 
 from tracegen.analysis.findings import duration, plain
 from tracegen.labels.demangling import short_name
 from tracegen.system.wording import amount, counted
 
+_SPREADS = 7
+"""For normal noise, this is about 2.7 standard errors of the difference between two medians."""
 _SUBJECTS = {
     ("figure", "exposed communication"): "exposed communication",
     ("figure", "idle"): "idle time",
@@ -17,6 +21,15 @@ _SUBJECTS = {
     ("copy", "Memcpy DtoH"): "time of device-to-host copies (Memcpy DtoH)",
     ("copy", "Memcpy PtoP"): "time of copies between GPUs (Memcpy PtoP)",
 }
+
+
+def noise(spreads: Sequence[float | None], steps: Sequence[int]) -> float | None:
+    """The share by which the medians of like runs may differ, or None if none of them shows a spread.
+
+    It is seven times the largest spread, over the square root of the least number of steps.
+    """
+    known = [spread for spread in spreads if spread is not None]
+    return _SPREADS * max(known) / sqrt(max(min(steps), 1)) if known else None
 
 
 class Change(NamedTuple):
@@ -31,6 +44,13 @@ class Change(NamedTuple):
     """None where a profile cannot show it."""
     alike: bool
     """Whether the times measure the same thing. If not, there is no change."""
+    noise: float | None = None
+    """The share of the shortest time up to which a change is within the spread of the steps, if that is known."""
+
+    @property
+    def noise_ns(self) -> float:
+        """The largest change that is within the spread of the steps."""
+        return (self.noise or 0) * min(ns or 0 for ns in self.times)
 
     @property
     def change_ns(self) -> int | None:
@@ -50,7 +70,8 @@ class Wording(NamedTuple):
 
     places: list[str]
     everywhere: str
-    per_step: bool
+    step: str | None
+    """What summed times are given per, such as `decode step`. None for whole files."""
     in_order: bool
     """Whether there is a before and an after. If not, a sentence gives the shortest time and the longest."""
 
@@ -66,7 +87,7 @@ class Wording(NamedTuple):
 
     def change(self, row: Change) -> str:
         """For a summed time."""
-        start, name = "Per step, the" if self.per_step else "The", plain(short_name(row.name))
+        start, name = f"Per {self.step}, the" if self.step else "The", plain(short_name(row.name))
         first, last = (row.counts[i] or 0 for i in self._ends(row)) if row.counts else (0, 0)
         noun, having = "copy" if row.kind == "copy" else "launch", [i for i, count in enumerate(row.counts) if count]
         if row.kind == "kernel" and len(having) == 1:
@@ -86,4 +107,6 @@ class Wording(NamedTuple):
         if None not in row.times and (before == after if self.in_order else duration(before) == duration(after)):
             return f"is {duration(after)} {self.everywhere}"
         text = f"from {duration(before)} {self.places[first]} to {duration(after)} {self.places[last]}"
-        return f"{'goes' if self.in_order else 'ranges'} {text}" + (f" ({after / before - 1:+.1%})" if before else "")
+        within = ", within the spread of the steps" * (not row.over(row.noise_ns) and row.noise_ns > 0)
+        share = f" ({after / before - 1:+.1%}{within})" if before else ""
+        return f"{'goes' if self.in_order else 'ranges'} {text}{share}"

@@ -14,6 +14,8 @@ class FileFigures(TypedDict):
 
     name: str
     step_ns: int | None
+    step_kind: str | None
+    """For a server, the kind of step that `step_ns` is of."""
     exposed_communication_ns: int | None
 
 
@@ -44,7 +46,12 @@ class File:
                 exposed = s["communication"]["exposed_ns"]
             elif s["name_rules"] and all(kernel["name"] for kernel in s["kernels"]):  # the model knows no collectives
                 exposed = 0
-        return {"name": self.name, "step_ns": self.mean["duration_ns"], "exposed_communication_ns": exposed}
+        return {
+            "name": self.name,
+            "step_ns": self.mean["duration_ns"],
+            "step_kind": self.mean["kind"],
+            "exposed_communication_ns": exposed,
+        }
 
     def amounts(self) -> Iterator[tuple[str, str, str, Amount]]:
         """For each kernel and kind of copy: its name, `kernel` or `copy`, its class, and its count and time."""

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from statistics import fmean
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
-from tracegen.analysis.changes import Change, Wording
+from tracegen.analysis.batches import step_of
+from tracegen.analysis.changes import Change, Wording, noise
 from tracegen.analysis.compared_file import File, FileFigures
 from tracegen.analysis.findings import duration, percent, plain
 from tracegen.analysis.likeness import basis_of, busy_gpus, grouped, listed
+from tracegen.analysis.mean_step import Timing
 from tracegen.analysis.ranks import Processes, ranks_of_one_job, slow_rank
 from tracegen.analysis.summary import Summary, is_simulated
 from tracegen.traces.launches import NOT_KERNELS, ROWS
@@ -39,6 +41,14 @@ class ComparisonSummary(TypedDict):
     warnings: list[str]
 
 
+class Like(NamedTuple):
+    """Steps that do the same work in all files: their time, how many each file has, and a server's kind of step."""
+
+    length: Change
+    steps: list[int]
+    kind: str | None
+
+
 class Comparison:
     """The changes, findings and warnings for two or more named summaries. `failed` has a message per file left out."""
 
@@ -50,12 +60,18 @@ class Comparison:
         self.in_steps = all(file.steps for file in files)
         # A step that no other follows lacks the gap to the next, so its waiting is not like theirs.
         like_gaps = not self.in_steps or len({file.mean["has_gap"] for file in files}) == 1
-        self.lengths = list(self._lengths(like_gaps))
-        """The step time, or what stands in for it."""
+        kinds = {file.mean["kind"] for file in files}
+        self.step = step_of(next(iter(kinds)) if len(kinds) == 1 else None)
+        """What the times per step are of, such as `decode step`."""
+        self.typical = list(self._typical(like_gaps))
+        """The time of the typical step, or what stands in for it."""
+        self.like = self._like()
+        self.lengths = self.typical + [like.length for like in self.like if like.length not in self.typical]
         waits = {"exposed communication": [f.exposed_ns for f in files], "idle": [f.times["idle"] for f in files]}
         like_waits = basis.totals and like_gaps and len(set(map(busy_gpus, summaries.values()))) == 1
         self.waits = [Change(name, "figure", "", [], ns, like_waits) for name, ns in waits.items()]
-        self.all_kernels = Change("all kernels", "class", "", [], [file.kernel_ns for file in files], basis.totals)
+        summed = noise([file.mean["summed_spread"] for file in files if file.steps], [file.steps for file in files])
+        self.all_kernels = Change("all kernels", "class", "", [], [f.kernel_ns for f in files], basis.totals, summed)
         classes = (
             Change(row, "class", row, [], [file.times[row] for file in files], basis.totals and row != "unrecorded")
             for row in ROWS
@@ -74,7 +90,7 @@ class Comparison:
         self.findings = list(filter(None, findings))
         left_out = (f"Left out of the comparison: {plain(message, 500)}" for message in failed)
         self.warnings = [*_differences(files), *(_outside_steps(files) if basis.what in ("steps", "step time") else ())]
-        self.warnings += [*no_ranks, *left_out]
+        self.warnings += [*_kinds_shown(files), *no_ranks, *left_out]
 
     def summary(self) -> ComparisonSummary:
         """The content of `comparison.json`. Its names have no mark for simulated data, so a warning gives that."""
@@ -87,7 +103,7 @@ class Comparison:
             "warnings": [*self.warnings, *simulated],
         }
 
-    def _lengths(self, like_gaps: bool) -> Iterator[Change]:
+    def _typical(self, like_gaps: bool) -> Iterator[Change]:
         files, what = self.files, self.basis.what
         alike = what in ("steps", "step time")
         if what == "whole files":
@@ -95,38 +111,67 @@ class Comparison:
             yield Change("time from the first event to the last", "figure", "", [], spans, True)
         elif any(file.steps for file in files):
             times = [file.mean["duration_ns"] if file.steps else None for file in files]
-            name = "median step" if max(file.steps for file in files) > 1 else "step"
+            name = f"median {self.step}" if max(file.steps for file in files) > 1 else self.step
             name = "mean step" if any(file.mean["cycle"] > 1 for file in files) else name
-            yield Change(name, "figure", "", [], times, alike and like_gaps)
+            within = noise([file.mean["spread"] for file in files], [file.mean["timed_steps"] for file in files])
+            yield Change(name, "figure", "", [], times, alike and like_gaps, within)
             if alike and not like_gaps:
                 times = [file.mean["first_to_last_ns"] for file in files]
-                yield Change("time from a step's first launch to its last", "figure", "", [], times, True)
+                yield Change(
+                    f"time from a {self.step}'s first launch to its last", "figure", "", [], times, True, within
+                )
             if alike and None not in (times := [file.mean["lead_ns"] for file in files]):
                 yield Change(_LEAD, "figure", "", [], times, True)
-        first, *others = kinds = [self.basis.kinds(file.mean) for file in files]
-        for kind in sorted(set(first).intersection(*others), key=lambda kind: (-first[kind]["steps"], kind)):
-            times = [of_file[kind]["duration_ns"] for of_file in kinds]
-            yield Change(f"median step {kind}", "figure", "", [], times, like_gaps)
+
+    def _like(self) -> list[Like]:
+        """The groups that all files have, the commonest first. Where the typical step is one, it stands for that."""
+        means, found = [file.mean for file in self.files], []
+        first, *others = groups = [self.basis.groups(mean) for mean in means]
+        main = means[0]["kinds"][0]["batches"] if means[0]["kinds"] else []
+        whole = self.basis.what in ("steps", "step time") and (len(main) == 1 or not all(groups))
+        if whole and (length := next((row for row in self.typical if row.alike), None)):
+            found.append(Like(length, [mean["steps"] for mean in means], means[0]["kind"]))
+        for name in sorted(set(first).intersection(*others), key=lambda name: (-first[name]["steps"], name)):
+            if not (whole and any(first[name] is batch for batch in main)):
+                found.append(self._like_steps(name, [group[name] for group in groups]))
+        return found
+
+    def _like_steps(self, name: str, timings: list[Timing]) -> Like:
+        """A few steps show little of their spread, so that of the file's typical step counts too."""
+        spreads = [timing["spread"] for timing in (*timings, *(file.mean for file in self.files))]
+        within = noise(spreads, [timing["timed_steps"] for timing in timings])
+        times, steps = [timing["duration_ns"] for timing in timings], [timing["steps"] for timing in timings]
+        alike = len({timing["has_gap"] for timing in timings}) == 1
+        kinds = (kind["kind"] for kind in self.files[0].mean["kinds"] for row in kind["batches"] if row is timings[0])
+        length = Change("median " * (max(steps) > 1) + name, "figure", "", [], times, alike, within)
+        return Like(length, steps, next(kinds, None))
 
     def _findings(self) -> Iterator[str]:
         """The step time, the waiting, all kernels and up to four of the largest changes, as far as they compare."""
-        words = Wording([f"in {file.name}" for file in self.files], "in each file", self.in_steps, len(self.files) == 2)
+        step = self.step if self.in_steps else None
+        words = Wording([f"in {file.name}" for file in self.files], "in each file", step, len(self.files) == 2)
         least = _WORTH_SAYING * max(file.kernel_ns for file in self.files)
         lengths = [row for row in self.lengths if row.change_ns is not None and (row.name != _LEAD or row.over(least))]
-        yield from map(words.length, lengths[:2])
+        others = sorted(lengths[1:], key=lambda row: not row.over(row.noise_ns)) if len(self.like) > 2 else lengths[1:]
+        yield from map(words.length, [*lengths[:1], *others[: 2 if len(self.like) > 2 else 1]])
         yield self.basis.reason
         lone = [file.name for file in self.files if not file.mean["has_gap"]]
         if self.basis.what in ("steps", "step time") and 0 < len(lone) < len(self.files):
             yield f"The step time and the waiting cannot be compared, since no two steps adjoin in {listed(lone)}."
         if not lengths:
-            steps = (f"{duration(ns)} in {f.name}" for f in self.files if f.steps and (ns := f.mean["duration_ns"]))
+            steps = (
+                f"{duration(ns)} in {f.name}" + f" ({f.mean['kind']})" * bool(f.mean["kind"])
+                for f in self.files
+                if f.steps and (ns := f.mean["duration_ns"])
+            )
             yield f"A step lasts {text}." if (text := listed(steps)) else ""
         if self.basis.what == "launches":
             yield from self._launch_findings(words)
         if not self.basis.totals:
             return
-        yield from (words.change(row) for row in self.waits if row.over(least))
+        yield from (words.change(row) for row in self.waits if row.over(max(least, self.typical[0].noise_ns)))
         total = self.all_kernels
+        least = max(least, total.noise_ns)
         yield words.change(total) if total.change_ns else "The kernel time is the same in all files."
         classes = [row for row in self.classes if row.name not in NOT_KERNELS and row.times != total.times]
         kernels = [row for row in self.kernels if row.kind == "kernel"]
@@ -147,7 +192,8 @@ class Comparison:
             counts = [[row.counts[index[file.name]] or 0 for file in rank.files] for rank in ranks if row.counts]
             return row._replace(times=times, counts=[*map(fmean, counts, (rank.weights for rank in ranks))])
 
-        words = Wording([f"on rank {rank.rank}" for rank in ranks], "on each rank", self.in_steps, in_order=False)
+        step = self.step if self.in_steps else None
+        words = Wording([f"on rank {rank.rank}" for rank in ranks], "on each rank", step, in_order=False)
         least = _WORTH_SAYING * max(rank.kernel_ns for rank in ranks)
         lengths = [row for row in map(by_rank, self.lengths) if row.change_ns is not None]
         yield from (words.length(row) for row in lengths[:2] if row.name != _LEAD or row.over(least))
@@ -219,6 +265,14 @@ def _differences(files: list[File]) -> Iterator[str]:
     for what, trait in _TRAITS.items():
         if text := grouped({file.name: plain(str(value)) for file in files if (value := trait(file.summary))}):
             yield f"The {what} differ: {text}."
+
+
+def _kinds_shown(files: list[File]) -> Iterator[str]:
+    """A sentence that says which of a server's steps the tables are of."""
+    kinds = {file.name: f"{step_of(file.mean['kind'])}s" for file in files if file.steps}
+    if any(file.mean["kind"] for file in files if file.steps):
+        of = grouped(kinds) or next(iter(kinds.values()))
+        yield f"The waiting, classes, kernels and copies per step are those of {of}."
 
 
 def _outside_steps(files: list[File]) -> Iterator[str]:

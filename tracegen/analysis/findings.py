@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from tracegen.analysis.batches import step_of
+from tracegen.analysis.mean_step import Kind
 from tracegen.analysis.summary import Summary
 from tracegen.costs.limits import CAUSES
 from tracegen.labels.demangling import short_name
@@ -60,7 +62,12 @@ def _step(s: Summary) -> Iterator[str]:
         phases = _phases({name: totals["summed_ns"] for name, totals in s["phases"].items()}, _summed_ns(s))
         yield from [f"The kernels' durations sum to {duration(_summed_ns(s))}.{phases}"] if phases else []
         return
-    text = f"The typical one of the {len(steps):,} steps" if len(steps) > 1 else f"Step {steps[0]['step']}"
+    step = step_of(mean["kind"])
+    if mean["kinds"]:
+        text, several = f"The {_steps_of(s, mean['kinds'][0])}", mean["steps"] > 1
+    else:
+        several = len(steps) > 1
+        text = f"The typical one of the {len(steps):,} steps" if several else f"Step {steps[0]['step']}"
     if mean["cycle"] > 1:
         text = f"The mean step, with an update in one of every {mean['cycle']:,},"
     text += f" (found from {_FOUND_FROM[s['steps_from']]})" if s["steps_from"] in _FOUND_FROM else ""
@@ -69,11 +76,23 @@ def _step(s: Summary) -> Iterator[str]:
         work = sum(ns or 0 for row, ns in mean["summed_ns"].items() if row not in ("idle", "unrecorded"))
         work -= sum(kind["per_step"]["summed_ns"] for kind in s["copies"])  # some of which count as communication
         recorded = "recorded " * bool(mean["summed_ns"]["unrecorded"])
-        text += f" {'Per step, the' if len(steps) > 1 else 'Its'} {recorded}kernels' durations sum to {duration(work)}."
+        text += f" {f'Per {step}, the' if several else 'Its'} {recorded}kernels' durations sum to {duration(work)}."
+    for kind in mean["kinds"][1:]:
+        text += f" The {_steps_of(s, kind)} lasts {duration(ns)}." if (ns := kind["duration_ns"]) else ""
     whole = sum(step["summed_ns"] for step in steps)
     if whole < _NEARLY_ALL * _summed_ns(s):
         text += f" Only {percent(whole, _summed_ns(s))} of the kernel time lies in steps."
     yield text + _phases({name: sum(step["phases"].get(name, 0) for step in steps) for name in s["phases"]}, whole)
+
+
+def _steps_of(s: Summary, kind: Kind) -> str:
+    """Such as `typical one of the 40 decode steps (8 to 16 requests)`."""
+    count, step = sum(step["kind"] == kind["kind"] for step in s["steps"]), step_of(kind["kind"])
+    text = f"typical one of the {count:,} {step}s" if count > 1 else f"one {step}"
+    text += " of no stated kind" * (not kind["kind"] and len(s["per_step"]["kinds"]) > 1)
+    sizes = {"request": kind["requests"], "token": kind["tokens"] if kind["tokens"] != kind["requests"] else None}
+    told = [f"{n[0]:,} to " * (n[0] < n[1]) + counted(n[1], noun) for noun, n in sizes.items() if n]
+    return text + f" ({', '.join(told)})" * bool(told)
 
 
 _FOUND_FROM = {"optimizer": "the optimiser's calls", "graphs": "graph replays", "repetition": "repetition"}
@@ -92,11 +111,12 @@ def _phases(times: dict[str, int], whole: int) -> str:
 def _slow_step(s: Summary) -> Found:
     """In a cycle of accumulation, and among a server's unlike batches, some steps are meant to be longer."""
     mean = s["per_step"]
-    if mean["slow_step"] is None or mean["cycle"] > 1 or len(mean["batches"]) > 1:
+    if mean["slow_step"] is None or mean["cycle"] > 1 or any(len(kind["batches"]) > 1 for kind in mean["kinds"][:1]):
         return
     number, usual = mean["slow_step"], mean["duration_ns"] or 0
     ns = next(step["duration_ns"] for step in s["steps"] if step["step"] == number)
-    yield ns - usual, f"Step {number} is the slowest: it lasts {duration(ns)}, against a typical {duration(usual)}."
+    slowest = f"slowest {step_of(mean['kind'])}" if mean["kinds"] else "slowest"
+    yield ns - usual, f"Step {number} is the {slowest}: it lasts {duration(ns)}, against a typical {duration(usual)}."
 
 
 def _classes(s: Summary) -> Found:

@@ -27,7 +27,7 @@ def launches(labelled: Launches) -> "DataFrame":
 
 
 def steps(summary: Summary) -> "DataFrame":
-    """A row per step, with a column for each phase and class."""
+    """A row per step, with a column for each phase and class, and a server's kind and size of batch."""
     no_times = {} if summary["idle"] else {"start_ns": None, "duration_ns": None}
     rows = (
         {
@@ -45,6 +45,8 @@ def steps(summary: Summary) -> "DataFrame":
         **dict.fromkeys(("launches", "time_ns", "summed_ns"), _WHOLE),
         **{f"{phase}_ns": _WHOLE_OR_UNKNOWN for phase in PHASES},
         **{f"{name}_ns": _WHOLE for name in _CLASSES},
+        kind=_TEXT,
+        **dict.fromkeys(("requests", "tokens"), _WHOLE_OR_UNKNOWN),
     )
 
 

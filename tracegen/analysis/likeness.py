@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from math import gcd, isclose
 from typing import Literal, NamedTuple
 
-from tracegen.analysis.findings import percent, plain
-from tracegen.analysis.mean_step import WITH_UPDATE, WITHOUT_UPDATE, Batch, MeanStep, tells_batch
+from tracegen.analysis.findings import percent
+from tracegen.analysis.mean_step import WITH_UPDATE, WITHOUT_UPDATE, MeanStep, Timing, batches_in
 from tracegen.analysis.summary import Summary
 from tracegen.system.wording import counted
 
@@ -43,11 +43,12 @@ class Basis(NamedTuple):
         """Whether ranks can be compared. The files of one rank may each hold another part of a cycle."""
         return self.totals or self.what == "updates"
 
-    def kinds(self, mean: MeanStep) -> dict[str, Batch]:
-        """A file's kinds of step, if only steps of one kind are compared. Each name can follow the word `step`."""
-        if self.what == "batches":
-            return {f"of {plain(mark)}": batch for mark, batch in mean["batches"].items()}
-        return mean["updates"] if self.what == "updates" else {}
+    def groups(self, mean: MeanStep) -> dict[str, Timing]:
+        """The groups of a file's steps that are each compared only with their like, such as `step with an update`."""
+        if self.what == "updates":
+            return {f"step {kind}": timing for kind, timing in mean["updates"].items()}
+        batches = batches_in(mean) if self.what in ("steps", "step time", "batches") else {}
+        return {str(batch): timing for batch, timing in batches.items() if batch.requests}
 
 
 class _Kernel(NamedTuple):
@@ -104,10 +105,12 @@ def _of_steps(files: Named) -> Basis:
     refusal = "The steps cannot be compared, since"
     if gaps := listed(_unrecorded({name: mean["summed_ns"] for name, mean in means.items()})):
         return Basis("nothing", f"{refusal} much of their time is unrecorded: {gaps}.")
-    told = all(any(map(tells_batch, mean["batches"])) for mean in means.values())
+    told = all(any(batch.requests for batch in batches_in(mean)) for mean in means.values())
     if not told and _serve_other_batches(files):
         return Basis("nothing", f"{refusal} {_OTHER_BATCHES}")
-    if told and not _same_batches(files):
+    if not told and (kinds := grouped({name: mean["kind"] or "unstated" for name, mean in means.items()})):
+        return Basis("nothing", f"{refusal} their kinds differ: {kinds}.")
+    if told and not _same_batches(means.values()):
         return _by_kind(Basis("batches"), means, "the batches differ")
     if all(s["steps_from"] == "marks" for s in files.values()) and _cut_cycles(means.values()):
         return _by_kind(Basis("updates"), means, "they are different parts of a cycle of accumulation")
@@ -136,7 +139,10 @@ def _of_steps(files: Named) -> Basis:
 
 def _by_kind(basis: Basis, means: Mapping[str, MeanStep], why: str) -> Basis:
     kinds = grouped({
-        name: listed(f"{counted(batch['steps'], 'step')} {kind}" for kind, batch in basis.kinds(mean).items())
+        name: listed(
+            f"{timing['steps']:,} " + group.replace("step", "step" + "s" * (timing["steps"] > 1), 1)
+            for group, timing in basis.groups(mean).items()
+        )
         for name, mean in means.items()
     })  # fmt: skip
     return basis._replace(reason=f"The mean steps cannot be compared, since {why}" + f": {kinds}" * bool(kinds) + ".")
@@ -159,26 +165,26 @@ def _cut_cycles(means: Collection[MeanStep]) -> bool:
 
 
 def _way(s: Summary) -> str:
-    way, cycle = "a server's marks" if s["per_step"]["batches"] else str(s["steps_from"]), s["per_step"]["cycle"]
+    way, cycle = "a server's marks" if s["per_step"]["kinds"] else str(s["steps_from"]), s["per_step"]["cycle"]
     updates = " with no update" * (list(s["per_step"]["updates"]) == [WITHOUT_UPDATE])
     return _SHOWN_BY.get(way, way) + (f" with an update every {cycle}" if cycle > 1 else updates)
 
 
-def _same_batches(files: Named) -> bool:
-    """Whether each kind of batch has the same share of a server's steps in all files."""
+def _same_batches(means: Iterable[MeanStep]) -> bool:
+    """Whether the typical steps of a server's files are of one kind, in which each batch has the same share."""
     first, *others = (
-        {mark: batch["steps"] / s["per_step"]["steps"] for mark, batch in s["per_step"]["batches"].items()}
-        for s in files.values()
+        {batch: row["steps"] / mean["steps"] for batch, row in batches_in(mean).items() if batch.kind == mean["kind"]}
+        for mean in means
     )
     return all(
-        other.keys() == first.keys() and all(isclose(other[mark], first[mark], rel_tol=0.02) for mark in first)
+        other.keys() == first.keys() and all(isclose(other[batch], first[batch], rel_tol=0.02) for batch in first)
         for other in others
     )
 
 
 def _serve_other_batches(files: Named) -> bool:
     """Whether a server's files have most of their time in different kernels, as prefill and decode do."""
-    if not all(s["per_step"]["batches"] or (s["idle"] and _runs_a_served_model(s)) for s in files.values()):
+    if not all(s["per_step"]["kinds"] or (s["idle"] and _runs_a_served_model(s)) for s in files.values()):
         return False
     times = [{k["name"]: k["per_step"]["summed_ns"] for k in s["kernels"]} for s in files.values()]
     common = set.intersection(*(set(filter(time.get, time)) for time in times))

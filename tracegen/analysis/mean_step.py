@@ -1,17 +1,17 @@
 """The mean step and the typical step time, by which profiles are compared. docs/predict.md has the rules."""
 
-import re
 from collections import defaultdict
+from copy import copy
 from typing import Any, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tracegen.analysis.batches import Batch
 from tracegen.analysis.communication import communicating_copies
 from tracegen.analysis.idle import Gaps
-from tracegen.analysis.step_marks import SERVER_MARK
 from tracegen.analysis.step_times import StepTimes
-from tracegen.traces.arrays import Floats, Ints
+from tracegen.traces.arrays import Floats, Ints, rows_by
 from tracegen.traces.launches import NOT_KERNELS, PHASES, ROWS, Launches
 
 _TALK = ROWS.index("communication")
@@ -20,30 +20,55 @@ _START_UP = 0.25
 """The share of a step by which the first one must wait longer than every other, to be taken for a start-up wait."""
 _SLOW = 1.2
 WITH_UPDATE, WITHOUT_UPDATE = "with an update", "without an update"
-_STEP_NUMBER = re.compile(r"(?<=_forward_step) \d+")
-_ATTENDED = re.compile(r"(?<=\d)(?:sk(\d{1,18})|_)[^()]*(?=\))")
-"""In vLLM's marks, what follows the number of new tokens. It starts with those attended to, which keep growing."""
 
 Mask = NDArray[np.bool_]
 
 
-class Batch(TypedDict):
-    """The steps of one kind, and their median duration."""
+class Timing(TypedDict):
+    """How long some like steps take. None is unknown."""
 
     steps: int
-    duration_ns: int
-
-
-class MeanStep(TypedDict):
-    """Summed time per class, as a mean over so many `steps`, and the typical step. None is unknown."""
-
-    steps: int
-    summed_ns: dict[str, int | None]
-    exposed_communication_ns: int | None
     duration_ns: int | None
     """The median step. With accumulation, it is the mean over a cycle of the median at each place in it."""
+    timed_steps: int
+    """How many of the steps that median is of."""
+    spread: float | None
+    """How far a step typically is from the median of its like, as a share of that. None if no two are alike."""
     has_gap: bool
     """False if no step borders on another, so that no figure holds the gap between two steps."""
+
+
+class BatchSteps(Timing):
+    """A server's steps with one `Batch`, which explains the fields."""
+
+    requests: int | None
+    tokens: int | None
+    prefills: int | None
+    context_under: int | None
+
+
+class KindSteps(Timing):
+    """Summed time per class, as a mean over so many `steps` of one `kind`, and the typical one of them."""
+
+    kind: str | None
+    summed_ns: dict[str, int | None]
+    exposed_communication_ns: int | None
+
+
+class Kind(KindSteps):
+    """A server's steps of one kind. `requests` and `tokens` are the least and the most in a step."""
+
+    requests: list[int] | None
+    tokens: list[int] | None
+    batches: list[BatchSteps]
+    """The commonest first."""
+
+
+class MeanStep(KindSteps):
+    """All steps, or a server's steps of its commonest `kind`. Each kernel's and copy's `per_step` is of the same."""
+
+    summed_spread: float | None
+    """As `spread`, for the summed time of a step's kernels outside communication."""
     lead_ns: int | None
     """If the file marks a single step: how long the GPU waits in it for the first launch."""
     first_to_last_ns: int | None
@@ -54,9 +79,9 @@ class MeanStep(TypedDict):
     """Whether the steps compute so much alike that their mean does not depend on which were recorded."""
     slow_step: int | None
     """The step whose round of the loop is longest, if that stands out."""
-    batches: dict[str, Batch]
-    """A server's steps, by the kind and size of batch that it marks."""
-    updates: dict[str, Batch]
+    kinds: list[Kind]
+    """A server's steps by kind, starting with the one above. Empty for other programs."""
+    updates: dict[str, Timing]
     """A training's steps with an update, and those without."""
 
 
@@ -68,28 +93,66 @@ class Amount(TypedDict):
 
 
 class Averaged:
-    """The weight of each launch, copy and graph in a mean per step. A profile without steps counts as one."""
+    """The weight of each launch, copy and graph in a mean per step. A profile without steps counts as one.
+
+    Of a server's steps, only those of one `kind` have any weight.
+    """
 
     def __init__(self, launches: Launches, times: StepTimes) -> None:
-        r, schedule, self.times = launches.recording, launches.schedule, times
+        r, schedule, self.times, self._launches = launches.recording, launches.schedule, times, launches
         talks, graph_ns = launches.shown == _TALK, r.graphs.end_ns - r.graphs.start_ns
         size = self._sum(schedule.step, 1) + self._sum(schedule.graph_step, 1)
         self.work = self._sum(schedule.step, r.duration_ns * ~talks) + self._sum(schedule.graph_step, graph_ns)
         """Each step's summed time outside communication."""
         updates = self._sum(schedule.step, schedule.phase == PHASES.index("optimizer"))
         self.updates: Mask = updates > 0
-        whole = _whole_steps(times, size, self.work, updates, schedule.steps_from)
-        self.whole, self.place = _places_in_cycle(times.step, whole, size, updates)
-        self.settled = self._without_start_up(self._sum(schedule.step, talks) > 0)
-        """The whole steps whose waiting counts."""
-        timed = self._preferring(self.settled, times.followed)
-        self.timed = self._preferring(timed, np.append(self.whole[1:], False)[: len(timed)])
-        """Those of them whose duration counts."""
+        self._talks = self._sum(schedule.step, talks) > 0
         in_steps = self._sum(schedule.step, r.duration_ns).sum() + self._sum(schedule.graph_step, graph_ns).sum()
-        few = schedule.steps_from == "graphs" and 2 * in_steps < np.append(r.duration_ns, graph_ns).sum(dtype=float)
-        self.steps = 0 if few else int(self.whole.sum())
+        all_ns = np.append(r.duration_ns, graph_ns).sum(dtype=float)
+        self._too_few = schedule.steps_from == "graphs" and 2 * in_steps < all_ns
+        whole = _whole_steps(times, size, self.work, updates, schedule.steps_from, np.ones(len(size), bool))
+        self.kinds: dict[str | None, Mask] = {}
+        """A server's whole steps of each kind, the commonest first."""
+        if times.batches:
+            for kind in dict.fromkeys(batch.kind for batch in times.batches):
+                among = np.array([batch.kind == kind for batch in times.batches])
+                if among.sum() > 1:
+                    whole[among] = _whole_steps(times, size, self.work, updates, schedule.steps_from, among)[among]
+                if (whole & among).any():
+                    self.kinds[kind] = whole & among
+            self.kinds = dict(sorted(self.kinds.items(), key=lambda pair: self._commonness(pair[1]), reverse=True))
+            ids = {batch: i for i, batch in enumerate(dict.fromkeys(times.batches))}
+            self.place, self.like = np.zeros(len(size), np.int64), np.array([ids[batch] for batch in times.batches])
+            """Steps with the same number in `like` do the same work."""
+        else:
+            whole, self.place = _places_in_cycle(times.step, whole, size, updates)
+            self.like = self.place
+        self.any_whole = whole
+        """The whole steps of all kinds."""
+        self._choose(next(iter(self.kinds), None))
+
+    def of_kind(self, kind: str | None) -> "Averaged":
+        """The same for another of the `kinds`."""
+        other = copy(self)
+        other._choose(kind)
+        return other
+
+    def _choose(self, kind: str | None) -> None:
+        schedule, talks = self._launches.schedule, self._launches.shown == _TALK
+        self.kind, self.whole = kind, self.kinds.get(kind, self.any_whole)
+        self.settled = self._without_start_up(self._talks)
+        """The whole steps whose waiting counts."""
+        timed = self._preferring(self.settled, self.times.followed)
+        self.timed = self._preferring(timed, np.append(self.any_whole[1:], False)[: len(timed)])
+        """Those of them whose duration counts."""
+        self.steps = 0 if self._too_few else int(self.whole.sum())
         self.launches = np.where(talks, self._of(schedule.step, self.settled), self._of(schedule.step, self.whole))
         self.copies, self.graphs = self._of(schedule.copy_step, self.whole), self._of(schedule.graph_step, self.whole)
+
+    def _commonness(self, steps: Mask) -> tuple[int, int, float]:
+        """Steps without requests, as of an idle rank, count only where there are no others."""
+        serving = sum(bool(self.times.batches[i].requests) for i in np.flatnonzero(steps))
+        return serving, int(steps.sum()), float(self.work[steps].sum())
 
     def weights(self, steps: Mask) -> Floats:
         """Weights for these steps that add up to 1. Each place in a cycle weighs the same, however often it occurs."""
@@ -102,10 +165,17 @@ class Averaged:
         _, first, counts = np.unique(self.place[steps][order], return_index=True, return_counts=True)
         return float(values[steps][order][[first + (counts - 1) // 2, first + counts // 2]].mean())
 
-    def batch(self, rows: Ints) -> Batch:
-        """The number and the median duration of some whole steps."""
+    def timing(self, rows: Ints, known: bool) -> Timing:
+        """The timing of some whole steps that are all alike. `known` is whether the file has start times."""
         timed = rows[self.timed[rows]] if self.timed[rows].any() else rows
-        return {"steps": len(rows), "duration_ns": round(np.median(self.times.rounds.ns[timed]))}
+        ns = self.times.rounds.ns[timed]
+        return {
+            "steps": len(rows),
+            "duration_ns": round(np.median(ns)) if known else None,
+            "timed_steps": len(timed),
+            "spread": spread(ns, np.zeros_like(timed)) if known else None,
+            "has_gap": bool(self.times.has_gap[timed].any()),
+        }
 
     def _sum(self, step: Ints, values: Any) -> Floats:
         at = np.searchsorted(self.times.step, step, "right")
@@ -138,16 +208,25 @@ class Averaged:
         return settled
 
 
-def _whole_steps(times: StepTimes, size: Floats, work: Floats, updates: Floats, steps_from: str | None) -> Mask:
-    """The steps that are not cut short, lack no kernels and do not hold the set-up, as long as one remains."""
-    whole, index = np.ones(len(size), bool), np.arange(len(size))
+def spread(values: Floats, like: Ints) -> float | None:
+    """The median distance of a value from the median of its `like`, as a share of that. None if no two are alike."""
+    groups = [values[rows] for rows in rows_by(like).values() if len(rows) > 1]
+    distances = [abs(group / middle - 1) for group in groups if (middle := np.median(group)) > 0]
+    return round(float(np.median(np.concatenate(distances))), 6) if distances else None
+
+
+def _whole_steps(
+    times: StepTimes, size: Floats, work: Floats, updates: Floats, steps_from: str | None, among: Mask
+) -> Mask:
+    """Those `among` the steps that are not cut short, lack no kernels and hold no set-up, as long as one remains."""
+    whole, index = among, np.arange(len(size))
     if len(size) < 2:
         return whole
-    inner = times.followed & np.append(False, times.followed[:-1])
+    inner = among & times.followed & np.append(False, times.followed[:-1])
     if np.count_nonzero(updates) == 1:  # the other steps may be those of one cycle of accumulation
         size = size - updates
     share = _NEARLY if inner.sum() > 1 else 0.5
-    least_size, least_work = (ns[inner].min() if inner.sum() > 1 else np.sort(ns)[1] for ns in (size, work))
+    least_size, least_work = (ns[inner].min() if inner.sum() > 1 else np.sort(ns[among])[1] for ns in (size, work))
     recorded = times.own.unrecorded_ns <= (1 - _NEARLY) * times.duration_ns
     for good in (
         inner | (size >= share * least_size) | (work >= least_work),
@@ -186,6 +265,23 @@ def amount_per_step(count: Any, time: Any) -> Amount:
 
 def mean_step(launches: Launches, averaged: Averaged, gaps: Gaps, exposed_ns: int) -> MeanStep:
     """The entry `per_step` of `summary.json`. `exposed_ns` is all of the file's exposed communication."""
+    times, known = averaged.times, gaps.known and averaged.timed.any()
+    work = averaged.work @ averaged.weights(averaged.whole)
+    usual = averaged.median(averaged.work, averaged.whole) if averaged.steps else work
+    return {
+        **_kind_steps(launches, averaged, gaps, exposed_ns),
+        "summed_spread": spread(averaged.work[averaged.whole], averaged.like[averaged.whole]),
+        "lead_ns": times.lead_ns,
+        "first_to_last_ns": round(averaged.median(times.first_to_last_ns, averaged.settled)) if known else None,
+        "cycle": max(len(np.unique(averaged.place[averaged.whole])), 1),
+        "even": bool(_NEARLY * usual <= work <= usual / _NEARLY),
+        "slow_step": _slow_step(averaged) if known else None,
+        "kinds": [_kind(launches, averaged.of_kind(kind), gaps, exposed_ns) for kind in averaged.kinds],
+        "updates": _updates(launches, averaged) if known else {},
+    }
+
+
+def _kind_steps(launches: Launches, averaged: Averaged, gaps: Gaps, exposed_ns: int) -> KindSteps:
     r, times, timed = launches.recording, averaged.times, averaged.timed
     summed = dict(zip(ROWS, np.bincount(launches.shown, r.duration_ns * averaged.launches, len(ROWS)), strict=True))
     moved, talks = (r.transfers.end_ns - r.transfers.start_ns) * averaged.copies, communicating_copies(launches)
@@ -197,21 +293,50 @@ def mean_step(launches: Launches, averaged: Averaged, gaps: Gaps, exposed_ns: in
         waits = [ns @ averaged.weights(timed) for ns in times.rounds[1:]]
     summed["idle"], summed["unrecorded"], exposed = waits
     known = gaps.known and timed.any()
-    work = averaged.work @ averaged.weights(averaged.whole)
-    usual = averaged.median(averaged.work, averaged.whole) if averaged.steps else work
     return {
+        "kind": averaged.kind,
         "steps": averaged.steps,
         "summed_ns": {row: round(ns) if gaps.known or row not in NOT_KERNELS else None for row, ns in summed.items()},
         "exposed_communication_ns": round(exposed) if gaps.known else None,
         "duration_ns": round(averaged.median(times.rounds.ns, timed)) if known else None,
+        "timed_steps": int(timed.sum()),
+        "spread": spread(times.rounds.ns[timed], averaged.like[timed]) if known else None,
         "has_gap": bool(times.has_gap[timed].any()),
-        "lead_ns": times.lead_ns,
-        "first_to_last_ns": round(averaged.median(times.first_to_last_ns, averaged.settled)) if known else None,
-        "cycle": max(len(np.unique(averaged.place[averaged.whole])), 1),
-        "even": bool(_NEARLY * usual <= work <= usual / _NEARLY),
-        "slow_step": _slow_step(averaged) if known else None,
-        "batches": _batches(launches, averaged) if known else {},
-        "updates": _updates(launches, averaged) if known else {},
+    }
+
+
+def _kind(launches: Launches, averaged: Averaged, gaps: Gaps, exposed_ns: int) -> Kind:
+    rows = defaultdict[Batch, list[int]](list)
+    for i in np.flatnonzero(averaged.whole).tolist():
+        rows[averaged.times.batches[i]].append(i)
+    return {
+        **_kind_steps(launches, averaged, gaps, exposed_ns),
+        "requests": _least_and_most([batch.requests for batch in rows]),
+        "tokens": _least_and_most([batch.tokens for batch in rows]),
+        "batches": [
+            {
+                "requests": batch.requests,
+                "tokens": batch.tokens,
+                "prefills": batch.prefills,
+                "context_under": batch.context_under,
+                **averaged.timing(np.array(at), gaps.known),
+            }
+            for batch, at in sorted(rows.items(), key=lambda pair: -len(pair[1]))
+        ],
+    }
+
+
+def _least_and_most(sizes: list[int | None]) -> list[int] | None:
+    known = [size for size in sizes if size is not None]
+    return [min(known), max(known)] if len(known) == len(sizes) else None
+
+
+def batches_in(mean: MeanStep) -> dict[Batch, Timing]:
+    """A server's steps of all kinds, by their batch."""
+    return {
+        Batch(kind["kind"], row["requests"], row["tokens"], row["prefills"], row["context_under"]): row
+        for kind in mean["kinds"]
+        for row in kind["batches"]
     }
 
 
@@ -219,39 +344,14 @@ def _slow_step(averaged: Averaged) -> int | None:
     """A step that no other follows also lasts for what would overlap with one, so it counts only with more work."""
     times, work = averaged.times, averaged.work
     counts = times.followed | (work > _SLOW * np.median(work)) | (not times.followed.any())
-    ns = np.minimum(times.rounds.ns, times.duration_ns) * counts
-    slow = len(ns) > 2 and ns.max() > _SLOW * averaged.median(times.rounds.ns, averaged.timed)
+    of_kind = np.array([batch.kind == averaged.kind for batch in times.batches] or [True] * len(work))
+    ns = np.minimum(times.rounds.ns, times.duration_ns) * counts * of_kind
+    slow = of_kind.sum() > 2 and ns.max() > _SLOW * averaged.median(times.rounds.ns, averaged.timed)
     return int(times.step[ns.argmax()]) if slow else None
 
 
-def _updates(launches: Launches, averaged: Averaged) -> dict[str, Batch]:
+def _updates(launches: Launches, averaged: Averaged) -> dict[str, Timing]:
     if not (launches.schedule.phase == PHASES.index("backward")).any():
         return {}
     kinds = {WITH_UPDATE: averaged.whole & averaged.updates, WITHOUT_UPDATE: averaged.whole & ~averaged.updates}
-    return {kind: averaged.batch(np.flatnonzero(steps)) for kind, steps in kinds.items() if steps.any()}
-
-
-def tells_batch(mark: str) -> bool:
-    """Whether a range is a server's mark that states the size of its batch."""
-    return bool(SERVER_MARK.match(mark)) and any(map(str.isdigit, _STEP_NUMBER.sub("", mark[:200])))
-
-
-def _rounded_up(attended: re.Match[str]) -> str:
-    return f" sk<{1 << int(attended[1]).bit_length()}" if int(attended[1] or 0) else ""
-
-
-def _batches(launches: Launches, averaged: Averaged) -> dict[str, Batch]:
-    r, times = launches.recording, averaged.times
-    stacks = {context.ranges for context in r.contexts}
-    marks = {stack: name for stack in stacks for name in stack[::-1] if SERVER_MARK.match(name)}
-    marks = {stack: name for stack in stacks for name in stack[::-1] if tells_batch(name)} or marks
-    if not marks:
-        return {}
-    rows = np.flatnonzero(np.array([context.ranges in marks for context in r.contexts])[r.context_id])
-    steps, first = np.unique(launches.schedule.step[rows], return_index=True)
-    by_mark = defaultdict(list)
-    for step, at, context in zip(steps, np.searchsorted(times.step, steps), r.context_id[rows[first]], strict=True):
-        if step >= 0 and averaged.whole[at]:
-            mark = _STEP_NUMBER.sub("", marks[r.contexts[context].ranges][:200])
-            by_mark[_ATTENDED.sub(_rounded_up, mark)].append(at)
-    return {mark: averaged.batch(np.array(at)) for mark, at in by_mark.items()}
+    return {kind: averaged.timing(np.flatnonzero(steps), True) for kind, steps in kinds.items() if steps.any()}

@@ -5,6 +5,7 @@ from typing import Any, TypedDict
 
 import numpy as np
 
+from tracegen.analysis.batches import Batch
 from tracegen.analysis.mean_step import Amount, Averaged, amount_per_step
 from tracegen.analysis.step_times import StepTimes
 from tracegen.traces.launches import PHASES, ROWS, Launches
@@ -30,6 +31,10 @@ class Step(Totals):
     start_ns: int
     duration_ns: int
     phases: dict[str, int]
+    kind: str | None
+    """For a server's step: `prefill`, `decode` or `mixed`. Like the size of its batch, it is None if no mark says."""
+    requests: int | None
+    tokens: int | None
 
 
 class CopySize(Amount):
@@ -70,10 +75,15 @@ def steps(launches: Launches, time: Floats, times: StepTimes) -> list[Step]:
     numbers, starts, durations = (
         a.tolist() for a in (times.step, times.start_ns - r.start_ns.min(), times.duration_ns)
     )
+    batches = times.batches or [Batch()] * len(numbers)
+    rows = zip(numbers, starts, durations, totals, by_phase, strict=True)
     return [
-        {"step": step, "start_ns": start, "duration_ns": ns, **total, "phases": ranked(PHASES, phases)}
-        for step, start, ns, total, phases in zip(numbers, starts, durations, totals, by_phase, strict=True)
-    ]
+        {
+            "step": step, "start_ns": start, "duration_ns": ns, **total, "phases": ranked(PHASES, phases),
+            "kind": batch.kind, "requests": batch.requests, "tokens": batch.tokens,
+        }
+        for (step, start, ns, total, phases), batch in zip(rows, batches, strict=True)
+    ]  # fmt: skip
 
 
 def table(row: Ints, rows: int, column: Ints, columns: int, weights: Any) -> Any:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean, median
 from typing import NamedTuple
 
+from tracegen.analysis.batches import step_of
 from tracegen.analysis.compared_file import File
 from tracegen.analysis.findings import duration, percent
 from tracegen.analysis.likeness import basis_of, listed
@@ -96,7 +97,7 @@ def slow_rank(ranks: list[Rank]) -> tuple[int | None, str]:
     failing that by its idle time. A rank that stands out only by its communication is waiting, and is not slow.
     """
     times, files = [{row: ns or 0 for row, ns in rank.times.items()} for rank in ranks], ranks[0].files
-    world, unit = files[0].summary["job"]["world_size"], " per step" * bool(files[0].steps)
+    world, unit = files[0].summary["job"]["world_size"], f" per {step_of(files[0].mean['kind'])}" * bool(files[0].steps)
     given = f"the {len(ranks):,} ranks given" + (f", of {world:,}" if world else "")
     others = "the other rank" if len(ranks) == 2 else "the median of the other ranks"
     # In a single step, the wait for the last rank to start cannot be told from the step's own time.

@@ -12,10 +12,10 @@ SERVER_MARK = re.compile(
     r"execute_(\d|context_\d|new_\d|model$)|gpu_model_runner: preprocess$"  # vLLM
     r"|step\[(?!DRAFT|draft)[A-Za-z]|scheduler\.run_batch$"  # SGLang, without the passes of a draft model
     r"|\[Executor\] _forward_step"  # TensorRT-LLM
-    r"|(prefill|decode)\[bs="  # ATOM
+    r"|(dummy_)?(eager_)?(prefill|decode)\[bs="  # ATOM
 )
 """The ranges that servers open once per step. Most of their names tell the kind and size of the batch."""
-_DECODE, _VERIFY = re.compile(r"step\[(DECODE|decode)"), re.compile(r"step\[(TARGET_)?VERIFY")
+_DECODE, VERIFY = re.compile(r"step\[(DECODE|decode)"), re.compile(r"step\[(TARGET_)?VERIFY")
 _OWN_MARKS = [
     re.compile(rf"\W*(?:(?:train|training|global)[ _]?)?(?:{words}){number}\W*$", re.IGNORECASE)
     for number in (r"[\W_]*(\d{1,18})(?:(?: to | of | ?/ ?)\d+)?", "()")
@@ -61,7 +61,7 @@ def marked_steps(host: Host, process: int, launches: Ints) -> Windows | None:
 def server_marks(host: Host, process: int) -> Ints:
     """The outermost span that marks each step of a server, in start order."""
     marks = _once(host, host.named(SERVER_MARK, process))
-    if len(verifying := host.named(_VERIFY, process)) > 1:
+    if len(verifying := host.named(VERIFY, process)) > 1:
         # Older versions of SGLang mark a draft model's passes as decoding, before each step that verifies them.
         decodes, verifies = np.isin(marks, host.named(_DECODE, process)), np.isin(marks, verifying)
         if decodes[:-1][verifies[1:]].all():

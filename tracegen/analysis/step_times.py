@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tracegen.analysis.batches import Batch, step_batches
 from tracegen.analysis.communication import exposed_communication
 from tracegen.analysis.host import Host, joined_events
 from tracegen.analysis.idle import Gaps
@@ -44,12 +45,15 @@ class StepTimes(NamedTuple):
     """Over one round of the loop. See `_rounds`."""
     lead_ns: int | None
     """If the file marks a single step: how long the GPU waits in it for the first launch."""
+    batches: list[Batch]
+    """Empty unless the steps are a server's."""
 
     def take(self, rows: NDArray[Any]) -> "StepTimes":
         """The steps that `rows` selects, each on its own, so that its round is its duration."""
         own, followed = Spent(*(column[rows] for column in self.own)), self.followed[rows]
         step, start, duration, first_to_last = (column[rows] for column in self[:4])
-        return StepTimes(step, start, duration, first_to_last, followed, followed, own, own, self.lead_ns)
+        batches = [self.batches[i] for i in np.arange(len(self.step))[rows]] if self.batches else []
+        return StepTimes(step, start, duration, first_to_last, followed, followed, own, own, self.lead_ns, batches)
 
 
 class _Work(NamedTuple):
@@ -109,7 +113,8 @@ def step_times(launches: Launches, gaps: Gaps) -> StepTimes:
     single = len(numbers) == 1 and schedule.steps_from == "marks" and gaps.known
     lead = _lead(Host(r), work, int(numbers[0]), int(start[0])) if single else None
     own, whole_rounds = (Spent(*sums) for sums in spent)
-    return StepTimes(numbers, start, duration, last_end - start, followed, has_gap, own, whole_rounds, lead)
+    batches = step_batches(launches, numbers)
+    return StepTimes(numbers, start, duration, last_end - start, followed, has_gap, own, whole_rounds, lead, batches)
 
 
 def _rounds(bounds: _Bounds, from_end: bool) -> tuple[Ints, Ints, NDArray[np.bool_]]:
