@@ -49,3 +49,14 @@ def training(steps=(7, 8), marks=True, backward=20, copies=1, collective=0, lag=
         p.span("Optimizer.step#SGD.step", t + 500, t + 600)
         p.kernel("update", t + 510, time=3, op="aten::add_")
     return p
+
+
+def server(*steps):
+    """A step for each mark and kernel time. It lasts 20 µs longer than its kernel."""
+    p, t = Program(), 1000
+    for number, (mark, time) in enumerate(steps):
+        p.span(f"ProfilerStep#{number}", t, t + time + 19)
+        p.span(mark, t + 1, t + time + 18)
+        p.kernel("gemm", t + 5, time=time)
+        t += time + 20
+    return p

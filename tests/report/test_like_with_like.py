@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from builders import write_ncu
-from programs import Program, training
+from programs import Program, server, training
 
 FAULTS = Path(__file__).parents[1] / "faults/profiles"
 CHANGE = re.compile(r"[+-]\d+\.\d%")
@@ -34,16 +34,6 @@ def launches(*counts, time=50, length=None):
     p, names = Program(), [f"kernel{i}" for i, count in enumerate(counts) for _ in range(count)]
     for i, name in enumerate(names):
         p.kernel(name, 10 + (i * length // (len(names) - 1) if length else i * 100), time=time)
-    return p
-
-
-def server(*steps):
-    p, t = Program(), 1000
-    for number, (mark, time) in enumerate(steps):
-        p.span(f"ProfilerStep#{number}", t, t + time + 19)
-        p.span(mark, t + 1, t + time + 18)
-        p.kernel("gemm", t + 5, time=time)
-        t += time + 20
     return p
 
 
@@ -131,9 +121,7 @@ def test_a_servers_steps_are_compared_by_their_batches(compare):
     prefill, decode = ("step[EXTEND bs=1 toks=900]", 980), ("step[DECODE bs=8]", 80)
     assert claims_nothing(compare(server(*[prefill] * 3), server(*[decode] * 3)))
     mixed = compare(server(prefill, *[decode] * 3), server(prefill, *[(decode[0], 30)] * 9))
-    assert mixed["findings"][0] == (
-        "The median decode step goes from 100.00 µs in p0 to 50.00 µs in p1 (-50.0%)."
-    )
+    assert mixed["findings"][0] == ("The median decode step goes from 100.00 µs in p0 to 50.00 µs in p1 (-50.0%).")
     assert mixed["changes"] == {"-50000"}
 
 

@@ -67,7 +67,7 @@ def batch_of(mark: str) -> Batch:
         prefills, tokens, decodes = (int(n or 0) for n in found.groups())
         # With speculation, a decoding request has several tokens, and the mark does not count them.
         return _batch(_kind(prefills, decodes), prefills + decodes, None if decodes else tokens or None, prefills)
-    fields = {key: int(n) for key, n in re.findall(rf"[\[ ](\w+)={_N}", mark)}
+    fields = {key: int(n) for key, n in re.findall(rf"[\[ ](\w+)={_N}\b", mark)}
     if found := re.match(r"step\[(\w+)", mark):
         mode, requests = found[1].lower(), fields.get("bs")
         kind = _kind(fields["c"], fields["g"]) if {"c", "g"} <= fields.keys() else _SGLANG_KINDS.get(mode)

@@ -172,7 +172,8 @@ class Comparison:
         yield from (words.change(row) for row in self.waits if row.over(max(least, self.typical[0].noise_ns)))
         total = self.all_kernels
         least = max(least, total.noise_ns)
-        yield words.change(total) if total.change_ns else "The kernel time is the same in all files."
+        per = f" per {self.step}" * (self.step != "step")
+        yield words.change(total) if total.change_ns else f"The kernel time{per} is the same in all files."
         classes = [row for row in self.classes if row.name not in NOT_KERNELS and row.times != total.times]
         kernels = [row for row in self.kernels if row.kind == "kernel"]
         yield from (words.change(row) for row in [*classes[:2], *kernels[:1]] if row.over(least))

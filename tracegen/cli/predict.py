@@ -1,5 +1,8 @@
 """The commands that label profiles: `predict` and `record`."""
 
+import os
+import sys
+import traceback
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -7,6 +10,7 @@ from msgspec import Meta
 
 from tracegen.analysis.comparison import Comparison
 from tracegen.analysis.findings import duration, findings, plain
+from tracegen.analysis.gate import NOT_COMPARED, allowed_slowdown, not_compared, verdict
 from tracegen.analysis.summary import Summary, is_simulated
 from tracegen.api.places import run_folder
 from tracegen.api.predict import Labeller, Written, profiles_in, write_reports
@@ -16,6 +20,7 @@ from tracegen.report.notes import notes
 from tracegen.report.prediction import class_rows
 from tracegen.report.rule_offer import rule_offer
 from tracegen.system.console import notice, print_table
+from tracegen.system.errors import InputError
 from tracegen.system.wording import counted
 from tracegen.traces.launches import NOT_KERNELS
 
@@ -26,14 +31,49 @@ _RANK_TIMES, _KERNELS, _LONGEST_NAME = 7, 8, 50
 
 def run_predict(call: Invocation) -> int:
     """usage: tracegen predict FILE... [ckpt=FILE] [step=N] [labels=model] [rules=FILE] [out=DIR]
+           tracegen predict BEFORE AFTER max_slowdown=0.05
 
     Labels each launch of a PyTorch profile, an Nsight Compute file, an Nsight Systems export or a trace, and
     says where a step's time goes, how efficient its operators are, and why the GPU is idle. Several files
     are also compared, and among the ranks of one job the slow one is named.
+
+    With max_slowdown, the exit status is 1 if AFTER's steps are longer than BEFORE's by more than that share and
+    than their spread, 2 if the steps cannot be compared, and otherwise 0.
     """
+    if call.settings["max_slowdown"] is not None:
+        return _run_gate(call)
     labeller = labeller_of(call)
     with run_folder(call.path("out")) as out:
         return print_reports(write_reports(profiles_in(call.files, out), labeller.file, out), out)
+
+
+def _run_gate(call: Invocation) -> int:
+    """Write the reports of two files, and print the verdict last. Only a slowdown gives the exit status 1."""
+    allowed = allowed_slowdown(call.settings["max_slowdown"])
+    if len(call.files) != 2 or any(path.is_dir() for path in call.files):
+        given = "a folder" if any(path.is_dir() for path in call.files) else counted(len(call.files), "file")
+        raise InputError(f"max_slowdown= needs two files, not {given}; name the earlier profile, then the later one")
+    status = NOT_COMPARED
+    try:
+        labeller = labeller_of(call)
+        with run_folder(call.path("out")) as out:
+            written = write_reports(list(dict.fromkeys(call.files)), labeller.file, out)
+            summaries = [summary for _, summary in written.reports.values()]
+            if written.failed:
+                status, text = not_compared("a file could not be labelled.")
+            else:
+                twice = dict.fromkeys(("the first file", "the second"), summaries[0])  # if one file was given twice
+                status, text = verdict(written.comparison or Comparison(twice), allowed)
+            print_reports(written, out)
+        print("", text + " (simulated)" * any(map(is_simulated, summaries)), sep="\n", flush=True)
+    except (BrokenPipeError, SystemExit):  # the reader has seen enough; rich then exits, with status 1
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (InputError, OSError):
+        raise
+    except Exception:  # Python's own status would be 1
+        traceback.print_exc()
+        return NOT_COMPARED
+    return status
 
 
 def labeller_of(call: Invocation) -> Labeller:
@@ -114,6 +154,8 @@ def run_record(call: Invocation) -> int:
     from tracegen.capture.ncu import CacheControl
     from tracegen.capture.record import record
 
+    if call.settings["max_slowdown"] is not None:
+        raise InputError("max_slowdown= compares two profiles, and record makes one; give it to `tracegen predict`")
     labeller = labeller_of(call)
     launches: int = call.get("launches", Annotated[int, Meta(gt=0)])
     skip: int = call.get("skip", Annotated[int, Meta(ge=0)])
