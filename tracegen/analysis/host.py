@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from tracegen.traces.arrays import NO_TIME, Floats, Ints, SpanLabel, no_ints, rows_by
 from tracegen.traces.recording import Recording, Transfers
+from tracegen.traces.replays import CAPTURED
+from tracegen.traces.replays import GRAPH_REPLAY as GRAPH_REPLAY
 
 STEP_MARK = re.compile(r"ProfilerStep#(\d{1,18})$")
 OPTIMIZER = re.compile(r"Optimizer\.")
@@ -18,7 +20,6 @@ AUTOGRAD = re.compile(r"autograd::engine::evaluate_function")
 AUTOGRAD_NODE = re.compile(r"torch::autograd::|\w+Backward\d*$")
 """Before PyTorch 1.10, a profile has only the nodes, and no `evaluate_function` around them."""
 BACKWARD = re.compile(f"{AUTOGRAD.pattern}|{AUTOGRAD_NODE.pattern}")
-GRAPH_REPLAY = re.compile(r"(cuda|cu|hip)GraphLaunch")
 
 _LEAST_RUN = 5
 """A thread takes turns with another if it makes this many launches in a row, on average."""
@@ -103,12 +104,21 @@ class Host:
     def enclosing(self, launches: Ints, label: Ints, level: int) -> Ints:
         """For each of these launches, the span with its `label` that was open on its thread at its call, or -1.
 
-        The span is the one that lies inside exactly `level` others with that label.
+        The span is the one that lies inside exactly `level` others with that label. For a launch of a paired replay,
+        the captured calls come first.
         """
-        s, called = self.spans, self.call_ns[launches]
+        r, span = self.recording, self._enclosing(self.thread[launches], self.call_ns[launches], label, level)
+        if r.captured_ns is None or CAPTURED not in r.threads:
+            return span
+        thread = np.full(len(launches), r.threads.index(CAPTURED))
+        captured = self._enclosing(thread, r.captured_ns[launches], label, level)
+        return np.where(captured >= 0, captured, span)
+
+    def _enclosing(self, thread: Ints, called: Ints, label: Ints, level: int) -> Ints:
+        s = self.spans
         spans = np.flatnonzero((np.bincount(label, minlength=len(s.labels)) > 0)[s.label_id])
         keys = self._keys(spans, s.thread_id[spans].astype(np.int64) * len(s.labels) + s.label_id[spans], level)
-        base = (self.thread[launches].astype(np.int64) * len(s.labels) + label) * self._size
+        base = (thread.astype(np.int64) * len(s.labels) + label) * self._size
         at = np.searchsorted(keys, base + self._next(called, "right")) - 1
         span = (np.append(keys, -1)[at] - base).clip(-1)  # negative if the key is of an earlier group
         return np.where((called > NO_TIME) & (s.end_ns[span] >= called), span, -1)
@@ -151,6 +161,12 @@ class Host:
     def replay(self) -> Ints:
         """For each launch, the span of the graph replay that ran it, or -1."""
         return self.among(self.named(GRAPH_REPLAY), self.thread, self.call_ns)
+
+    @cached_property
+    def is_paired(self) -> NDArray[np.bool_]:
+        """Whether each launch has its operators from the capture of its graph."""
+        times = self.recording.captured_ns
+        return np.zeros(len(self.thread), bool) if times is None else times > NO_TIME
 
     @cached_property
     def ranges(self) -> Ints:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from tracegen.api.graphs import pairing_with
 from tracegen.api.places import CAPTURED, expand, not_a_folder
 from tracegen.api.settings import Invocation
 from tracegen.corpus.importing import Imported, ImportSettings, import_profile
@@ -36,11 +37,12 @@ def import_all(
         raise InputError(
             f"{call.files[0]}: holds nothing but the corpus {root} itself; name profiles or another corpus"
         )
-    if corpora and settings != ImportSettings():
+    if corpora and (settings != ImportSettings() or call.path("capture")):
         raise InputError(
             f"{corpora[0]}: is a corpus, whose traces keep their own labels and groups; "
-            "import it in a command of its own, without label=, labels= and group="
+            "import it in a command of its own, without label=, labels=, group= and capture="
         )
+    pair = pairing_with(call.path("capture"), call.get("max_bytes", int))
     status = 0
     for corpus in corpora:
         try:
@@ -62,7 +64,7 @@ def import_all(
                 raise InputError(
                     f"{path}: is part of a stored trace; to merge its corpus, name the folder above `kernels`"
                 )
-            recording = read_profile(path, call.get("max_bytes", int))
+            recording = pair(read_profile(path, call.get("max_bytes", int)), path)
             on_imported(path, root, import_profile(root, recording, path.name.partition(".")[0], settings))
             identities.add(recording.provenance.identity)
         except InputError as error:

@@ -14,6 +14,7 @@ from tracegen.analysis.comparison import Comparison, ComparisonSummary
 from tracegen.analysis.inputs import Profile, read_input
 from tracegen.analysis.predict import analyse
 from tracegen.analysis.summary import Summary
+from tracegen.api.graphs import pairing_with
 from tracegen.api.places import expand, not_a_folder
 from tracegen.api.settings import typed
 from tracegen.corpus.layout import trace_at
@@ -149,6 +150,7 @@ class _Options(TypedDict, total=False):
     max_bytes: int
     max_array_bytes: int
     step: int | None
+    capture: str | Path | None
 
 
 @overload
@@ -165,6 +167,7 @@ def predict(
     max_bytes: int = 8 << 30,
     max_array_bytes: int = MAX_ARRAY_BYTES,
     step: int | None = None,
+    capture: str | Path | None = None,
 ) -> Result | Results:
     """Label each launch of a profile, and say where the GPU's time went. Nothing is written.
 
@@ -172,9 +175,10 @@ def predict(
     them raises `InputError`. `model` is a `Model`, a checkpoint or a run's folder; by default it is the shipped model.
     `architecture` is as in `load_model`. `labels="model"` uses no rules. `rules` is a YAML file of your own, or the
     same as a dict: `{"kernels": {"my_attn*": "attention"}}`.
-    `step` limits each result to the step with that number.
+    `step` limits each result to the step with that number. `capture` is a profile of the capture of CUDA graphs, or a
+    folder of them, whose operators go to the kernels of the replays.
     """
-    labeller = Labeller(model, architecture, labels, rules, max_bytes, max_array_bytes, step)
+    labeller = Labeller(model, architecture, labels, rules, max_bytes, max_array_bytes, step, capture)
     if isinstance(path, Recording) and not more:
         return labeller.recording(path, "<recording>")
     if isinstance(path, str | Path) and not more and not user_path(path).is_dir():
@@ -205,6 +209,7 @@ class Labeller:
         max_bytes: int,
         max_array_bytes: int,
         step: int | None,
+        capture: str | Path | None = None,
     ) -> None:
         typed(labels, Labels, "labels")
         self._limits: list[int] = [typed(max_bytes, int, "max_bytes"), typed(max_array_bytes, int, "max_array_bytes")]
@@ -215,16 +220,21 @@ class Labeller:
         else:
             user_rules = rules_from(rules or {}, "rules=")
         self._options = (_loaded(model, architecture), labels, user_rules, None if step is None else int(step))
+        self._pair = pairing_with(capture, self._limits[0])
 
     def file(self, path: Path) -> Result:
         """Label a profiler's file or a stored trace."""
-        return Result(*analyse(read_input(not_a_folder(path), *self._limits), path, *self._options), path)
+        return Result(*analyse(self._read(not_a_folder(path)), path, *self._options), path)
+
+    def _read(self, path: Path) -> Profile:
+        profile = read_input(path, *self._limits)
+        return Profile(self._pair(profile.recording, path), profile.stored)
 
     def recording(self, recording: Recording, name: str) -> Result:
         """Label a Recording, which messages and the summary call `name`."""
         if not len(recording):
             raise InputError(f"{name}: has no launches; give a Recording with at least one")
-        return Result(*analyse(Profile(recording), Path(name), *self._options), Path(name))
+        return Result(*analyse(Profile(self._pair(recording, name)), Path(name), *self._options), Path(name))
 
 
 def _loaded(model: "str | Path | Model | None", architecture: str | type | None) -> "Model | None":

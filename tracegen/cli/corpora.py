@@ -99,10 +99,11 @@ _MOST_NAMES = 4
 
 
 def run_import(call: Invocation) -> int:
-    """usage: tracegen import FILE_OR_CORPUS... [root=DIR] [label=CLASS] [labels=names] [group=NAME]
+    """usage: tracegen import FILE_OR_CORPUS... [root=DIR] [label=CLASS] [labels=names] [group=NAME] [capture=FILE]
 
     Turns profiles into labelled traces, in windows of 512 launches. A folder stands for the files in it.
     Profiles of one program, such as the ranks of a job, form one group. group= joins further ones.
+    capture= is a profile of the capture of CUDA graphs, whose operators then label the kernels of the replays.
     To change the labels or the group of a profile in the corpus, import it again with that setting.
     A corpus is merged into root with its own labels and groups, so label=, labels= and group= are refused beside one.
     """
@@ -145,6 +146,8 @@ def _notes(result: Imported, origins: Ints) -> Iterator[str]:
     if missing := missing_channels(recording, preferred_sets(sets_of(recording))):
         yield f"missing channels: {', '.join(missing)}"
     yield from caveats(describe_data(recording))
+    if result.paired_earlier:
+        yield f"kept from an earlier capture=: the operators of {counted(result.paired_earlier, 'further launch')}"
     if (graphs := len(recording.graphs)) and "graphs_not_expanded" not in provenance.flags:
         yield f"not labelled: {counted(graphs, 'CUDA graph')} whose kernels the file does not list"
 

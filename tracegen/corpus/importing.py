@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from msgspec import structs
+from msgspec import json, structs
 
 from tracegen.corpus.layout import IMPORTED, Location, profile_folders
 from tracegen.corpus.mending import holds
@@ -20,6 +20,7 @@ from tracegen.system.files import safe_name, scratch_path
 from tracegen.traces.labelling import DECLARED, NAME, launch_labels
 from tracegen.traces.recording import Credit, LabelPolicy, Recording
 from tracegen.traces.recording_file import read_header, read_recording
+from tracegen.traces.replays import paired_launches
 from tracegen.traces.trace_file import make_trace, read_trace
 from tracegen.traces.versions import RECORDING, UnknownVersion
 
@@ -65,6 +66,8 @@ class Imported(NamedTuple):
     traces: int
     new: int
     updated: int
+    paired_earlier: int = 0
+    """How many more launches are stored with a capture's operators than `recording` has."""
 
 
 def import_profile(root: Path, recording: Recording, name: str, settings: ImportSettings) -> Imported:
@@ -76,7 +79,7 @@ def import_profile(root: Path, recording: Recording, name: str, settings: Import
     step, or none of it.
     """
     identity, windows = recording.provenance.identity, list(recording.windows())
-    new = updated = 0
+    new = updated = paired_earlier = 0
     with corpus_lock(root):
         name = profile_folders(root).get(identity, f"{safe_name(name)}-{identity}")
         places = [Location(root, IMPORTED, f"{name}/w{index:05d}") for index in range(len(windows))]
@@ -96,15 +99,16 @@ def import_profile(root: Path, recording: Recording, name: str, settings: Import
                 if old and np.array_equal(old.start_ns, read.start_ns):
                     window = _merged(settings.applied_to(kept), window) if kept else _renewed(old, window)
                 trace = make_trace(window)
+                paired_earlier += paired_launches(window) - paired_launches(read)
                 same = kept and ImportSettings.of(kept) == settings and _amount(window) <= _amount(kept)
-                if not (holds(place, trace) and same):
+                if not (holds(place, trace) and same and kept and _captured(kept) == _captured(window)):
                     write_files(aside(place), trace, window)
                     updated += place.tensor.exists()
                     new += not place.tensor.exists()
         for index in takewhile(lambda i: (folder / f"w{i:05d}").exists(), count(len(windows))):
             with scratch_path(folder.parent) as scratch:  # an earlier release kept launches that are now left out
                 (folder / f"w{index:05d}").replace(scratch)
-    return Imported(recording, len(windows), new, updated)
+    return Imported(recording, len(windows), new, updated, paired_earlier)
 
 
 def stored_settings(places: Sequence[Location]) -> ImportSettings | None:
@@ -147,6 +151,11 @@ def _amount(r: Recording) -> int:
     return len(r.spans) + len(r.graphs) + lists_its_hosts(r.provenance) + numbers
 
 
+def _captured(r: Recording) -> bytes:
+    """The contexts of a Recording that has some from a capture, in a form that is equal after storing."""
+    return json.encode(r.contexts) if paired_launches(r) else b""
+
+
 def _renewed(stored: Recording, read: Recording) -> Recording:
     """Today's reading of a window that an earlier release stored, with the metrics that only the stored one has."""
     samples = max(read.samples, stored.samples, key=lambda samples: len(samples.metrics))
@@ -156,5 +165,8 @@ def _renewed(stored: Recording, read: Recording) -> Recording:
 def _merged(stored: Recording, read: Recording) -> Recording:
     """Two exports of one run may hold different things. This is the fuller, with the other's further metrics."""
     hides_labels = not np.array_equal(launch_labels(stored), launch_labels(read))  # as the names in an export may
-    less, more = (stored, read) if _amount(read) > _amount(stored) or hides_labels else (read, stored)
+    is_fuller = _amount(read) > _amount(stored) or hides_labels
+    if paired_launches(stored) or paired_launches(read):
+        is_fuller = paired_launches(read) >= paired_launches(stored)
+    less, more = (stored, read) if is_fuller else (read, stored)
     return replace(more, metrics=less.metrics | more.metrics, units=less.units | more.units)

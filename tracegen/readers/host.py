@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import compress, starmap
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,6 +32,16 @@ Label = tuple[Any, ...]
 """A span's kind and name, as in `SpanLabel`. An operator's arguments may follow them."""
 MakeCall = Callable[..., Call]
 """Parses an operator's name and arguments, which is put off until a launch is found inside the operator."""
+
+
+class Enclosing(NamedTuple):
+    """A span around a CUDA call. Its `number` tells it from like ones, and an operator has a `call`."""
+
+    number: int
+    start_ns: int
+    kind: str
+    name: str
+    call: Call | None
 
 
 class Host:
@@ -150,6 +160,22 @@ class Host:
         limits.require_at_most(path, size, limits.ALL_TEXT, "characters in its distinct stacks of spans")
         context_id, contexts = distinct_contexts(([labels[j] for j in listed[i]] for i in used), self._make_call)
         return context_id[stack_id], contexts
+
+    def around(self, rows: Ints) -> list[tuple[Enclosing, ...]]:
+        """The spans around each of these rows of `calls()`, outermost first."""
+        spans, calls, labels = table(self._spans, _WIDTH), table(self._calls, _WIDTH)[rows], list(self.labels)
+        numbered, order = spans.copy(), np.lexsort((calls[:, 0], calls[:, _THREAD]))
+        numbered[:, _LABEL] = range(len(spans))
+        encloses = np.array([label[0] != "overhead" for label in labels], bool)[spans[:, _LABEL]]
+        stacks = list(_sweep(numbered, calls[order], np.arange(len(self.thread_ids), dtype=np.int32), encloses))
+        call = cache(self._make_call)
+
+        @cache
+        def enclosing(i: int) -> Enclosing:
+            kind, name, *arguments = labels[spans[i, _LABEL]]
+            return Enclosing(i, int(spans[i, 0]), kind, name, call(name, *arguments) if kind == "operator" else None)
+
+        return [tuple(map(enclosing, stacks[i])) for i in np.argsort(order).tolist()]
 
 
 def _indices(keys: Iterable[Hashable], listed: Sequence[Hashable]) -> NDArray[np.int32]:

@@ -1,11 +1,14 @@
 """Recognises a profile by its content and hands it to the reader of its format."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 
 from tracegen.readers.other_kinds import refuse_by_hints, refuse_by_start
-from tracegen.readers.source import open_source, refusal
+from tracegen.readers.source import Source, open_source, refusal
 from tracegen.system.errors import InputError
 from tracegen.system.files import user_path
 from tracegen.traces.recording import Recording
@@ -29,6 +32,16 @@ def read_profile(path: str | Path, max_bytes: int = 8 << 30) -> Recording:
     and so does one with more than `max_bytes` after decompression.
     """
     path = user_path(path)
+    with open_profile(path, max_bytes) as (reader, source):
+        recording: Recording = reader.read(source)
+    # A name that is not UTF-8 holds surrogates, which JSON encoders reject.
+    details = {**recording.provenance.details, "file": path.name.encode(errors="replace").decode()}
+    return recording.with_provenance(group=f"profile:{recording.provenance.identity}", details=details)
+
+
+@contextmanager
+def open_profile(path: Path, max_bytes: int) -> Iterator[tuple[ModuleType, Source]]:
+    """Open a profile, and yield the module that reads its format, and its content."""
     if max_bytes < 1:
         raise InputError(f"max_bytes={max_bytes} is not positive; give the largest size in bytes")
     with open_source(path, max_bytes) as source:
@@ -43,7 +56,4 @@ def read_profile(path: str | Path, max_bytes: int = 8 << 30) -> Recording:
             refuse_by_hints(source)
             known = " or ".join(", ".join(FORMATS).rsplit(", ", 1))
             raise refusal(path, "this is not a known kind of profile", f"give {known}, plain or gzipped")
-        recording: Recording = reader.read(source)
-    # A name that is not UTF-8 holds surrogates, which JSON encoders reject.
-    details = {**recording.provenance.details, "file": path.name.encode(errors="replace").decode()}
-    return recording.with_provenance(group=f"profile:{recording.provenance.identity}", details=details)
+        yield reader, source

@@ -7,6 +7,7 @@ import numpy as np
 from tracegen.system.errors import InputError
 from tracegen.traces.arrays import Ints, rows_by
 from tracegen.traces.recording import RENUMBERED, Recording
+from tracegen.traces.replays import Replays, describe_replays, on_replays
 
 LEFT_OUT = {
     "launches": ("launches_dropped", "launches_without_duration"),
@@ -22,6 +23,8 @@ _SENTENCES = {
     "is a decimal mark; export it with `LC_ALL=C ncu --import`.",
     "graphs_not_expanded": "Kernels inside CUDA graphs are not listed, so their time counts as unsure; record with "
     "`nsys profile --cuda-graph-trace=node`.",
+    "graphs_not_replayed": "The file holds the capture of CUDA graphs and no replay, so their kernels are not in it; "
+    "give it as capture=, with a profile of the replays.",
     "devices_renumbered": "Several processes use the same device number, so each has a timeline of its own{devices}.",
     "processes_share_gpu": "Several processes ran on one GPU, and its timeline holds the launches of them all.",
     "callers_unknown": "The file holds several processes and does not show which of them made some launches, so those "
@@ -48,6 +51,7 @@ class Data(TypedDict):
     kernel_ns: int
     left_out: dict[str, int]
     renumbered: list[dict[str, Any]]
+    graph_replays: Replays | None
 
 
 def describe_data(recording: Recording) -> Data:
@@ -69,6 +73,7 @@ def describe_data(recording: Recording) -> Data:
             for new, old in details.get(RENUMBERED, ())
             if new in launches
         ],
+        "graph_replays": describe_replays(r),
     }
 
 
@@ -87,7 +92,7 @@ def with_left_out(recording: Recording, launches: int, copies: int) -> Recording
 
 
 def caveats(data: Data) -> list[str]:
-    """Return a sentence for each flag in `data`."""
+    """Return a sentence for each flag in `data`, and those on its graph replays."""
     devices = ", ".join(
         f"device {entry['device']} is device {entry['in_file']} of "
         + (f"process {ascii(entry['process'][:60])[1:-1]}" if entry["process"] else "another process")
@@ -100,4 +105,4 @@ def caveats(data: Data) -> list[str]:
     return [
         _SENTENCES[flag].format(**words) if flag in _SENTENCES else f"The recording is flagged {flag}."
         for flag in data["flags"]
-    ]
+    ] + list(on_replays(replays) if (replays := data["graph_replays"]) else ())

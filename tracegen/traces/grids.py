@@ -7,14 +7,14 @@ import numpy as np
 from tracegen.traces.arrays import NO_TIME
 from tracegen.traces.recording import Recording
 
-_COUNT_THREADS = {("api", "hipExtModuleLaunchKernel"), ("api", "hipHccModuleLaunchKernel")}
+COUNT_THREADS = {("api", "hipExtModuleLaunchKernel"), ("api", "hipHccModuleLaunchKernel")}
 """The HIP calls that take a global work size, which the PyTorch profiler reports as the grid."""
 
 
 def with_grids_in_blocks(recording: Recording) -> Recording:
     """Turn the grids that count threads into blocks. A launch without a call goes by the others of its kernel."""
     r, spans = recording, recording.spans
-    labels = [i for i, label in enumerate(spans.labels) if label in _COUNT_THREADS]
+    labels = [i for i, label in enumerate(spans.labels) if label in COUNT_THREADS]
     if not labels or r.thread_id is None or r.call_ns is None:
         return r
     rows = np.isin(spans.label_id, labels)

@@ -17,6 +17,9 @@ SHAPE_COLUMNS = (
 )  # fmt: skip
 """Columns of `Recording.shape`. Registers are per thread, shared memory is bytes per block, occupancy is %."""
 
+OPTIONAL_COLUMNS = ("correlation", "thread_id", "call_ns", "pairing", "captured_ns")
+"""The fields of a Recording that have an integer per launch, or are None."""
+
 WINDOW = 512
 """The most launches in one trace of a profile."""
 TIMELINE_ONLY = "launch"
@@ -142,6 +145,10 @@ class Recording:
     label_policy: LabelPolicy = field(default_factory=LabelPolicy)
     graphs: Transfers = field(default_factory=Transfers)
     """The CUDA graphs that were timed as a whole, of the kind `CUDA graph`. Their kernels are not listed."""
+    pairing: Ints | None = None
+    """For each launch of a graph's replay, how it was paired with a capture; see `tracegen.traces.replays`."""
+    captured_ns: Ints | None = None
+    """For each paired launch, its time among the spans of the thread `replays.CAPTURED`; else `NO_TIME`."""
 
     def __len__(self) -> int:
         return len(self.start_ns)
@@ -200,7 +207,7 @@ class Recording:
         """
         names, name_id = np.unique(self.name_id[rows], return_inverse=True)
         contexts, context_id = np.unique(self.context_id[rows], return_inverse=True)
-        columns = ("start_ns", "end_ns", "device", "stream", "shape", "correlation", "thread_id", "call_ns")
+        columns = ("start_ns", "end_ns", "device", "stream", "shape", *OPTIONAL_COLUMNS)
         return replace(
             self,
             **{name: column[rows] for name in columns if (column := getattr(self, name)) is not None},

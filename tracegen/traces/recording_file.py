@@ -7,9 +7,18 @@ import numpy as np
 
 from tracegen.system.errors import InputError
 from tracegen.system.files import user_path
-from tracegen.traces.arrays import Samples, SpanLabel, Spans, Thread
+from tracegen.traces.arrays import Samples, SpanLabel, Spans, Thread, no_ints
 from tracegen.traces.npz import MAX_ARRAY_BYTES, Arrays, read_arrays, write_arrays
-from tracegen.traces.recording import SHAPE_COLUMNS, Context, LabelPolicy, Provenance, Recording, Transfers
+from tracegen.traces.recording import (
+    OPTIONAL_COLUMNS,
+    SHAPE_COLUMNS,
+    Context,
+    LabelPolicy,
+    Provenance,
+    Recording,
+    Transfers,
+)
+from tracegen.traces.replays import Pairing
 from tracegen.traces.upgrading import corrected
 from tracegen.traces.versions import RECORDING
 
@@ -17,11 +26,10 @@ _COLUMNS = ("start_ns", "end_ns", "device", "stream", "name_id", "context_id")
 _TRANSFER_COLUMNS = ("start_ns", "end_ns", "device", "stream", "size")
 _SPAN_COLUMNS = ("start_ns", "end_ns", "thread_id", "label_id")
 _SAMPLE_COLUMNS = ("start_ns", "end_ns", "device")
-_PER_LAUNCH = ("correlation", "thread_id", "call_ns")
 _CALLS = {part: {f"{part[:-1]}_{name}": name for name in ("thread_id", "call_ns")} for part in ("transfers", "graphs")}
 """For both fields of the type `Transfers`, the names of their optional columns in the file and in the class."""
 _REQUIRED = ("header", "launches", "shape", "metrics", "transfers")
-_OPTIONAL = (*_PER_LAUNCH, *_CALLS["transfers"], "graphs", *_CALLS["graphs"], "spans", "sample_times", "samples")
+_OPTIONAL = (*OPTIONAL_COLUMNS, *_CALLS["transfers"], "graphs", *_CALLS["graphs"], "spans", "sample_times", "samples")
 
 
 class Header(msgspec.Struct):
@@ -65,7 +73,7 @@ def write_recording(path: Path, recording: Recording) -> None:
         "shape": recording.shape,
         "metrics": np.array(list(recording.metrics.values()), np.float64),
     }
-    arrays |= {name: column for name in _PER_LAUNCH if (column := getattr(recording, name)) is not None}
+    arrays |= {name: column for name in OPTIONAL_COLUMNS if (column := getattr(recording, name)) is not None}
     for part, calls in _CALLS.items():
         events = getattr(recording, part)
         arrays[part] = np.array([getattr(events, column) for column in _TRANSFER_COLUMNS], np.int64)
@@ -122,14 +130,16 @@ def read_corrected(path: Path, max_bytes: int = MAX_ARRAY_BYTES) -> tuple[Record
         graphs=_transfers(arrays, "graphs", header.graph_kinds),
         declared=header.declared,
         correlation=arrays.get("correlation"),
+        thread_id=arrays.get("thread_id"),
+        call_ns=arrays.get("call_ns"),
+        pairing=arrays.get("pairing"),
+        captured_ns=arrays.get("captured_ns"),
         units=header.units,
         samples=Samples(
             **dict(zip(_SAMPLE_COLUMNS, arrays["sample_times"], strict=True)),
             metrics=dict(zip(header.sampled_metrics, arrays["samples"], strict=True)),
         ),
         threads=header.threads,
-        thread_id=arrays.get("thread_id"),
-        call_ns=arrays.get("call_ns"),
         spans=Spans(**dict(zip(_SPAN_COLUMNS, arrays["spans"], strict=True)), labels=header.span_labels),
         label_policy=header.label_policy,
     )
@@ -156,7 +166,7 @@ def _consistent(arrays: Arrays, header: Header) -> bool:
         **{part: (len(_TRANSFER_COLUMNS), size) for part, size in sizes.items()},
         "spans": (len(_SPAN_COLUMNS), spans.size // len(_SPAN_COLUMNS)),
         "sample_times": (len(_SAMPLE_COLUMNS), sampled),
-        **{name: (count,) for name in _PER_LAUNCH if name in arrays},
+        **{name: (count,) for name in OPTIONAL_COLUMNS if name in arrays},
         **{name: (size,) for part, size in sizes.items() for name in _CALLS[part] if name in arrays},
     }
     floats = {
@@ -175,6 +185,7 @@ def _consistent(arrays: Arrays, header: Header) -> bool:
         (launches[-2], header.names),
         (launches[-1], header.contexts),
         *((column, header.threads) for name, column in arrays.items() if name.endswith("thread_id")),
+        (arrays.get("pairing", no_ints()), tuple(Pairing)),
         (spans[-2], header.threads),
         (spans[-1], header.span_labels),
     )

@@ -42,6 +42,7 @@ class Args(msgspec.Struct, frozen=True, gc=False):
     kind: Any = None
     from_device: Any = field(default=None, name="fromDevice")
     to_device: Any = field(default=None, name="toDevice")
+    kernel: Any = None
     grid: Any = None
     block: Any = None
     registers: Any = field(default=None, name="registers per thread")

@@ -1,11 +1,13 @@
 """Hands the kernels, copies and CPU events of a PyTorch profile to the builder."""
 
+import math
 import re
 from array import array
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import compress, islice
 from pathlib import PureWindowsPath
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,6 +34,10 @@ from tracegen.traces.arrays import NO_TIME, Thread
 from tracegen.traces.grids import with_grids_in_blocks
 from tracegen.traces.recording import SHAPE_COLUMNS, Floats, Ints, Provenance, Recording, vendor_of
 
+if TYPE_CHECKING:
+    from tracegen.readers.graphs.captured import Graph, Kernel
+
+_T = TypeVar("_T")
 _JSON = re.compile(rb'\s*(?:\{\s*(?:["}]|\Z)|\[\s*(?:[{\]]|\Z))')
 _LEGACY = re.compile(rb'"pid":\s*"(?:CPU|CUDA) functions"')
 _KERNEL, _TRANSFER, _CALL, _SPAN, _COUNTER_RANGE, _OVERHEAD = range(6)
@@ -69,13 +75,22 @@ def recognises(head: bytes) -> bool:
 
 def read(source: Source, chunk_bytes: int = CHUNK_BYTES) -> Recording:
     """Build a Recording from a Chrome trace, of which about `chunk_bytes` are decoded at a time."""
+    return _collected(source, chunk_bytes, _Collector.recording)
+
+
+def read_graphs(source: Source) -> "list[Graph]":
+    """Read only the CUDA graphs that were captured during a profile, which need not have any kernel."""
+    return _collected(source, CHUNK_BYTES, lambda collector, _: collector.graphs())
+
+
+def _collected(source: Source, chunk_bytes: int, result: Callable[["_Collector", dict[str, Any]], _T]) -> _T:
     collector = _Collector(source)
     chunks = TraceEvents(source, chunk_bytes)
     try:
         for events in chunks:
             collector.add(events)
             events.clear()  # so that the next chunk gets this memory, which is still in the CPU's cache
-        return collector.recording(chunks.metadata)
+        return result(collector, chunks.metadata)
     except RecursionError:
         raise too_deep(source.path) from None
 
@@ -97,6 +112,9 @@ class _Collector:
         self._checked: dict[str, int] = {}
         self._characters = 0
         self._call_shapes: dict[str, dict[int, int]] = {}
+        self._stated_names = Numbering[str]()
+        self._call_names: dict[str, dict[int, int]] = {}
+        """By process and correlation id, the kernel that a call names, as ROCm's do."""
         self._stretches: dict[str, list[int]] = {}
         self._has_counter_ranges = False
         self._host_names: set[str] = set()
@@ -130,6 +148,7 @@ class _Collector:
         path = self._source.path
         tables: dict[str, tuple[Numbering[Any], int, int]] = {
             "kernel names": (self._names, limits.NAMES, limits.TEXT),
+            "kernel names in calls": (self._stated_names, limits.NAMES, limits.TEXT),
             "pids": (self._pids, limits.NAMES, limits.ID_TEXT),
             "threads": (self._host.thread_ids, limits.NAMES, 2 * limits.ID_TEXT),
             "launch shapes": (self._shapes, limits.LABELS, limits.TEXT),
@@ -188,10 +207,33 @@ class _Collector:
             shaped = [(i, event.args) for i, event in enumerate(events) if event.args and event.args.grid]
             for (i, _), key in zip(shaped, shape_keys(arg for _, arg in shaped), strict=True):
                 self._call_shapes.setdefault(str(events[i].pid), {})[int(keys[i])] = self._shapes[key]
+            for i, name in [(i, e.args.kernel) for i, e in enumerate(events) if e.args and e.args.kernel]:
+                self._call_names.setdefault(threads[i][0], {})[int(keys[i])] = self._stated_names[str(name)]
+
+    def graphs(self) -> "list[Graph]":
+        """The CUDA graphs that were captured."""
+        if not any(label[0] == "api" and "StreamBeginCapture" in label[1] for label in self._host.labels):
+            return []
+        from tracegen.readers.graphs.captured import captured_graphs
+
+        events = GpuEvents(*table(self._rows, len(GpuEvents._fields)).T)
+        names, stated_names = list(self._names), [*self._stated_names, ""]
+        grids: list[list[tuple[float, ...]]] = [*map(_grids, self._shapes), [()]]
+        columns = (x[events.shape_id >= 0].tolist() for x in (events.correlation, events.name_id, events.shape_id))
+        launched = {id_: (names[name], grids[shape][0]) for id_, name, shape in zip(*columns, strict=True)}
+
+        def stated(process: str, id_: int, in_threads: bool) -> "frozenset[Kernel]":
+            name, shape = (known.get(process, {}).get(id_, -1) for known in (self._call_names, self._call_shapes))
+            return frozenset((stated_names[name], grid) for grid in grids[shape][: 1 + in_threads] if name >= 0 or grid)
+
+        return captured_graphs(self._host, events.correlation, launched, stated)
 
     def recording(self, metadata: dict[str, Any]) -> Recording:
-        events = GpuEvents(*table(self._rows, len(GpuEvents._fields)).T)
+        graphs, events = self.graphs(), GpuEvents(*table(self._rows, len(GpuEvents._fields)).T)
         if not (events.shape_id >= 0).any():
+            if graphs:
+                cause = "it holds the capture of CUDA graphs, during which no kernel runs"
+                raise refusal(self._source.path, cause, "give it as capture=, with a profile of the replays", NoKernels)
             raise refusal(self._source.path, *self._why_no_kernels(), NoKernels)
         builder = Builder(self._source.path, events, list(self._names))
         devices = np.unique(builder.events.device[builder.events.shape_id >= 0]).tolist()
@@ -206,7 +248,13 @@ class _Collector:
         recording = with_hosts(recording, self._host_names)
         if self._call_shapes:
             recording = self._with_call_shapes(recording, shapes)
-        return with_grids_in_blocks(recording)
+        recording = with_grids_in_blocks(recording)
+        if not graphs:
+            return recording
+        from tracegen.readers.graphs.pairing import paired
+
+        recording = paired(recording, graphs, same_profile=True)
+        return recording.flagged("graphs_not_replayed") if recording.pairing is None else recording
 
     def _arrange(self, builder: Builder) -> tuple[list[str], tuple[str, ...]]:
         """Find the process of each kernel and copy. Return the processes, and a flag if some stay unknown."""
@@ -242,6 +290,15 @@ class _Collector:
         if self._count:
             return "it has GPU copies but no kernels", "profile a step that computes on the GPU"
         return "it has no GPU events", "record it on a GPU with ProfilerActivity.CUDA among the activities"
+
+
+def _grids(shape_key: bytes) -> list[tuple[float, ...]]:
+    """A launch's grid as it is given, and what it is in blocks if it counts threads."""
+    shape = shape_of(shape_key)
+    grid, block = shape[:3], shape[3:6]
+    if any(map(math.isnan, grid)):
+        return [()]
+    return [tuple(grid), tuple(np.ceil(np.divide(grid, block)).tolist())]
 
 
 def _those(events: list[Event], mask: NDArray[np.bool_]) -> list[Event]:

@@ -1,0 +1,1 @@
+"""Gives the kernels of replayed CUDA graphs the operators that were captured."""
