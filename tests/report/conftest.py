@@ -1,4 +1,4 @@
-"""A real browser, and a report in it as its reader meets it."""
+"""Real browsers, and a report in one as its reader meets it."""
 
 import os
 import shutil
@@ -120,11 +120,31 @@ class Page:
         return 0 <= self.run("return arguments[0].getBoundingClientRect().top", self.find(selector)) < 880
 
 
+def _installed(*names):
+    """The path of the first of these programs. With paths to a browser and its driver, Selenium fetches nothing."""
+    if not (path := next(filter(None, map(shutil.which, names)), None)):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{names[0]} is not on the PATH")
+    return path
+
+
+@pytest.fixture
+def firefox(tmp_path):
+    """A page in Firefox, which has no `set_up` and keeps no log."""
+    program, driver = _installed("firefox", "firefox-esr"), _installed("geckodriver")
+    from selenium import webdriver
+
+    options = webdriver.FirefoxOptions()
+    options.binary_location = program
+    for flag in ("--headless", "--width=1280", "--height=960"):
+        options.add_argument(flag)
+    options.set_preference("network.dns.disabled", True)  # or it asks Mozilla's servers for settings and add-ons
+    with webdriver.Firefox(options, webdriver.FirefoxService(driver)) as browser:
+        yield Page(browser, tmp_path)
+
+
 @pytest.fixture(scope="module")
 def browser():
-    chromium, driver = shutil.which("chromium") or shutil.which("google-chrome"), shutil.which("chromedriver")
-    if not (chromium and driver):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium and chromedriver are not on the PATH")
+    chromium, driver = _installed("chromium", "google-chrome"), _installed("chromedriver")
     from selenium import webdriver
 
     options = webdriver.ChromeOptions()

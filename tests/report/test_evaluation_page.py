@@ -134,6 +134,15 @@ def test_nothing_scrolls_sideways(report, width):
     assert report.run(_TOO_WIDE) == []
 
 
+@pytest.mark.slow
+def test_the_page_works_in_firefox(firefox, folder):
+    firefox.visit(folder / "report/report.html")
+    firefox.click("#classes-l1-trace th button", "Support")
+    assert firefox.column("classes-l1-trace", "Support") == ["11", "10", "2"]
+    firefox.click(".enlarge")
+    assert firefox.find("dialog img").is_displayed() and firefox.run(_TOO_WIDE) == []
+
+
 def test_a_matrix_opens_at_full_size(report):
     report.set_up(400)
     report.click(".enlarge:has([alt='L1 confusion matrix per trace'])")

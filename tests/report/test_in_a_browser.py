@@ -1,4 +1,4 @@
-"""The page of `predict` in Chromium. `conftest.py` has the `page` fixture."""
+"""The page of `predict` in Chromium, and once in Firefox. `conftest.py` has the fixtures `page` and `firefox`."""
 
 import json
 import re
@@ -16,6 +16,7 @@ from tracegen.traces.formulas import THROUGHPUT
 pytestmark = pytest.mark.slow
 HOSTILE = "</script><script>document.title='run'</script><img src=x onerror=\"document.title='run'\"> $title"
 LONG = f"void at::native::gemm<{'float, ' * 60}needle_at_the_end>(Params)"
+VARIANT = LONG.replace("needle", "thread")
 TWO = [("gemm", 0, 600, "aten::mm"), ("relu", 800, 200, "aten::relu")]
 INK, LANE = "#1b1f24", "stream 7"
 UNITS = {"ns": 1, "µs": 1e3, "ms": 1e6, "s": 1e9}
@@ -386,6 +387,114 @@ def test_the_words_explain_themselves(page, tmp_path):
     assert page.texts("#findings li") == ["Most is in f<b> & <i>more</i>."]
     assert page.texts("#findings code, #notes code") == ["f<b>", "rules=FILE"]
     assert page.find("#findings").rect["y"] < page.find("h2").rect["y"]
+
+
+@pytest.mark.parametrize("width", [1250, 400])
+def test_overlapping_kernels_show_their_share_and_their_plain_sum(page, width):
+    page.set_up(width)
+    page.open([*kineto_events(TWO[:1]), *kineto_events([("relu", 400, 300, "aten::relu")], stream=8)])
+    for _ in ("all classes", "one class"):
+        assert page.rows("kernels")[0].items() >= {"Time": "500.00 µs", "Summed": "600.00 µs"}.items()
+        page.click("#classes td button", "matmul")
+    assert "600.00 µs" in page.find("#classes tbody").text and "600.00 µs" in page.find("#kernels tbody").text
+
+
+def test_a_link_and_a_reload_land_on_their_section(page, tmp_path):
+    page.open(training())
+    page.browser.get("about:blank")
+    page.browser.get((tmp_path / "out/report.html").as_uri() + "#idle")
+    page.wait(lambda: page.rows("gaps") and page.in_sight("#idle"))
+    page.click("nav a", "Ranges")
+    page.browser.refresh()
+    page.wait(lambda: page.rows("gaps") and page.in_sight("#in-ranges"))
+
+
+def compare(folder):
+    profiles = [write_profile(folder / f"{i}.json", training(name)) for i, name in (("a", LONG), ("b", VARIANT))]
+    return predict(profiles).write(folder / "compared")
+
+
+def test_a_changed_template_argument_is_one_row_and_the_pages_link_to_each_other(page, tmp_path):
+    page.visit(compare(tmp_path))
+    page.click("summary", "gemm<… needle_at_the_end → thread_at_the_end …> changed template arguments")
+    assert page.find("details[open]").text.split("\n")[1:] == ["In a:", LONG, "In b:", VARIANT]
+    assert "-100" not in page.find("body").text
+    page.click("a", "b")
+    page.click("#back a")
+    assert page.browser.title == "What differs between the profiles"
+    page.open(training())
+    assert not page.texts("#back")
+
+
+def test_kernels_with_one_short_name_show_how_they_differ(page):
+    page.open(kineto_events([(LONG, 0, 9, None), (VARIANT, 10, 5, None), ("k", 20, 1, None)]))
+    assert page.texts("#kernels .difference") == ["needle_at_the_end", "thread_at_the_end"]
+
+
+def test_copies_belong_to_their_ranges(page, shared):
+    page.open_file(shared / "profiles/nsys/h100_two_gpus.sqlite")
+    page.search("ranges", "FSDP::pre_forward")
+    rows = page.rows("ranges")
+    while page.texts("#ranges .tools button:enabled")[-1] == "Next page":
+        page.click("#ranges button", "Next page")
+        rows += page.rows("ranges")
+    assert sum(int(row["Copies"]) for row in rows) == 428
+    page.click("#ranges td button")
+    assert page.chosen()["Range"].startswith("FSDP::pre_forward")
+
+
+def test_a_class_leads_to_its_gpus_kernels_and_a_search_finds_any_class_and_operator(page):
+    page.open([*kineto_events(TWO), *kineto_events([("gemm", 100, 50, "aten::mm"), TWO[1]], device=1)])
+    page.click("#classes > div:nth-child(2) td button[title$=kernels]")
+    assert page.column("kernels", "Kernel") == ["relu"]
+    page.search("kernels", "aten::mm")
+    assert [(row["Kernel"], row["Time"]) for row in page.rows("kernels")] == [("gemm", "50.00 µs")]
+    page.click("#kernels td button")
+    assert (page.chosen()["GPU"], page.texts("#position")) == ("1", ["1 of 1"])
+    page.click("#kernels option", "All GPUs")
+    assert page.column("kernels", "Time") == ["650.00 µs", "400.00 µs"]
+
+
+def test_operators_rank_by_the_time_to_save_and_lead_to_their_kernels(page, shared):
+    page.open_file(shared / "profiles/kineto/h100_qwen.json.gz")
+    page.click("#operators th button", "Saved at peak")
+    attention, _, product = page.rows("operators")[:3]
+    assert [attention[title] for title in ("Time", "Share of peak", "Saved at peak")] == ["2.72 ms", "19.3%", "2.20 ms"]
+    assert product["Operator and shapes"].startswith("aten::mm [8944, 1024], [1024, 2816]")
+    page.click("#operators tr:nth-child(3) td button")
+    (kernel,) = page.rows("kernels")  # it also runs for other shapes
+    assert (kernel["Summed"], kernel["Launches"]) == (product["Time"], "48 launches") and page.in_sight("#kernels")
+    page.click("#chosen-call button")
+    assert len(page.rows("kernels")) == 20
+
+
+def test_sizes_sort_as_sizes(page):
+    copy = {"ph": "X", "cat": "gpu_memcpy", "name": "Memcpy HtoD", "dur": 5}
+    copies = [copy | {"ts": n, "args": {"device": 0, "stream": 7, "bytes": 10**n}} for n in (7, 1, 9, 5)]
+    page.open([*kineto_events(TWO), *copies])
+    page.click("#sizes summary")
+    page.click("#copy-sizes th button", "Size of each")
+    assert page.column("copy-sizes", "Size of each") == ["under 4 kB", "4 kB to 1 MB", "1 to 100 MB", "100 MB or more"]
+
+
+def test_the_pages_work_in_firefox(firefox, tmp_path):
+    page = firefox
+    page.visit(compare(tmp_path))
+    assert "changed template arguments" in page.find("body").text
+    page.click("a", "a")
+    page.wait(lambda: page.texts("#timeline[data-draw-ms]"))
+    assert all(map(page.rows, ("classes", "steps", "operators", "gaps", "copies", "kernels", "modules", "ranges")))
+    assert page.colour(LANE, 1100) == COLOURS["matmul"]
+    page.click("#classes td button", "activation")
+    assert page.column("kernels", "Time") == ["150.00 µs"]
+    page.click("#kernels td button")
+    page.press("n")
+    assert page.chosen()["Start"] == "1.2 ms" and page.in_sight("#timeline")
+    page.click("nav a", "Ranges")
+    page.browser.refresh()
+    page.wait(lambda: page.rows("gaps") and page.in_sight("#in-ranges"))
+    page.open_file(with_shapes(tmp_path / "p.json"))
+    assert page.find("#roofline circle").value_of_css_property("fill") == "rgb(31, 119, 180)"
 
 
 def test_hostile_names_stay_text(page, tmp_path):

@@ -1,12 +1,13 @@
 """From a kernel's C++ name to the name of its function."""
 
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 LONGEST_NAME = 4096
 """Only this many characters of a kernel's name are read."""
-_SHORT = 90
+_SHORT, _LONGEST_WORD, _MOST_DIFFERENCES = 90, 24, 3
 _COMMON = re.compile(
     r"^void |\b(at|native|c10|std|detail|cutlass)::|\(anonymous namespace\)::|<unnamed>::|\((int|bool)\)"
 )
@@ -31,8 +32,44 @@ def split_name(name: str) -> tuple[str, str]:
 
 def short_name(name: str) -> str:
     """The start of the name, without the namespaces that most kernels share."""
-    short = _COMMON.sub("", function_name(name) if name.startswith("_Z") else name[:LONGEST_NAME])
-    return short if len(short) <= _SHORT else short[: _SHORT - 1] + "…"
+    return cut(_COMMON.sub("", _with_main_types(name) if name.startswith("_Z") else name[:LONGEST_NAME]), _SHORT)
+
+
+def cut(text: str, longest: int) -> str:
+    """The text, or its start and an ellipsis."""
+    return text if len(text) <= longest else text[: longest - 1] + "…"
+
+
+def differences(names: Sequence[str], shortened: Sequence[str]) -> list[str]:
+    """For each name, the words that tell it from the others that are `shortened` alike. Without those it is empty."""
+    groups, found = defaultdict(list), [""] * len(names)
+    for i, short in enumerate(shortened):
+        groups[short].append(i)
+    for group in (group for group in groups.values() if len(group) > 1):
+        for i, telling in _telling_words({i: words_of(names[i]) for i in group}, _MOST_DIFFERENCES):
+            found[i] = ", ".join(filter(None, telling))
+    return found
+
+
+def words_of(name: str) -> list[str]:
+    """The identifiers and numbers in a kernel's name, in order."""
+    name = name[:LONGEST_NAME]
+    if not name.startswith("_Z"):
+        return re.findall(r"#?\w+", _COMMON.sub("", name))
+    words, at = [], 0
+    while token := _MANGLED_TOKEN.search(name, at):
+        end = token.end() + int(token[1] or 0)
+        value = token[0][2:-1].replace("n", "-") if token[0].startswith("L") else token[0]
+        value = {"Lb0E": "false", "Lb1E": "true"}.get(token[0], value)
+        words += [name[at : token.start()], name[token.end() : end] or value]
+        at = end
+    return [*words, name[at:]]
+
+
+def own_parts(words: Sequence[str]) -> list[str]:
+    """Different words, cut short. Long ones start at the underscore before their first difference."""
+    shared = words[0].rfind("_", 0, _common_length(words)) + 1 if max(map(len, words)) > _LONGEST_WORD else 0
+    return [cut("…" * bool(shared) + word[shared:], _LONGEST_WORD) for word in words]
 
 
 def template_names(name: str) -> Iterator[str]:
@@ -48,6 +85,32 @@ def template_names(name: str) -> Iterator[str]:
         at = token.end() + int(token[1] or 0)
         if token[1] and not arguments[at : at + 1].isdigit():
             yield arguments[token.end() : at]
+
+
+def _with_main_types(mangled: str) -> str:
+    """CUTLASS calls all its kernels `device_kernel`. Their first type and their tensor core instruction say more."""
+    types = [name for name in template_names(mangled) if name and not name.startswith("enable_")]
+    main = types[:1] + [name for name in types[1:] if re.match(r"(SM\d+_)?MMA_(?!Atom)|SM\d+_\d+x", name)][:1]
+    return function_name(mangled) + f"<{' … '.join(main)} …>" * bool(main)
+
+
+def _telling_words(names: dict[int, list[str]], most: int) -> Iterator[tuple[int, list[str]]]:
+    """Divide the names by the first word in which they differ, and those parts again. The rest get numbers."""
+    at = _common_length(list(names.values()))
+    parts: dict[str, dict[int, list[str]]] = defaultdict(dict)
+    for i, words in names.items():
+        parts["".join(words[at : at + 1])][i] = words
+    if len(parts) == 1 or not most:
+        yield from ((i, [f"variant {n}"] * (len(names) > 1)) for n, i in enumerate(names, 1))
+        return
+    for word, part in zip(own_parts(list(parts)), parts.values(), strict=True):
+        yield from ((i, [word, *rest]) for i, rest in _telling_words(part, most - 1))
+
+
+def _common_length(sequences: Sequence[Sequence[str]]) -> int:
+    """How many items at their start are the same in all."""
+    differing = (i for i, items in enumerate(zip(*sequences, strict=False)) if len(set(items)) > 1)
+    return next(differing, min(map(len, sequences)))
 
 
 def _without_arguments(name: str) -> str:

@@ -9,8 +9,10 @@ from tracegen.analysis.compared_file import File
 from tracegen.analysis.comparison import Comparison
 from tracegen.analysis.findings import duration, plain
 from tracegen.analysis.ranks import Rank
-from tracegen.labels.demangling import short_name
+from tracegen.analysis.variants import with_variants
+from tracegen.labels.demangling import differences, short_name
 from tracegen.report.page import COLOURS, write_page
+from tracegen.report.prediction import link_to_comparison
 from tracegen.system.files import write_csv, write_json
 from tracegen.system.wording import amount, counted
 from tracegen.traces.launches import ROWS
@@ -26,12 +28,12 @@ class Table(NamedTuple):
     rows: list[list[str]]
     text_columns: int = 1
     """The cells after these are numbers."""
-    whole_names: Sequence[str] = ()
-    """For each row, the name that its first cell shortens."""
+    whole_names: Sequence[Sequence[str]] = ()
+    """For each row, the name that its first cell shortens. Where template arguments changed, it has two."""
 
 
 def write_compared(out: Path, compared: Comparison) -> None:
-    """Write `comparison.html` and the files beside it. The page links to each profile's subfolder of `out`."""
+    """Write `comparison.html` and the files beside it. It and each profile's page in `out` link to each other."""
     titles = [file.title for file in compared.files]
     by_class = ([row, *times] for row, times in _whole_times(compared.files))
     write_csv(out / "comparison.csv", ["class", *(f"{title} ns" for title in titles)], by_class)
@@ -48,6 +50,8 @@ def write_compared(out: Path, compared: Comparison) -> None:
     write_json(out / "comparison.json", compared.summary())
     tables = [rank_table(compared), *change_tables(compared, _KERNELS_ON_THE_PAGE, 90), _whole_table(compared)]
     write_page(out / "comparison.html", "comparison.html", compared=compared, tables=tables, colours=COLOURS)
+    for report in out.glob("*/report.html"):
+        link_to_comparison(report)
 
 
 def rank_table(compared: Comparison, most_times: int | None = None) -> Table:
@@ -68,16 +72,17 @@ def change_tables(compared: Comparison, most: int, longest: int) -> Iterator[Tab
     Names are cut to `longest` characters. Times that do not measure the same thing have no change.
     """
     files, measure = compared.files, "per step" if compared.in_steps else "in all"
-    titles = [file.title for file in files]
+    titles, (kernels, variants) = [file.title for file in files], with_variants(compared.kernels)
     if len({bool(file.steps) for file in files}) > 1:
         titles, measure = [f"{file.title} {'per step' if file.steps else 'in all'}" for file in files], "in each file"
 
     def table(title: str, first: list[str], changes: Sequence[Change], link: str = "in") -> Table:
         changed = ["change", "%"] if len(files) == 2 else ["spread"]
         header = [*first, *titles, *changed * any(row.alike for row in changes)]
-        rows = [[plain(short_name(row.name), longest), row.l1] if row.counts else [row.name] for row in changes]
+        names = _told_apart([row.name for row in changes], longest)
+        rows = [[name, row.l1] if row.counts else [row.name] for name, row in zip(names, changes, strict=True)]
         rows = [[*start, *_cells(row, link)][: len(header)] for start, row in zip(rows, changes, strict=True)]
-        return Table(title, header, rows, len(first), [row.name for row in changes])
+        return Table(title, header, rows, len(first), [variants.get(row.name, [row.name]) for row in changes])
 
     def largest(title: str, kind: str, changes: list[Change], link: str = "in") -> Table:
         what = "largest changes" if any(row.alike for row in changes) else "longest"
@@ -93,8 +98,15 @@ def change_tables(compared: Comparison, most: int, longest: int) -> Iterator[Tab
         yield largest("Kernels: launches and mean time per launch", "kernel", compared.per_launch, "of")
     yield table(f"Classes: summed time {measure}", ["class"], [*compared.classes, compared.all_kernels])
     for kind, title in (("copy", "Copies"), ("kernel", "Kernels"))[: 1 if compared.per_launch else 2]:
-        changes = [row for row in compared.kernels if row.kind == kind]
+        changes = [row for row in kernels if row.kind == kind]
         yield largest(f"{title}: count and summed time {measure}", kind, changes)
+
+
+def _told_apart(names: list[str], longest: int) -> list[str]:
+    """Short names. Those that would be equal end in the words by which they differ."""
+    short = [plain(short_name(name), longest) for name in names]
+    ends = [f" [{plain(words, longest // 2)}]" * bool(words) for words in differences(names, short)]
+    return [plain(start, longest - len(end)) + end for start, end in zip(short, ends, strict=True)]
 
 
 def _whole_table(compared: Comparison) -> Table:

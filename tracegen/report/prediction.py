@@ -53,7 +53,7 @@ def write_prediction(out: Path, launches: Launches, summary: Summary) -> None:
 
 def page(launches: Launches, summary: Summary, findings: list[str], notes: list[str]) -> str:
     """Return `report.html`. `findings` open the page, and `notes` are its caveats. Both may hold code in backticks."""
-    timeline, simulated = timeline_data(launches), is_simulated(summary)
+    timeline, simulated = timeline_data(launches, summary["operators"]), is_simulated(summary)
     columns = timeline.pop("columns")
     figures = {"summary": summary, "classRows": list(map(class_rows, summary["devices"])), "timeline": timeline}
     return filled(
@@ -67,6 +67,12 @@ def page(launches: Launches, summary: Summary, findings: list[str], notes: list[
         data=json.dumps({"figures": packed(json.dumps(figures).encode()), "columns": columns}),
         scripts=_import_map(),
     )
+
+
+def link_to_comparison(report: Path) -> None:
+    """Make a profile's page lead to the comparison in the folder above, which is written only after all such pages."""
+    link = '<p id="back"><a href="../comparison.html">Back to the comparison</a></p>\n'
+    write_text(report, report.read_text("utf-8").replace("</h1>\n", f"</h1>\n{link}", 1))
 
 
 def class_rows(device: Device) -> list[ClassRow]:

@@ -1,18 +1,23 @@
 """Packs events, gaps, steps and ranges for the page's timeline. `templates/scripts/data.js` unpacks them."""
 
 import base64
+from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 from isal import igzip
 
 from tracegen.analysis.communication import communicating_copies
-from tracegen.analysis.host import joined_events
+from tracegen.analysis.efficiency import PARTIAL, Operator, _described
+from tracegen.analysis.host import Host, joined_events
 from tracegen.analysis.idle import unrecorded_gaps
-from tracegen.labels.demangling import short_name
+from tracegen.analysis.ranges import copies_by_range
+from tracegen.costs.operators import worker
+from tracegen.labels.demangling import differences, short_name
 from tracegen.labels.taxonomy import L2
 from tracegen.traces.launches import PHASES, ROWS, SOURCES, Launches
-from tracegen.traces.recording import Ints
+from tracegen.traces.recording import Ints, Recording
 
 _ROWS = (*ROWS, "step", "range")
 _STREAMS_PER_DEVICE, _RANGE_LANES = 6, 6
@@ -27,18 +32,22 @@ Items = dict[str, Any]
 """`start`, `device`, `lane` and some of `_COLUMNS`, each as an array or as one value for all items."""
 
 
-def timeline_data(launches: Launches) -> dict[str, Any]:
+def timeline_data(launches: Launches, operators: Sequence[Operator]) -> dict[str, Any]:
     """Return the JSON data of the timeline: its lanes, and columns with an item per step, range, event or gap.
 
     Items are sorted by lane, then by start, which counts from the first launch. Each column is a NumPy type and a
     `packed` array. The column `gap` holds the differences between starts, which compress better than the starts.
+    A launch's place is its operator, module, range and call. `calls` has the call of each of the `operators`.
     """
     r, moves, schedule = launches.recording, launches.recording.transfers, launches.schedule
     marks, graphs, (since, until, lacking) = schedule.marks, r.graphs, unrecorded_gaps(launches)
     kinds, kind_id = np.unique(np.concatenate([moves.kind, graphs.kind, ["unrecorded"]]), return_inverse=True)
     kind_id += len(r.names)
-    places: dict[tuple[str, ...], int] = {("", "", ""): 0}
-    place_of = [places.setdefault(place, len(places)) for place in launches.places()]
+    (calls, call_of), short = _calls(r, operators), list(map(short_name, r.names))
+    places: dict[tuple[str | int, ...], int] = {("", "", "", -1): 0}
+    place_of = [
+        places.setdefault((*place, call), len(places)) for place, call in zip(launches.places(), call_of, strict=True)
+    ]
     parts: dict[str, Items] = {
         "steps": _steps(launches),
         "ranges": {
@@ -77,8 +86,11 @@ def timeline_data(launches: Launches) -> dict[str, Any]:
         },
         "lanes": lanes,
         "names": [*r.names, *kinds.tolist(), *marks.names],
-        "shortNames": list(map(short_name, r.names)),
+        "shortNames": short,
+        "differences": differences(r.names, short),
         "places": list(places),
+        "calls": calls,
+        "copiesByRange": list(copies_by_range(Host(r)).items()) if len(moves) else [],
         "rows": _ROWS,
         "l2": L2,
         "sources": SOURCES,
@@ -89,6 +101,26 @@ def timeline_data(launches: Launches) -> dict[str, Any]:
 def packed(data: bytes) -> str:
     """Return `data` gzipped and in base64, which is safe anywhere in a page."""
     return base64.b64encode(igzip.compress(data, mtime=0)).decode()
+
+
+def _calls(r: Recording, operators: Sequence[Operator]) -> tuple[list[int], list[int]]:
+    """For each row of `operators` and for each context, the first row with that operator, shapes and types, or -1."""
+    first: dict[tuple[str, ...], int] = {}
+    of_rows = [
+        first.setdefault((row["operator"], row["shapes"].removesuffix(f" {PARTIAL}"), row["dtypes"]), i)
+        for i, row in enumerate(operators)
+    ]
+    depth_of, by_object, of_contexts = cache(worker), dict[int, int](), []
+    for context in r.contexts:
+        row, calls = -1, context.operators
+        # A call that only wraps another, as under autocast, has no row.
+        for call in calls and calls[depth_of(tuple([call.name for call in calls])) :]:
+            if id(call) not in by_object:
+                by_object[id(call)] = first.get((call.name, *_described(call, False)), -1)
+            if (row := by_object[id(call)]) >= 0:
+                break
+        of_contexts.append(row)
+    return of_rows, of_contexts
 
 
 def _joined(parts: dict[str, Items], key: str, kind: str = "i8", absent: int = 0) -> Any:

@@ -1,5 +1,5 @@
 // The kinds of column that the tables share. table.js says what a column is.
-import { shorten } from "data.js";
+import { differenceOf, shorten } from "data.js";
 import { classLabel, code, element } from "dom.js";
 import { duration, percent, whole } from "format.js";
 
@@ -17,7 +17,13 @@ function folded(line, rest) {
   details.addEventListener("toggle", () => details.append(rest()), { once: true });
   return details;
 }
-export const longName = (name) => folded(code(shorten(name)), () => code(name));
+/** A short name that opens to the whole one, and to what `more()` makes. */
+export function longName(name, more) {
+  const words = differenceOf(name), hint = "What tells it from the other kernels whose names start alike";
+  const difference = words ? element("code", { class: "difference", title: hint }, words) : null;
+  return folded([difference, code(shorten(name))], () => element("div", {}, code(name), more?.()));
+}
+export const named = (title, key, more) => column(title, key, { kind: "text", show: (name) => longName(name), ...more });
 export const longText = (text) => folded(text, () => element("div", {}, text));
 
 /** A stacked bar of nanoseconds by class, in which `full` nanoseconds fill the width. */
@@ -36,5 +42,7 @@ export function byClass(rows) {
       () => element("div", {}, entries.map(([name, ns]) =>
         element("div", {}, classLabel(name), ` ${duration(ns)}, ${part(ns)}`))));
   };
-  return column("Classes", (row) => Object.keys(row.classes)[0], { kind: "text", bare: true, show });
+  return column("Classes", (row) => Object.keys(row.classes)[0], {
+    kind: "text", bare: true, show, missing: (row) => (row.time_ns === 0 ? "" : null),
+  });
 }

@@ -50,14 +50,18 @@ const shortNames = new Map(timeline.shortNames.map((short, id) => [timeline.name
 /** A kernel's name without the common namespaces, cut short. Other names stay as they are. */
 export const shorten = (name) => shortNames.get(name) ?? name;
 
-/** Calls `visit` with each item in the lanes of one kind: steps, ranges, launches, graphs, copies or unrecorded. */
+const differences = new Map(timeline.differences.map((words, id) => [timeline.names[id], words]));
+/** The words that tell a kernel from others of the same short name, if there are any. */
+export const differenceOf = (name) => differences.get(name);
+
+/** Calls `visit` with each item of one kind, and its lane: steps, ranges, launches, graphs, copies or unrecorded. */
 export function eachItem(kind, visit) {
-  for (const lane of lanes) if (lane.kind === kind) for (let i = lane.first; i < lane.end; i++) visit(i);
+  for (const lane of lanes) if (lane.kind === kind) for (let i = lane.first; i < lane.end; i++) visit(i, lane);
 }
 
 /** The items of one kind that pass `test`, in order of time. */
 export function findItems(kind, test) {
   const found = [];
-  eachItem(kind, (i) => test(i) && found.push(i));
+  eachItem(kind, (i, lane) => test(i, lane) && found.push(i));
   return found.sort((a, b) => start[a] - start[b]);
 }

@@ -1,8 +1,10 @@
 // Whether it is efficient: rates from recorded shapes per class and operator, and measured utilisation.
 import { column, figure, tally, time } from "columns.js";
-import { summary } from "data.js";
-import { absent, byId, classLabel, code, element } from "dom.js";
-import { percent, rate } from "format.js";
+import { summary, timeline } from "data.js";
+import { absent, byId, classLabel, code, element, link } from "dom.js";
+import { count, percent, rate } from "format.js";
+import { showKernelsOf } from "kernels.js";
+import { kernelsByCall } from "launches.js";
 import { showRoofline } from "roofline.js";
 import { table } from "table.js";
 import { classLink } from "time.js";
@@ -15,6 +17,9 @@ const ofPeak = (share, row) => (row.above_peak
 const RATES = [
   figure("TFLOP/s", "tflops", rate), figure("GB/s", "gb_per_s", rate), column("Bound by", "bound"),
   figure("Share of peak", "share_of_peak", percent, { show: ofPeak }),
+  time("Saved at peak", (row) => (row.share_of_peak == null ? null : row.time_ns * Math.max(1 - row.share_of_peak, 0)), {
+    hint: "How much less time it would take at the GPU's peak rate",
+  }),
 ];
 const gpuColumn = (rows) => (new Set(rows.map((row) => row.gpu)).size > 1 ? [column("GPU", "gpu")] : []);
 const ratesNote = (text, rows) => (rows.some((row) => row.above_peak) ? `${text} ${ABOVE}` : text);
@@ -43,13 +48,17 @@ function showRates({ classes, gpus }, operators) {
 }
 
 function showOperators(operators, rated) {
-  table("operators", operators, [
+  const kernels = tally("Kernels", ({ call }) => kernelsByCall[call].size || null, {
+    bare: true, show: (n, { call }) => link(count(n, "kernel"), "Show its kernels", () => showKernelsOf({ call })),
+  });
+  table("operators", operators.map((row, i) => ({ ...row, call: timeline.calls[i] })), [
     column("Operator and shapes", "operator", { kind: "text wide", show: operatorName }),
     column("Class", (row) => row.l1 || null, { bare: true, show: classLabel }), ...gpuColumn(operators),
-    time("Time", "time_ns", { first: true }), tally("Calls", "calls"), ...(rated ? RATES : []),
+    time("Time", "time_ns", { first: true }), tally("Calls", "calls"), kernels, ...(rated ? RATES : []),
   ], {
     noun: "operator", search: (row) => `${row.operator} ${row.shapes} ${row.dtypes} ${row.l1}`,
-    note: ratesNote("An operator has a row for each set of shapes and types. Its time is a plain sum.", operators),
+    note: ratesNote("An operator has a row for each set of shapes and types. Its time is a plain sum." +
+      (rated ? " Sort by Saved at peak to see where a faster kernel could gain the most." : ""), operators),
   });
 }
 

@@ -1,5 +1,5 @@
 // Why the GPU is idle: idle time, its longest gaps, copies and communication.
-import { column, figure, longName, longText, share, tally, time } from "columns.js";
+import { column, figure, longText, named, share, tally, time } from "columns.js";
 import { endToEnd, findItems, nameOf, summary } from "data.js";
 import { absent, byId, element, link } from "dom.js";
 import { bytes, duration, percent, rate } from "format.js";
@@ -41,8 +41,14 @@ function showGaps() {
     ...(summary.steps.length ? [figure("Step", "step", String)] : []),
     time("Waiting for the host", "waiting_for_host_ns"),
     column("The host was in", "host", { kind: "text", show: longText }),
-    column("Next on the GPU", "after", { kind: "text minor", show: longName }),
+    named("Next on the GPU", "after", { kind: "text minor" }),
   ], { noun: "gap", size: 10, note: "Choose a gap to see it on the timeline." });
+}
+
+/** The bytes at which a class of sizes begins, such as "under 4 kB" or "1 to 100 MB". */
+function leastBytes({ size }) {
+  const [, number, unit] = size.match(/^(\d+).*?([kM])B/) ?? [];
+  return size === "unknown" ? null : unit ? number * { k: 1e3, M: 1e6 }[unit] : 0;
 }
 
 function showCopies() {
@@ -61,7 +67,8 @@ function showCopies() {
     note: "H is the host, D the device, and P another device, so HtoD copies from the host to the GPU.",
   });
   const sizes = copies.flatMap((copy) => copy.sizes.map((size) => ({ kind: copy.kind, ...size })));
-  table("copy-sizes", sizes, [kind, column("Size of each", "size", { kind: "words" }), ...totals]);
+  const size = column("Size of each", leastBytes, { kind: "words", show: (_, row) => row.size });
+  table("copy-sizes", sizes, [kind, size, ...totals]);
 }
 
 function showUnrecorded(span) {

@@ -10,9 +10,12 @@ function cell(column, row, index) {
   return element("td", { class: column.kind, "data-title": index && !column.bare ? column.title : null }, content);
 }
 
-/** Unknown values come last, in either direction. */
+const WORDS = new Intl.Collator("en", { numeric: true });
+const order = (a, b) => (typeof a === "string" && typeof b === "string" ? WORDS.compare(a, b) : (a > b) - (a < b));
+
+/** Unknown values come last, in either direction. Numbers within names sort as numbers. */
 function sorted(rows, { value }, descending) {
-  const compare = (a, b) => (a == null) - (b == null) || ((a > b) - (a < b)) * (descending ? -1 : 1);
+  const compare = (a, b) => (a == null) - (b == null) || order(a, b) * (descending ? -1 : 1);
   return rows.map((row) => [value(row), row]).sort(([a], [b]) => compare(a, b)).map(([, row]) => row);
 }
 
@@ -21,13 +24,14 @@ function sorted(rows, { value }, descending) {
  *
  * A column has a `title` and a `value(row)`, by which it sorts. It may have `show(value, row)`, `missing(row)` for a
  * null value, a CSS class `kind`, a `hint`, and `bare` if a card needs no title for it. The table starts with the
- * largest value of the column that is marked `first`. `search(row)` gives the text in which a row is found, and
- * `size` the rows in a page.
+ * largest value of the column that is marked `first`. `search(row)` gives the text in which a row is found,
+ * `searched()` may give other rows to search in, `prompt` says what can be found, and `size` the rows in a page.
  */
-export function table(id, rows, columns, { noun = "row", search, tools = [], note, cards, size = PAGE } = {}) {
+export function table(id, rows, columns, options = {}) {
+  const { noun = "row", search, searched, prompt = `Find ${noun}s`, tools = [], note, cards, size = PAGE } = options;
   let by = columns.find((column) => column.first), descending = true, page = 0, found;
   const body = element("tbody"), status = element("span", { class: "quiet small", role: "status" });
-  const box = element("input", { type: "search", placeholder: `Find ${noun}s`, "aria-label": `Find ${noun}s` });
+  const box = element("input", { type: "search", placeholder: prompt, "aria-label": prompt });
   const turners = [["Previous page", -1], ["Next page", 1]].map(([title, step]) =>
     element("button", { onclick: () => turnTo(page + step) }, title));
   const footer = element("div", { class: "tools" }, turners, status);
@@ -61,7 +65,10 @@ export function table(id, rows, columns, { noun = "row", search, tools = [], not
     footer.hidden = !paged && !box.value && found.length > 0;
   }
 
-  box.oninput = update;
+  box.oninput = () => {
+    rows = searched?.() ?? rows;
+    update();
+  };
   const layout = { class: (cards ?? columns.length > MOST_COLUMNS_WHEN_NARROW) ? "cards" : null };
   byId(id).append(element("div", {},
     search && element("div", { class: "tools" }, box, tools),

@@ -1,7 +1,7 @@
 // Where the time goes: by class, phase and step.
 import { bar, byClass, column, figure, share, tally, time } from "columns.js";
 import { classRows, endToEnd, findItems, items, kernelNs, summary } from "data.js";
-import { absent, byId, classLabel, element, goTo, link, remark } from "dom.js";
+import { absent, byId, classLabel, goTo, link, remark } from "dom.js";
 import { count, percent } from "format.js";
 import { showKernelsOf } from "kernels.js";
 import { table } from "table.js";
@@ -12,10 +12,10 @@ const NO_KERNELS = {
   unrecorded: ["unrecorded", "Show what the file does not cover"],
 };
 
-/** A class's name, which leads to its kernels. */
-export function classLink(name) {
+/** A class's name, which leads to its kernels on the row's `device`, or else on all GPUs. */
+export function classLink(name, { device }) {
   if (name in NO_KERNELS) return link(classLabel(name), NO_KERNELS[name][1], () => goTo(NO_KERNELS[name][0]));
-  return link(classLabel(name), "Show its kernels", () => showKernelsOf(name));
+  return link(classLabel(name), "Show its kernels", () => showKernelsOf({ name, device }));
 }
 
 export const goToStep = (step) => visitStep(step, findItems("steps", (i) => items.step[i] === step.step)[0]);
@@ -26,6 +26,7 @@ function showClasses(device, rows) {
   Object.assign(idle, summary.idle ? { launches: null, summed_ns: null } : unknown);
   if (unrecorded) Object.assign(unrecorded, { launches: null, summed_ns: null });
   if (endToEnd && !copies.launches) Object.assign(copies, unknown);
+  if (summary.devices.length > 1) for (const row of rows) row.device = device.device;
   table("classes", rows, [
     column(summary.devices.length > 1 ? `Class on GPU ${device.device}` : "Class", "name", { show: classLink }),
     time("Time", "time_ns", { first: true }),
@@ -75,9 +76,8 @@ export function showTime() {
   byId("classes").append(remark(
     "Choose a class to see its kernels. In Time, kernels that run at once share that time equally, and copies count " +
     "only while no kernel runs. Share is of the whole table, so it can be below a share of the kernel time. " +
-    "A launch is unsure if no rule gives its class and the model is not sure of it." +
+    "Summed is the plain sum of durations. A launch is unsure if no rule gives its class and the model is not sure of it." +
     (summary.graphs.count ? " So is a CUDA graph that the file times as a whole, which is no launch." : "")));
-  byId("classes").lastChild.append(element("span", { id: "summed" }, " Summed is the plain sum of durations."));
   const fine = Object.entries(summary.l2_time_ns).map(([name, time_ns]) => ({ name, time_ns }));
   byId("fine").hidden = !fine.length;
   table("fine-classes", fine, [
