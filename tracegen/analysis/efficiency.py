@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, TypedDict
 
 from tracegen.analysis.call_costs import Work, costed_calls
+from tracegen.costs.compiled import is_compiled
 from tracegen.costs.limits import CAUSES
 from tracegen.costs.peaks import EMULATIONS, Peaks
 from tracegen.costs.tensors import element_type
@@ -18,6 +19,11 @@ PARTIAL = "(part of each call)"
 
 _NEGLIGIBLE = 0.01
 """No note is about a smaller share of the kernel time."""
+_PRODUCTS = ("matmul", "conv", "attention")
+_COMPILED = (
+    "The kernels of torch.compile have bytes but no FLOPs. Their bytes count each buffer once, and leave out writing "
+    "back to an input unless the shapes show it."
+)
 _NO_FORMULA = "is in operators that have no formula, or whose recorded arguments do not give their FLOPs or bytes"
 _NO_PRECISION = "Some products have no share of peak, because it is unknown which of the GPU's peaks applies to them."
 
@@ -80,13 +86,17 @@ def efficiency(launches: Launches) -> tuple[list[Operator], Efficiency]:
     """Return the entries `operators` and `efficiency` of `summary.json`. Rows are longest first."""
     gpus, work = costed_calls(launches)
     by_row, by_class = defaultdict(list), defaultdict(list)
+    costed = [part for part in work if part.time_ns and (part.flops is not None or part.bytes is not None)]
     for part in work:
         by_row[(part.call.name, *_described(part.call, part.partial)), id(part.gpu)].append(part)
-        if part.time_ns and (part.flops is not None or part.bytes is not None):
+    # A compiled kernel has no FLOPs, so it would take those of a class of products away.
+    with_products = {part.l1 for part in costed if part.l1 in _PRODUCTS and part.flops is not None}
+    for part in costed:
+        if not (part.l1 in with_products and is_compiled(part.call.name)):
             by_class[part.l1, id(part.gpu)].append(part)
     operators = [_operator(*key, parts) for (key, _), parts in by_row.items()]
     classes: list[ClassRates] = [{"l1": l1, **_rates(parts)} for (l1, _), parts in by_class.items()]
-    covered = sum(row["time_ns"] for row in classes)
+    covered = sum(part.time_ns for part in costed)
     causes = {row["above_peak_cause"] for row in (*operators, *classes)}
     peaks = [_peak_rates(gpu.peaks, work) for gpu in gpus if gpu.peaks]
     return sorted(operators, key=lambda row: -row["time_ns"]), {
@@ -205,6 +215,8 @@ def _notes(r: Recording, work: Sequence[Work], covered: int) -> Iterator[str]:
             "This profile has shapes but no scalar arguments, such as a convolution's stride or a sum's axes. "
             "PyTorch records them from version 2.1."
         )
+    if sum(part.time_ns for part in work if part.bytes and is_compiled(part.call.name)) >= _NEGLIGIBLE * total:
+        yield _COMPILED
     yield from (note for note, ns in unrated.items() if ns >= _NEGLIGIBLE * covered)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import lru_cache
 
-from tracegen.costs import attention, convolutions, pointwise, products, reductions
+from tracegen.costs import attention, compiled, convolutions, pointwise, products, reductions
 from tracegen.costs.tensors import Cost, Formula, Unknown, known
 from tracegen.labels.call import Call
 
@@ -42,7 +42,7 @@ def worker(operators: Sequence[str]) -> int:
 
 def has_formula(operator: str) -> bool:
     """Whether `cost_of` can give a cost for this operator."""
-    return _key(operator) is not None
+    return _key(operator) is not None or compiled.is_compiled(operator)
 
 
 def needs_parent(operator: str) -> bool:
@@ -57,6 +57,8 @@ def cost_of(call: Call, parent: Call | None = None, list_width: int | None = Non
     """
     key = _key(call.name)
     try:
+        if compiled.is_compiled(call.name):
+            return compiled.cost(call)
         if key in pointwise.LISTS:
             return pointwise.over_lists(call, list_width)
         if key in convolutions.GRADIENTS:
@@ -69,6 +71,8 @@ def cost_of(call: Call, parent: Call | None = None, list_width: int | None = Non
 def data_bytes(call: Call, cost: Cost, list_width: int | None = None) -> int:
     """How much memory a call with this cost touches. What it changes in place counts once."""
     try:
+        if compiled.is_compiled(call.name):
+            return known(compiled.data_bytes(call))
         return known(cost.bytes) - pointwise.rewritten(call, list_width)
     except Unknown:
         return cost.bytes or 0

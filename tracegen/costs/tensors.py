@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from itertools import zip_longest
 from typing import NamedTuple, TypeVar
 
@@ -82,6 +83,7 @@ def known(value: _T | None) -> _T:
     return value
 
 
+@lru_cache(maxsize=256)
 def torch_name(recorded: str) -> str:
     """PyTorch's name for a C++ type: `bfloat16` for `c10::BFloat16`."""
     name = recorded.rpartition("c10::")[2].lower()
