@@ -12,6 +12,9 @@ from tracegen.traces.recording import Floats, Recording
 _ELAPSED, _ACTIVE = (f".avg.pct_of_peak_sustained_{cycles}" for cycles in ("elapsed", "active"))
 _PIPES = ("hmma_pct", "fma_pct", "alu_pct", "xu_pct", "lsu_pct", "cbu_pct", "tma_pct")
 _SMS = ("launch__sm_count", "# SMs", "device__attribute_multiprocessor_count")
+_WAVES = "launch__waves_per_multiprocessor"
+_BLOCKS, _THREADS = 200 * 32, 200 * 2048
+"""No GPU runs more at once: none has 200 SMs, and an SM holds at most 32 blocks and 2,048 threads."""
 _STALL = (
     r"smsp__warp_issue_stalled_(?P<percent>\w{1,40})_per_warp_active\.pct"
     r"|smsp__average_warps_issue_stalled_(?P<cycles>\w{1,40})_per_issue_active\.ratio"
@@ -50,12 +53,22 @@ def rates(r: Recording) -> dict[str, Floats]:
         "l1_hit_rate": metric(THROUGHPUT["l1_hit"]),
     }
     shares = {name: percent / 100 for name, percent in percentages.items()}
-    return shares | {"dram_gb_per_s": gb_per_s, "waves": metric("launch__waves_per_multiprocessor")}
+    return shares | {"dram_gb_per_s": gb_per_s, "waves": metric(_WAVES)}
 
 
 def sm_count(r: Recording) -> Floats:
     """The SMs that each launch could use."""
     return first_metric(r, *_SMS)
+
+
+def small_grid(r: Recording) -> Floats:
+    """1 where a launch's blocks are less than one wave, and 0 where they are more.
+
+    The speed-of-light section prints no waves, but its rule says which holds.
+    """
+    waves, blocks, threads = first_metric(r, _WAVES), r.shape[:, :3].prod(1), r.shape[:, :6].prod(1)
+    small, full = (waves < 1) | (blocks < sm_count(r)), (waves >= 1) | (blocks >= _BLOCKS) | (threads >= _THREADS)
+    return _first(first_metric(r, "Small Grid"), np.select([small, full], [1, 0], np.nan))
 
 
 def stalls(r: Recording) -> dict[str, Floats]:

@@ -43,7 +43,7 @@ def limit_findings(rows: Sequence[Limit], plain: Callable[[str], str]) -> Iterat
 def _evidence(row: Limit) -> str:
     limit, compute, memory = row["limited_by"], row["compute"], row["memory"]
     if limit == "too_few_blocks":
-        return f"its grid fills {_percent(waves)} of the GPU" if (waves := row["waves"]) else "its grid is too small"
+        return "its grid does not fill the GPU" + (f" ({row['waves']:.2f} waves)" if row["waves"] else "")
     if limit == "latency":
         return "neither compute nor memory reaches 60% of its peak"
     if limit == "compute" and compute is None:

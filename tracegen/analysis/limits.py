@@ -15,8 +15,6 @@ LIMITS = ("dram", "l2", "l1", "compute", "latency", "too_few_blocks", "")
 
 _BUSY, _SATURATED = 0.6, 0.8
 """Below the first share, no unit is the limit. From the second, a unit is one whatever the others do."""
-_MOST_BLOCKS, _MOST_THREADS = 200 * 32, 200 * 2048
-"""No GPU runs more at once: none has 200 SMs, and an SM holds at most 32 blocks and 2,048 threads."""
 _AGREEING = 2 / 3
 """A row has a limit if the launches with that limit take this share of its time."""
 _STALLS, _LEAST_STALL, _HIGH_STALL = 3, 0.05, 0.3
@@ -104,12 +102,11 @@ def _limited_by(r: Recording, rates: dict[str, Floats]) -> Ints:
     memory = np.nan_to_num(np.where(np.isnan(memory), np.fmax.reduce(units), memory))
     busiest = np.maximum(compute, memory)
     bound, idle = busiest >= np.where(complete, _BUSY, _SATURATED), busiest < _BUSY
-    blocks, threads, sms = r.shape[:, :3].prod(1), r.shape[:, :6].prod(1), kernel_counters.sm_count(r)
-    fills = (rates["waves"] >= 1) | (blocks >= _MOST_BLOCKS) | (threads >= _MOST_THREADS)
+    small, blocks = kernel_counters.small_grid(r), r.shape[:, :3].prod(1)
     # With half of the SMs unused, DRAM is the only unit that could still be saturated.
-    few = (complete & ((rates["waves"] < 1) | (blocks < sms))) | ((blocks < sms / 2) & (rates["dram"] < _BUSY))
+    few = (complete & (small == 1)) | ((blocks < kernel_counters.sm_count(r) / 2) & (rates["dram"] < _BUSY))
     return np.select(
-        [bound & (compute >= memory), bound, idle & few, idle & complete & fills],
+        [bound & (compute >= memory), bound, idle & few, idle & complete & (small == 0)],
         [LIMITS.index("compute"), _memory_unit(units, memory), *map(LIMITS.index, ("too_few_blocks", "latency"))],
         LIMITS.index(""),
     )
