@@ -9,6 +9,7 @@ from tracegen.api.composing import compose
 from tracegen.api.settings import plain_settings
 from tracegen.cli import arguments
 from tracegen.cli.main import COMMANDS
+from tracegen.system.console import print_table
 from tracegen.system.errors import InputError
 
 PLAIN = [
@@ -62,4 +63,12 @@ def test_predict_asks_the_model_without_importing_pytorch_or_hydra(tmp_path, cal
     assert result.returncode == 0, result.stderr
     by_model, modules = json.loads(result.stdout.splitlines()[-1])
     assert by_model["launches"] == 1
-    assert not {"torch", "hydra", "omegaconf", "yaml", "matplotlib", "sklearn"} & set(modules)
+    assert not {"torch", "hydra", "omegaconf", "yaml", "matplotlib", "sklearn", "rich"} & set(modules)
+
+
+def test_a_table_is_laid_out_alike_with_and_without_rich(capsys):
+    print_table(["name", "kind", "time"], [["a long name", "x", "1.50 µs"], ["b", "[bold]", "2 ms"]], 2)
+    plain = capsys.readouterr().out
+    print_table(["name", "kind", "time"], [["a long näme", "x", "1.50 µs"], ["b", "[bold]", "2 ms"]], 2)
+    assert capsys.readouterr().out.replace("ä", "a") == plain
+    assert plain.splitlines()[-1] == "b             [bold]      2 ms"

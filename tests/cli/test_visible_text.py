@@ -56,6 +56,7 @@ def test_tables_and_bars_keep_their_own_escapes(monkeypatch):
     monkeypatch.setattr(sys, "stderr", err := Terminal())
     with visible_output():
         print_table([NASTY, "n"], [[NASTY, 1]])
+        print_table([NASTY, "two\nlines"], [[NASTY, 1]])
         with progress_bar(NASTY, 1) as advance:
             advance()
         list(tqdm([1], file=sys.stdout, position=1))

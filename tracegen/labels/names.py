@@ -265,7 +265,7 @@ def prepares_a_convolution(kernel: str) -> bool:
 
 def may_serve_a_bias(kernel: str) -> bool:
     """Whether this is ATen's broadcasting addition or its sum, which serve the bias right after a convolution."""
-    adds = r"(?<!vectorized_)elementwise_kernel<.*(CUDAFunctor_add|AddFunctor)"
+    adds = r"(?<!vectorized_)elementwise_kernel<.*(cudafunctor_add|addfunctor)"
     return _found(rf"{adds}|\breduce_kernel<.*sum_functor", kernel)
 
 
@@ -274,10 +274,12 @@ def _first(rules: Rules, text: str) -> str | None:
 
 
 def _found(pattern: str, text: str) -> bool:
-    return _compiled(pattern).search(text, 0, LONGEST_NAME) is not None
+    regex, text = _compiled(pattern), text[:LONGEST_NAME]
+    return regex.search(text if regex.flags & re.IGNORECASE else text.lower()) is not None
 
 
 @cache
 def _compiled(pattern: str) -> re.Pattern[str]:
+    """Only a pattern that looks at capitals ignores case. The others get lower case, which is quicker."""
     between_words = r"(?<=[a-z\d)])_(?=[a-z\d(\[]|\)\?)"
-    return re.compile(re.sub(between_words, "_?", pattern), re.IGNORECASE)
+    return re.compile(re.sub(between_words, "_?", pattern), re.ASCII | re.IGNORECASE * ("(?-i:" in pattern))

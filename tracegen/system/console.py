@@ -1,5 +1,7 @@
 """Tables of results on standard output, and progress and notices on standard error."""
 
+import re
+import shutil
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,6 +12,8 @@ from tracegen.system.terminal import visible
 
 T = TypeVar("T")
 _LOG_EVERY_S = 15.0
+_GAP = "   "
+_ONE_COLUMN_EACH = re.compile("[ -~µ]*")
 
 
 def notice(text: str) -> None:
@@ -58,16 +62,32 @@ def track(items: Sequence[T], title: str) -> Iterator[T]:
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], text_columns: int = 1) -> None:
     """Print rows whose first `text_columns` cells are text, and the rest numbers."""
-    from rich import box
+    lines = [
+        [visible("n/a" if c is None else f"{c:z.3f}" if isinstance(c, float) else str(c)) for c in row]
+        for row in (header, *rows)
+    ]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    width = sum(widths) + len(_GAP) * (len(widths) - 1)
+    room = shutil.get_terminal_size().columns if sys.stdout and sys.stdout.isatty() else 200
+    if width > room or not all(_ONE_COLUMN_EACH.fullmatch("".join(line)) for line in lines):
+        _print_folded(lines, text_columns, room)
+        return
+    template = _GAP.join(f"{{:{'<' if i < text_columns else '>'}{size}}}" for i, size in enumerate(widths))
+    titles, *body = (template.format(*line) for line in lines)
+    print(titles, "-" * width, *body, sep="\n")
+
+
+def _print_folded(lines: list[list[str]], text_columns: int, room: int) -> None:
+    """Only a table with long lines, line breaks or wide characters needs rich, which is slow to import."""
+    from rich.box import Box
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for index, title in enumerate(header):
-        table.add_column(Text(visible(title)), justify="left" if index < text_columns else "right", overflow="fold")
-    for row in rows:
-        cells = ("n/a" if c is None else f"{c:z.3f}" if isinstance(c, float) else str(c) for c in row)
-        table.add_row(*(Text(visible(cell)) for cell in cells))
-    console = Console()
-    (console if console.is_terminal else Console(width=200)).print(table)
+    rule_below_titles = Box("    \n" * 2 + " -- \n" + "    \n" * 5, ascii=True)
+    table = Table(box=rule_below_titles, show_edge=False, pad_edge=False)
+    for index, title in enumerate(lines[0]):
+        table.add_column(Text(title), justify="left" if index < text_columns else "right", overflow="fold")
+    for line in lines[1:]:
+        table.add_row(*map(Text, line))
+    Console(width=room).print(table)
