@@ -17,7 +17,6 @@ import torch
 from tracegen.labels.taxonomy import L2
 from tracegen.simulation.describe import describe
 from tracegen.system.errors import InputError
-from tracegen.system.resources import bundled
 from tracegen.workloads.kernelbench import download, workloads
 from tracegen.workloads.kernelbench.classes import CLASSES
 from tracegen.workloads.kernelbench.download import SHA256
@@ -288,22 +287,41 @@ def test_kernelsights_paths_and_classes_need_no_checkout(tmp_path, published):
     assert {trace["dominant_l2"] for path, trace in published.items() if "/L1_" in path} <= set(CLASSES.values())
 
 
+# Our dominant class and KernelSight's, where they differ.
+OTHER_DOMINANT = {
+    "L2_P57": ("mul", "conv2d_standard"),  # four elementwise kernels take 63%, the convolution 22%
+    "L2_P82": ("scalar_multiplication", "conv2d_standard"),  # two elementwise kernels take 38%, the convolution 30%
+    "L2_P92": ("logsumexp", "conv2d_standard"),  # logsumexp takes 32%, the convolution 16%
+    "L2_P100": ("div", "convtranspose3d"),  # clamp and division take 53%, the convolution 47%
+}
+# The classes that only we list, and those that only KernelSight does.
+OTHER_LISTS = {
+    "L2_P18": ("mean, logsumexp", ""),  # both run; the name's AvgPool is torch.mean
+    "L2_P37": ("sigmoid, bias_add, mul", "swish, sum"),  # Swish is written sigmoid(x) * x, and Sum adds a bias
+    "L2_P54": ("scaling", "mul"),  # the factor is one value per channel
+    "L2_P57": ("add, clamp, div, mul", "hardswish"),  # it is written x * clamp((x + 3) / 6, 0, 1)
+    "L2_P64": ("gelu, logsumexp", ""),  # both run
+    "L2_P82": ("scalar_multiplication, max_pool", "scaling, max"),  # the factor is a Python number, and Max is a pool
+    "L2_P92": ("hardswish, add", "residual_add"),  # HardSwish runs, and no argument shows a skip connection
+    "L2_P100": ("", "min"),  # the name's Min is the bound of clamp
+}
+
+
 def short(classes):
-    return ", ".join(f"`{name.split('_', 1)[1]}`" for name in sorted(classes))
+    return ", ".join(name.split("_", 1)[1] for name in sorted(classes))
 
 
 @pytest.mark.skipif("KERNELBENCH" not in os.environ, reason="KERNELBENCH names no checkout")
-def test_a_real_checkout_agrees_with_kernelsight_or_the_docs_say_why(published):
+def test_a_real_checkout_agrees_with_kernelsight_but_for_known_reasons(published):
     found = {path_of(workload): workload for workload in workloads(os.environ["KERNELBENCH"])}
     assert len(found) == 1400
     assert all(workload.declared for path, workload in found.items() if "/L1_" in path)
-    docs = (bundled("configs").parent / "docs/scores.md").read_text()
     for path, trace in published.items():
         row = describe(found[path])
         ours, theirs = set(row["l2_labels"]), set(trace["l2_labels"])
         if found[path].declared:
             assert (row["dominant_l2"], ours) == (trace["dominant_l2"], theirs)
         elif ours != theirs:
-            assert f"| `{row['variant']}` | {short(ours - theirs) or '-'} | {short(theirs - ours) or '-'} |" in docs
+            assert OTHER_LISTS[row["variant"]] == (short(ours - theirs), short(theirs - ours))
         if row["dominant_l2"] != trace["dominant_l2"]:
-            assert f"| `{row['variant']}` | {short([row['dominant_l2']])} | {short([trace['dominant_l2']])} |" in docs
+            assert OTHER_DOMINANT[row["variant"]] == (short([row["dominant_l2"]]), short([trace["dominant_l2"]]))

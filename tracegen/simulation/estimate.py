@@ -1,4 +1,21 @@
-"""The `estimate` backend: a simulated Recording, derived from the operators that a workload dispatches."""
+"""The `estimate` backend: a simulated Recording, derived from the operators that a workload dispatches.
+
+One iteration runs on meta tensors, where a dispatch mode sees each ATen operator. Tables give each operator its kernels
+and instructions, and its tensors give the bytes and launch shapes. A launch lasts 1.4 µs plus the time of its busiest
+resource, and each counter is a resource's share of that time, with 3% of noise. The CPU queues a launch about every
+6 µs, so small kernels leave the GPU idle.
+
+- Instruction counts, registers and tile sizes are round guesses, and an unknown operator counts as pointwise. Real
+  libraries add kernels for layout conversions, split-K and workspaces.
+- An operator that needs real values, such as `nonzero`, runs on the CPU with constant inputs of at most 256 MiB.
+- Overlapping launches do not slow each other, and data well under 35 MB counts as cached, whatever ran before.
+- The check of a workload's memory ignores workspaces and fragmentation.
+- Grids have one axis, kernel names are `simulated::<operator>`, and module names are not recorded.
+- Under `torch.inference_mode`, attention, dropout and RMSNorm are not fused, though CUDA fuses them.
+- Older PyTorch, such as 2.11, hides the sizes within a list of tensors, so a simulated `cat` has no input shapes there.
+- It uses the PyTorch profiler, so it cannot run inside another profile or on two threads at once. It silences the
+  profiler's log, unless `KINETO_LOG_LEVEL` is set.
+"""
 
 import zlib
 from collections.abc import Hashable, Iterable, Iterator, Sequence
