@@ -109,6 +109,7 @@ def test_each_kind_is_compared_with_its_own(tmp_path):
     assert compared["findings"] == [
         "The median decode step is 100.00 µs in each file.",
         "The median prefill step of 1 request (900 tokens) goes from 6.02 ms in a to 9.03 ms in b (+50.0%).",
+        "Per prefill step, the time of the class matmul goes from 6.00 ms in a to 9.01 ms in b (+50.2%).",
         "The kernel time per decode step is the same in all files.",
     ]
     assert [(file["step_kind"], file["step_ns"]) for file in compared["files"]] == [("decode", 100_000)] * 2

@@ -67,6 +67,8 @@ def test_a_change_within_the_spread_is_no_regression(gate, tmp_path):
 def test_an_outlier_neither_fails_the_gate_nor_hides_a_slowdown(gate):
     stalled = [1000, 1010, 9000, 990, 1000]
     gate(loop([1000] * 5), loop(stalled), status=0)
+    gate(loop([1000] * 3), loop(stalled[1:4]), status=0)
+    gate(loop([1000] * 3), loop([3000, 4000, 3000]), status=1)
     gate(loop(stalled), loop([1200] * 5), status=1)
 
 

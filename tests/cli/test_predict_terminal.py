@@ -91,3 +91,8 @@ def test_a_comparison_is_printed_without_the_reports_of_its_files(tracegen, tmp_
 def test_missing_channels_are_named_where_they_make_the_model_unsure(tracegen, shared, path, named):
     printed = tracegen("predict", shared / path, "out=o").out
     assert ("lacks channels that the model needs" in printed, "Missing" in printed) == (named, named)
+
+
+def test_a_kernels_limit_takes_the_place_of_its_classes_means(tracegen, shared):
+    printed = tracegen("predict", shared / "profiles/ncu/gui_export_h800.csv").out
+    assert "is limited by" in printed and "Measured while" not in printed

@@ -8,7 +8,7 @@ from tracegen.analysis.batches import step_of
 from tracegen.analysis.changes import Change, Wording, noise
 from tracegen.analysis.compared_file import File, FileFigures
 from tracegen.analysis.findings import duration, percent, plain
-from tracegen.analysis.likeness import basis_of, busy_gpus, grouped, listed
+from tracegen.analysis.likeness import basis_of, busy_gpus, grouped, hides_kernels, listed, same_batches
 from tracegen.analysis.mean_step import Timing
 from tracegen.analysis.ranks import Processes, ranks_of_one_job, slow_rank
 from tracegen.analysis.summary import Summary, is_simulated
@@ -152,8 +152,8 @@ class Comparison:
         words = Wording([f"in {file.name}" for file in self.files], "in each file", step, len(self.files) == 2)
         least = _WORTH_SAYING * max(file.kernel_ns for file in self.files)
         lengths = [row for row in self.lengths if row.change_ns is not None and (row.name != _LEAD or row.over(least))]
-        others = sorted(lengths[1:], key=lambda row: not row.over(row.noise_ns)) if len(self.like) > 2 else lengths[1:]
-        yield from map(words.length, [*lengths[:1], *others[: 2 if len(self.like) > 2 else 1]])
+        others = sorted(lengths[1:], key=lambda row: not row.over(row.noise_ns))
+        yield from map(words.length, [*lengths[:1], *others[:2]])
         yield self.basis.reason
         lone = [file.name for file in self.files if not file.mean["has_gap"]]
         if self.basis.what in ("steps", "step time") and 0 < len(lone) < len(self.files):
@@ -167,6 +167,8 @@ class Comparison:
             yield f"A step lasts {text}." if (text := listed(steps)) else ""
         if self.basis.what == "launches":
             yield from self._launch_findings(words)
+        if self.basis.what in ("steps", "batches"):
+            yield from self._other_kinds(words)
         if not self.basis.totals:
             return
         yield from (words.change(row) for row in self.waits if row.over(max(least, self.typical[0].noise_ns)))
@@ -181,6 +183,27 @@ class Comparison:
             whole = (sum(c["count"] for c in f.summary["copies"] if c["kind"] == copies.name) for f in self.files)
             add = self.in_steps and words.in_order and len(set(copies.counts)) > 1
             yield words.change(copies) + (" The whole files have {:,} and {:,}.".format(*whole) if add else "")
+
+    def _other_kinds(self, words: Wording) -> Iterator[str]:
+        """For each kind of a server's step that the tables do not compare, the class that changes most in it."""
+        summaries = [file.summary for file in self.files]
+        if len({(busy_gpus(s), hides_kernels(s)) for s in summaries}) > 1:
+            return
+        by_kind = [{kind["kind"]: kind for kind in file.mean["kinds"]} for file in self.files]
+        for name in list(by_kind[0])[self.basis.totals :]:
+            kinds = [of_file[name] for of_file in by_kind if name in of_file]
+            if name and len(kinds) == len(by_kind) and same_batches(kinds):
+                times = {row: [kind["summed_ns"][row] for kind in kinds] for row in ROWS if row not in NOT_KERNELS}
+                top = _largest_first([Change(row, "class", row, [], ns, True) for row, ns in times.items()])[0]
+                within = noise(
+                    [k["spread"] or f.mean["spread"] for k, f in zip(kinds, self.files, strict=True)],
+                    [k["steps"] for k in kinds],
+                )
+                whole = min(sum(ns or 0 for ns in of_file) for of_file in zip(*times.values(), strict=True))
+                if top.over(max(_WORTH_SAYING, within or 0) * whole) and not any(
+                    k["summed_ns"]["unrecorded"] for k in kinds
+                ):
+                    yield words._replace(step=step_of(name)).change(top)
 
     def _rank_findings(self) -> Iterator[str]:
         """The step time and the waiting, then the kernel and the copies that differ most outside communication."""

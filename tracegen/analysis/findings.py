@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from tracegen.analysis.batches import step_of
+from tracegen.analysis.limit_findings import limit_findings
 from tracegen.analysis.mean_step import Kind
 from tracegen.analysis.summary import Summary
 from tracegen.costs.limits import CAUSES
@@ -210,6 +211,9 @@ def _efficiency(s: Summary) -> Found:
 
 
 def _utilisation(s: Summary) -> Found:
-    if row := max(s["utilisation"], key=lambda row: row["time_ns"], default=None):
+    """A class may blend unlike kernels, so its means are given only where no kernel's own limit is known."""
+    if limits := list(limit_findings(s["limits"], plain)):
+        yield from limits
+    elif row := max(s["utilisation"], key=lambda row: row["time_ns"], default=None):
         shares = ", ".join(f"{title} {percent(share, 1)}" for title, share in list(row["measured"].items())[:3])
         yield row["time_ns"], f"Measured while {row['l1']} kernels run: {shares}."

@@ -5,12 +5,15 @@ from collections.abc import Iterator
 from statistics import median
 from typing import NamedTuple
 
+import numpy as np
+
 from tracegen.analysis.batches import step_of
 from tracegen.analysis.changes import noise
 from tracegen.analysis.compared_file import File
 from tracegen.analysis.comparison import Comparison, Like
 from tracegen.analysis.findings import duration
 from tracegen.analysis.likeness import listed
+from tracegen.analysis.mean_step import spread
 from tracegen.system.errors import InputError
 
 PASSED, FAILED, NOT_COMPARED = 0, 1, 2
@@ -98,9 +101,9 @@ def _slowdowns(likes: list[Like]) -> Iterator[_Slowdown]:
             yield from rows
             continue
         share = median(row.share for row in rows)
-        spread = median(abs((1 + row.share) / (1 + share) - 1) for row in rows)
+        apart = spread(np.array([1 + row.share for row in rows]), np.zeros(len(rows), np.int64))
         text = f"the {step_of(kind)}s of {len(rows):,} rare batches change by a median of {share:+.1%}"
-        yield _Slowdown(share, noise([spread], [len(rows)]), text)
+        yield _Slowdown(share, noise([apart], [len(rows)]), text)
 
 
 def _why_not(compared: Comparison) -> str:

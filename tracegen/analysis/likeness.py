@@ -7,7 +7,7 @@ from math import gcd, isclose
 from typing import Literal, NamedTuple
 
 from tracegen.analysis.findings import percent
-from tracegen.analysis.mean_step import WITH_UPDATE, WITHOUT_UPDATE, MeanStep, Timing, batches_in
+from tracegen.analysis.mean_step import WITH_UPDATE, WITHOUT_UPDATE, Kind, MeanStep, Timing, batches_in, shares_of
 from tracegen.analysis.summary import Summary
 from tracegen.system.wording import counted
 
@@ -110,7 +110,7 @@ def _of_steps(files: Named) -> Basis:
         return Basis("nothing", f"{refusal} {_OTHER_BATCHES}")
     if not told and (kinds := grouped({name: mean["kind"] or "unstated" for name, mean in means.items()})):
         return Basis("nothing", f"{refusal} their kinds differ: {kinds}.")
-    if told and not _same_batches(means.values()):
+    if told and not same_batches(mean["kinds"][0] for mean in means.values()):
         return _by_kind(Basis("batches"), means, "the batches differ")
     if all(s["steps_from"] == "marks" for s in files.values()) and _cut_cycles(means.values()):
         return _by_kind(Basis("updates"), means, "they are different parts of a cycle of accumulation")
@@ -170,12 +170,9 @@ def _way(s: Summary) -> str:
     return _SHOWN_BY.get(way, way) + (f" with an update every {cycle}" if cycle > 1 else updates)
 
 
-def _same_batches(means: Iterable[MeanStep]) -> bool:
-    """Whether the typical steps of a server's files are of one kind, in which each batch has the same share."""
-    first, *others = (
-        {batch: row["steps"] / mean["steps"] for batch, row in batches_in(mean).items() if batch.kind == mean["kind"]}
-        for mean in means
-    )
+def same_batches(kinds: Iterable[Kind]) -> bool:
+    """Whether these are steps of one kind, in which each batch has the same share."""
+    first, *others = map(shares_of, kinds)
     return all(
         other.keys() == first.keys() and all(isclose(other[batch], first[batch], rel_tol=0.02) for batch in first)
         for other in others

@@ -209,9 +209,13 @@ class Averaged:
 
 
 def spread(values: Floats, like: Ints) -> float | None:
-    """The median distance of a value from the median of its `like`, as a share of that. None if no two are alike."""
-    groups = [values[rows] for rows in rows_by(like).values() if len(rows) > 1]
-    distances = [abs(group / middle - 1) for group in groups if (middle := np.median(group)) > 0]
+    """The median share by which the larger of a value and the median of its `like` exceeds the other.
+
+    It is None if no two values are alike.
+    """
+    groups = [values[rows].clip(1e-9) for rows in rows_by(like).values() if len(rows) > 1]
+    ratios = [group / np.median(group) for group in groups]
+    distances = [np.maximum(ratio, 1 / ratio) - 1 for ratio in ratios]
     return round(float(np.median(np.concatenate(distances))), 6) if distances else None
 
 
@@ -331,13 +335,18 @@ def _least_and_most(sizes: list[int | None]) -> list[int] | None:
     return [min(known), max(known)] if len(known) == len(sizes) else None
 
 
+def shares_of(kind: Kind) -> dict[Batch, float]:
+    """Each batch's share of a kind's steps."""
+    return {_batch(kind, row): row["steps"] / kind["steps"] for row in kind["batches"]}
+
+
+def _batch(kind: Kind, row: BatchSteps) -> Batch:
+    return Batch(kind["kind"], row["requests"], row["tokens"], row["prefills"], row["context_under"])
+
+
 def batches_in(mean: MeanStep) -> dict[Batch, Timing]:
     """A server's steps of all kinds, by their batch."""
-    return {
-        Batch(kind["kind"], row["requests"], row["tokens"], row["prefills"], row["context_under"]): row
-        for kind in mean["kinds"]
-        for row in kind["batches"]
-    }
+    return {_batch(kind, row): row for kind in mean["kinds"] for row in kind["batches"]}
 
 
 def _slow_step(averaged: Averaged) -> int | None:
