@@ -1,4 +1,5 @@
 import csv
+import shutil
 from pathlib import Path
 
 import pytest
@@ -96,3 +97,17 @@ def test_missing_channels_are_named_where_they_make_the_model_unsure(tracegen, s
 def test_a_kernels_limit_takes_the_place_of_its_classes_means(tracegen, shared):
     printed = tracegen("predict", shared / "profiles/ncu/gui_export_h800.csv").out
     assert "is limited by" in printed and "Measured while" not in printed
+
+
+def test_a_capture_in_a_given_folder_is_no_profile_to_compare(tracegen, shared, tmp_path):
+    (tmp_path / "run").mkdir()
+    shutil.copy(shared / "public/kineto/mi300_sglang_decode.json.gz", tmp_path / "run")
+    shutil.copy(shared / "serving/mi300_sglang_decode.capture.json.gz", tmp_path / "run/graphs[0].json.gz")
+    assert "Comparing" not in tracegen("predict", "run", "capture=run/graphs[0].json.gz", "out=o").out
+    assert "aten::mm" in (tmp_path / "o/operators.csv").read_text()
+    assert "takes in every file" in tracegen("predict", "run", "capture=run", status=2).err
+
+
+@pytest.mark.parametrize("setting", ["capture=graphs.json", "max_slowdown=0.05"])
+def test_record_refuses_what_only_predict_can_use(tracegen, setting):
+    assert "give it to `tracegen predict`" in tracegen("record", setting, "--", "true", status=2).err

@@ -20,7 +20,7 @@ T = TypeVar("T")
 TEXT_KEYS = {
     "root", "out", "ckpt", "source", "only", "op", "preset", "kernelbench", "backendbench", "bench_cases",
     "predictions", "rules", "kernel.source", "kernel.op", "kernel.model", "kernel.preset", "data.source", "label",
-    "group", "without", "init",
+    "group", "without", "init", "capture",
 }  # fmt: skip
 """Paths, globs and names, which Hydra would take for lists, numbers or sweeps."""
 

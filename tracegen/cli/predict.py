@@ -30,7 +30,7 @@ _RANK_TIMES, _KERNELS, _LONGEST_NAME = 7, 8, 50
 
 
 def run_predict(call: Invocation) -> int:
-    """usage: tracegen predict FILE... [ckpt=FILE] [step=N] [labels=model] [rules=FILE] [out=DIR]
+    """usage: tracegen predict FILE... [ckpt=FILE] [step=N] [labels=model] [rules=FILE] [capture=FILE|DIR] [out=DIR]
            tracegen predict BEFORE AFTER max_slowdown=0.05
 
     Labels each launch of a PyTorch profile, an Nsight Compute file, an Nsight Systems export or a trace, and
@@ -44,7 +44,18 @@ def run_predict(call: Invocation) -> int:
         return _run_gate(call)
     labeller = labeller_of(call)
     with run_folder(call.path("out")) as out:
-        return print_reports(write_reports(profiles_in(call.files, out), labeller.file, out), out)
+        files = _without_captures(profiles_in(call.files, out), call)
+        return print_reports(write_reports(files, labeller.file, out), out)
+
+
+def _without_captures(files: list[Path], call: Invocation) -> list[Path]:
+    """What `capture=` names is no profile to compare, where it only lies in a folder that was given."""
+    if not (capture := call.path("capture")):
+        return files
+    kept = [path for path in files if path in call.files or not path.resolve().is_relative_to(capture.resolve())]
+    if not kept:
+        raise InputError(f"capture={capture} takes in every file given; name the profiles, or the capture's own file")
+    return kept
 
 
 def _run_gate(call: Invocation) -> int:
@@ -80,6 +91,7 @@ def labeller_of(call: Invocation) -> Labeller:
     """What labels a file with the command's settings."""
     unchecked = ("labels", "max_bytes", "max_array_bytes", "step")
     options: dict[str, Any] = {key: call.settings.get(key) for key in unchecked}
+    options["capture"] = call.path("capture")
     return Labeller(call.path("ckpt"), call.get("architecture", str | None), rules=call.path("rules"), **options)
 
 
@@ -154,8 +166,9 @@ def run_record(call: Invocation) -> int:
     from tracegen.capture.ncu import CacheControl
     from tracegen.capture.record import record
 
-    if call.settings["max_slowdown"] is not None:
-        raise InputError("max_slowdown= compares two profiles, and record makes one; give it to `tracegen predict`")
+    for key in ("max_slowdown", "capture"):
+        if call.settings[key] is not None:
+            raise InputError(f"{key}= does not apply to a recording of Nsight Compute; give it to `tracegen predict`")
     labeller = labeller_of(call)
     launches: int = call.get("launches", Annotated[int, Meta(gt=0)])
     skip: int = call.get("skip", Annotated[int, Meta(ge=0)])
