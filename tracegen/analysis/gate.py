@@ -107,9 +107,9 @@ def _slowdowns(likes: list[Like]) -> Iterator[_Slowdown]:
 
 
 def _why_not(compared: Comparison) -> str:
-    if stepless := listed(file.name for file in compared.files if not file.mean["steps"]):
+    if stepless := " or ".join(file.name for file in compared.files if not file.mean["steps"]):
         return f"no steps were found in {stepless}. Mark them, as the PyTorch profiler's step() does."
-    if untimed := listed(file.name for file in compared.files if not file.mean["duration_ns"]):
+    if untimed := " and ".join(file.name for file in compared.files if not file.mean["duration_ns"]):
         return f"the steps of {untimed} have no known duration. Record with the PyTorch profiler or Nsight Systems."
     reason = (
         compared.basis.reason or "The steps are not alike. Profile two or more steps of the same work in both runs."
