@@ -40,7 +40,7 @@ _REASONS = {
     "forked": "the graph runs on several streams, and the capture does not show which call made which kernel",
     "batch": "the step's batch is not that of a matching capture",
     "ambiguous": "the files do not show which of several like graphs ran",
-    "cut": "the profile starts or ends within the replay",
+    "cut": "it lies at the profile's edge, and ran only a part of another replay's kernels",
     "earlier": "the graph was captured before the profile began; give that capture as capture=FILE",
 }
 

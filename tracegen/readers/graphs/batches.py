@@ -14,6 +14,9 @@ _TOKENS = re.compile(
     rf"|step\[(?:DECODE|decode) bs={_N}|step\[.*\btoks={_N}|decode\[bs={_N}"  # SGLang and ATOM
 )
 _SIZE = re.compile(rf"^capture_{_N}(?:_|$)|(?<![a-z])(?:bs|batch[ _]?size)[=:_ ]{{0,2}}{_N}", re.IGNORECASE)
+_PREFILL = re.compile(r"step\[(?!(TARGET_)?VERIFY)|prefill\[")
+"""These marks count requests, whereas their graphs are captured by tokens."""
+_PASS = re.compile(rf"capture_{_N}(_|$)|{_TOKENS.pattern}")
 
 
 class Batch(NamedTuple):
@@ -28,7 +31,7 @@ def batch_of(ranges: Sequence[str]) -> Batch | None:
     """The batch that the innermost of these ranges names. A server's mark comes before any other range."""
     for search in (_TOKENS.match, _SIZE.search):
         for name in reversed(ranges):
-            if found := search(name[:200]):
+            if (found := search(name[:200])) and (found.re is _TOKENS or not _PREFILL.match(name)):
                 return Batch(sum(map(int, filter(None, found.groups()))), found.re is _TOKENS)
     return None
 
@@ -42,9 +45,9 @@ def padded(size: int) -> int:
 def places(spans: Spans, thread: Ints, times: Ints) -> list[tuple[int, int]]:
     """For each of these calls, which are in order, its position among those of its pass, and their number.
 
-    A pass is the outermost module, or range that names a batch. A call outside any is a pass of its own.
+    A pass is the outermost module, or a server's range for one batch. A call outside any is a pass of its own.
     """
-    is_pass = [kind == "module" or (kind == "range" and bool(batch_of([name]))) for kind, name in spans.labels]
+    is_pass = [kind == "module" or (kind == "range" and bool(_PASS.match(name[:200]))) for kind, name in spans.labels]
     passes, found = np.flatnonzero(np.array(is_pass, bool)[spans.label_id]), [(0, 1)] * len(times)
     by_thread = rows_by(spans.thread_id[passes])
     for own, calls in rows_by(thread).items():

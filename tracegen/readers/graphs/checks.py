@@ -47,8 +47,9 @@ def fit(run: Run, graph: Graph) -> Fit | Pairing:
     if run.several_streams and (graph.forks or run.overlaps):
         return _by_kernels(run, graph)
     fault = _fault(graph.nodes, run.kernels)
-    if graph.forks and (fault or not graph.is_named):
-        return _by_kernels(run, graph)
+    if graph.forks and (fault or not graph.is_named):  # branches may also run on one stream, in another order
+        found = _by_kernels(run, graph)
+        return fault if fault and found is Pairing.FORKED else found
     return fault or Fit(graph, tuple(range(len(graph.nodes))), True)
 
 

@@ -85,7 +85,7 @@ def _without_cut(runs: Sequence[Run], replays: Sequence[Replay], choices: Sequen
             is_part = any(len(run.kernels) > len(own) and run.kernels[::step][: len(own)] == own for run in runs)
             if not is_part or sum(replay.run == replays[i].run for replay in replays) > 1:
                 continue
-            if isinstance(fits, Pairing) or not all(x.graph.is_named or x.graph.place[1] > 1 for x in fits):
+            if not isinstance(fits, Pairing) and not all(x.graph.is_named or x.graph.place[1] > 1 for x in fits):
                 kept[i] = Pairing.CUT
     return kept
 
