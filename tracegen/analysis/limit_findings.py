@@ -58,7 +58,7 @@ def _evidence(row: Limit) -> str:
 
 def _stall(row: Limit) -> str:
     reason, share = next(iter(row["stalls"].items()), ("", 0))
-    return f" Its warps spend {_percent(share)} of their cycles stalled on {reason}." if reason else ""
+    return f" Its top stall reason is {reason} ({_percent(share)} of the warps' cycles)." if reason else ""
 
 
 def _percent(share: float | None) -> str:

@@ -13,7 +13,7 @@ _EMULATED = {
     "tf32x3": r"tf32x3|3xtf32|opmultiplyaddfastf32|cutlass_tensorop_s1688gemm_\d|"
     r"fmha_cutlass._f32\w*sm(?:[89]\d|1\d\d)|"
     r"attention(?:backward)?kernel<(?:float, cutlass::arch::sm80|cutlass::arch::sm80, float)",
-    **{f"bf16x{n}": rf"bf16x{n}(?!\d)|(?<!\d){n}xbf16" for n in (3, 6, 9)},
+    **{f"bf16x{n}": rf"bf16x{n}(?!\d)|{n}xbf16(?<!\d{n}xbf16)" for n in (3, 6, 9)},
     "emulated": r"specializedfastf32|fastfp32",
 }
 """Searched for in the whole name, since they may lie deep in its template arguments."""
