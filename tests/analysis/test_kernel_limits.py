@@ -148,7 +148,7 @@ def test_limits_agree_with_nsight_computes_own_figures_and_rules(shared, real):
             [row] = limits(Launches.unlabelled(r.take(np.array([i]))))
             assert row["limited_by"] in by_figures(**figures), (path.name, i, figures)
             said = next((limit for words, limit in RULES.items() if re.search(words, prose)), None)
-            assert not said or row["limited_by"] in (said, ""), (path.name, i)
-            counts.update(launches=1, named=bool(row["limited_by"]), rules=bool(said), same=said == row["limited_by"])
+            assert not said or row["limited_by"] == said, (path.name, i)
+            counts.update(launches=1, named=bool(row["limited_by"]), rules=bool(said))
             reports.add(path.name)
-    assert len(reports) > 40 and counts["named"] >= 77 and counts["same"] >= 26, counts
+    assert len(reports) > 40 and counts["named"] >= 93 and counts["rules"] >= 42, counts

@@ -66,6 +66,8 @@ class Console:
             self._run += 1
         elif text.startswith(("NVTX ", "Section: ")):
             self._in_stack = text.startswith("NVTX Push/Pop")
+        elif text.startswith(("OPT   This ", "WRN   This ")):
+            table.keep_rule(launch, text)
         elif self._in_stack and (pushed := _RANGE.fullmatch(text)):
             table.put_ranges(launch, (*launch.ranges, pushed[1]))
         elif len(text) <= _LONGEST_ROW and (not text[0].islower() or line[0] == " " or "__" in text):

@@ -111,6 +111,8 @@ class Page:
         if "Metric Name" in row:
             name, text, unit = (row.get(column, "") for column in _METRIC_COLUMNS)
             _put(self._table, launch, usual_case(name), text, usual_unit(unit))
+            if prose := row.get("Rule Description"):
+                self._table.keep_rule(launch, prose)
 
 
 class Transposed:

@@ -190,6 +190,12 @@ class Table:
         """Add a cell to the launch's metrics, if it is a number."""
         self.metrics.add(launch.index, _own_name(name), text[:LONGEST_NUMBER], unit[:_LONGEST_LABEL])
 
+    def keep_rule(self, launch: Launch, prose: str) -> None:
+        """Keep whether the speed-of-light rule blames the grid or latency, since its section prints no waves."""
+        for words, is_small in (("kernel grid is too small", "1"), ("exhibits low compute throughput", "0")):
+            if words in prose[:60]:
+                self.keep(launch, "Small Grid", is_small, "")
+
     def put_ranges(self, launch: Launch, ranges: tuple[str, ...]) -> None:
         """Set the NVTX ranges around the launch, outermost first."""
         within(self.path, "nested NVTX ranges", len(ranges))
