@@ -90,4 +90,11 @@ def _print_folded(lines: list[list[str]], text_columns: int, room: int) -> None:
         table.add_column(Text(title), justify="left" if index < text_columns else "right", overflow="fold")
     for line in lines[1:]:
         table.add_row(*map(Text, line))
-    Console(width=room).print(table)
+    console = Console(width=room)
+    console.on_broken_pipe = _reraise  # type: ignore[method-assign]
+    console.print(table)
+
+
+def _reraise() -> None:
+    """In place of rich's exit with status 1, which means something else to our commands."""
+    raise BrokenPipeError
