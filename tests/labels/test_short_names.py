@@ -24,6 +24,7 @@ def test_mangled_cutlass_kernels_are_named_by_their_type_and_instruction(shared)
         ([NORM.format(256, 0), NORM.format(256, 1), NORM.format(64, 0)], ["256, false", "256, true", "64"]),
         (["f<at::native::Div<float>>", "f<at::native::Mul<float>>"], ["Div", "Mul"]),
         (["xmma_gemm_f32f32_tn_tile64", "xmma_gemm_f32f32_tn_tile128"], ["…tile64", "…tile128"]),
+        (["_Z1fILNS_4ModeE0EEEvv", "_Z1fILNS_4ModeE1EEEvv"], ["0", "1"]),
         (["f(int*)", "f(int&)"], ["variant 1", "variant 2"]),
     ],
 )

@@ -5,6 +5,7 @@ import re
 
 import pytest
 from builders import kineto_events, write_ncu, write_profile
+from programs import server
 
 from tracegen.analysis.comparison import Comparison
 from tracegen.api.predict import predict
@@ -475,6 +476,49 @@ def test_sizes_sort_as_sizes(page):
     page.click("#sizes summary")
     page.click("#copy-sizes th button", "Size of each")
     assert page.column("copy-sizes", "Size of each") == ["under 4 kB", "4 kB to 1 MB", "1 to 100 MB", "100 MB or more"]
+
+
+@pytest.mark.parametrize("width", [1250, 400])
+def test_a_kernels_limit_is_told_per_grid_and_leads_to_those_launches(page, shared, width):
+    page.set_up(width)
+    page.open_file(shared / "public/ncu/applied_ai_02.csv.gz")
+    first = page.rows("limits")[0]
+    assert (first["Limited by"], first["Grid"], first["DRAM"]) == ("DRAM bandwidth", "1953125", "92.8%")
+    assert first["Stalls"].startswith("long_scoreboard 75.8% (global or local memory)")
+    page.search("limits", "few blocks")
+    page.click("#limits th button", "Grid")
+    assert page.column("limits", "Grid") == ["1954", "1056"]
+    page.click("#limits td button", "3 launches")
+    assert page.texts("#position") == ["1 of 3"] and page.in_sight("#timeline")
+
+    page.open(training())
+    assert not page.find("#what-limits").is_displayed() and "Kind" not in page.rows("steps")[0]
+
+
+def test_a_servers_steps_have_kinds_and_each_figure_per_step_names_its_kind(page, tmp_path):
+    decode, prefill = "execute_context_0(0)_generation_8(8)", "execute_context_2(900)_generation_0(0)"
+    events = server(*[(decode, 100)] * 3, (prefill, 5000), *[(decode, 100)] * 3).events
+    page.open(events)
+    titles = ("Kind", "Steps", "Requests", "Tokens", "Summed per step")
+    assert [[row[title] for title in titles] for row in page.rows("kinds")] == [
+        ["decode", "6", "8", "8", "100.00 µs"],
+        ["prefill", "1", "2", "900", "5.00 ms"],
+    ]
+    assert page.column("steps", "Kind") == ["prefill", *["decode"] * 6]
+    page.click("#steps td button")
+    assert page.chosen().items() >= {"Kind": "prefill", "Requests": "2", "Tokens": "900"}.items()
+    page.visit(predict([write_profile(tmp_path / f"{name}.json", events) for name in "ab"]).write(tmp_path / "both"))
+    assert "Classes: summed time per decode step" in page.texts("h2")
+    assert "a: a.json, the mean of 6 decode steps" in page.find("body").text
+
+
+def test_a_graphs_kernels_are_found_by_the_operators_of_its_capture(page, shared):
+    capture = shared / "serving/mi300_sglang_decode.capture.json.gz"
+    page.open_file(shared / "public/kineto/mi300_sglang_decode.json.gz", capture=capture)
+    product = page.rows("operators")[0]
+    assert product["Operator and shapes"].startswith("aten::mm [32, 4096], [4096, 24576]")
+    page.click("#operators td button")
+    assert [(row["Summed"], row["Launches"]) for row in page.rows("kernels")] == [(product["Time"], "36 launches")]
 
 
 def test_the_pages_work_in_firefox(firefox, tmp_path):

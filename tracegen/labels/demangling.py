@@ -58,7 +58,9 @@ def words_of(name: str) -> list[str]:
         return re.findall(r"#?\w+", _COMMON.sub("", name))
     words, at = [], 0
     while token := _MANGLED_TOKEN.search(name, at):
-        end = token.end() + int(token[1] or 0)
+        # The digits in `E1E` are the value of an enum, and not the length of an identifier.
+        is_value = not token[1] or re.match(r"E\d+E(?![a-z])", name[token.start() - 1 : token.end() + 2])
+        end = token.end() + (0 if is_value else int(token[1]))
         value = token[0][2:-1].replace("n", "-") if token[0].startswith("L") else token[0]
         value = {"Lb0E": "false", "Lb1E": "true"}.get(token[0], value)
         words += [name[at : token.start()], name[token.end() : end] or value]

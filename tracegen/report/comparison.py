@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from tracegen.analysis.batches import step_of
 from tracegen.analysis.changes import Change
 from tracegen.analysis.compared_file import File
 from tracegen.analysis.comparison import Comparison
@@ -59,9 +60,8 @@ def rank_table(compared: Comparison, most_times: int | None = None) -> Table:
     columns, ranks = _rank_times(compared.ranks)
     rows = [[str(rank.rank), rank.name, *map(_time, [rank.step_ns, *times][:most_times])] for rank, times in ranks]
     if any(rank.step_ns for rank in compared.ranks):
-        return Table(
-            "Ranks: step time, and summed time per step", ["rank", "file", *["step", *columns][:most_times]], rows, 2
-        )
+        title = f"Ranks: step time, and summed time per {compared.step}"
+        return Table(title, ["rank", "file", *["step", *columns][:most_times]], rows, 2)
     rows = [row[:2] + row[3:] for row in rows]
     return Table("Ranks: summed time", ["rank", "file", *["step", *columns][:most_times][1:]], rows, 2)
 
@@ -71,10 +71,11 @@ def change_tables(compared: Comparison, most: int, longest: int) -> Iterator[Tab
 
     Names are cut to `longest` characters. Times that do not measure the same thing have no change.
     """
-    files, measure = compared.files, "per step" if compared.in_steps else "in all"
+    files, measure = compared.files, f"per {compared.step}" if compared.in_steps else "in all"
     titles, (kernels, variants) = [file.title for file in files], with_variants(compared.kernels)
-    if len({bool(file.steps) for file in files}) > 1:
-        titles, measure = [f"{file.title} {'per step' if file.steps else 'in all'}" for file in files], "in each file"
+    measures = [f"per {step_of(file.mean['kind'])}" if file.steps else "in all" for file in files]
+    if len(set(measures)) > 1:
+        titles, measure = [f"{title} {own}" for title, own in zip(titles, measures, strict=True)], "in each file"
 
     def table(title: str, first: list[str], changes: Sequence[Change], link: str = "in") -> Table:
         changed = ["change", "%"] if len(files) == 2 else ["spread"]
@@ -89,7 +90,8 @@ def change_tables(compared: Comparison, most: int, longest: int) -> Iterator[Tab
         title += f", the {most} {what} of {counted(len(changes), kind)}" * (len(changes) > most)
         return table(title, [kind, "class"], changes[:most], link)
 
-    waits = [row for row in compared.waits if any(row.times)]
+    per_kind = f" {measure}" * (compared.step != "step" and len(set(measures)) == 1)
+    waits = [row._replace(name=row.name + per_kind) for row in compared.waits if any(row.times)]
     lengths = [row for row in compared.lengths if any(row.times)][:most]
     yield table(
         "Step time and waiting" if any(f.steps for f in files) else "Time and waiting", ["time"], lengths + waits

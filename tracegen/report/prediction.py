@@ -53,7 +53,7 @@ def write_prediction(out: Path, launches: Launches, summary: Summary) -> None:
 
 def page(launches: Launches, summary: Summary, findings: list[str], notes: list[str]) -> str:
     """Return `report.html`. `findings` open the page, and `notes` are its caveats. Both may hold code in backticks."""
-    timeline, simulated = timeline_data(launches, summary["operators"]), is_simulated(summary)
+    timeline, simulated = timeline_data(launches, summary), is_simulated(summary)
     columns = timeline.pop("columns")
     figures = {"summary": summary, "classRows": list(map(class_rows, summary["devices"])), "timeline": timeline}
     return filled(

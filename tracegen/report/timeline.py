@@ -8,11 +8,14 @@ from typing import Any
 import numpy as np
 from isal import igzip
 
+from tracegen.analysis.call_costs import gpu_kinds
 from tracegen.analysis.communication import communicating_copies
 from tracegen.analysis.efficiency import PARTIAL, Operator, _described
 from tracegen.analysis.host import Host, joined_events
 from tracegen.analysis.idle import unrecorded_gaps
+from tracegen.analysis.limits import Limit
 from tracegen.analysis.ranges import copies_by_range
+from tracegen.analysis.summary import Summary
 from tracegen.costs.operators import worker
 from tracegen.labels.demangling import differences, short_name
 from tracegen.labels.taxonomy import L2
@@ -32,18 +35,19 @@ Items = dict[str, Any]
 """`start`, `device`, `lane` and some of `_COLUMNS`, each as an array or as one value for all items."""
 
 
-def timeline_data(launches: Launches, operators: Sequence[Operator]) -> dict[str, Any]:
+def timeline_data(launches: Launches, summary: Summary) -> dict[str, Any]:
     """Return the JSON data of the timeline: its lanes, and columns with an item per step, range, event or gap.
 
     Items are sorted by lane, then by start, which counts from the first launch. Each column is a NumPy type and a
     `packed` array. The column `gap` holds the differences between starts, which compress better than the starts.
-    A launch's place is its operator, module, range and call. `calls` has the call of each of the `operators`.
+    A launch's place is its operator, module, range and call. `calls` has the call of each of the summary's operators.
+    If the summary has `limits`, the column `limit` has each launch's row in them.
     """
     r, moves, schedule = launches.recording, launches.recording.transfers, launches.schedule
     marks, graphs, (since, until, lacking) = schedule.marks, r.graphs, unrecorded_gaps(launches)
     kinds, kind_id = np.unique(np.concatenate([moves.kind, graphs.kind, ["unrecorded"]]), return_inverse=True)
     kind_id += len(r.names)
-    (calls, call_of), short = _calls(r, operators), list(map(short_name, r.names))
+    (calls, call_of), short = _calls(r, summary["operators"]), list(map(short_name, r.names))
     places: dict[tuple[str | int, ...], int] = {("", "", "", -1): 0}
     place_of = [
         places.setdefault((*place, call), len(places)) for place, call in zip(launches.places(), call_of, strict=True)
@@ -76,13 +80,16 @@ def timeline_data(launches: Launches, operators: Sequence[Operator]) -> dict[str
             "name": kind_id[-1],
         },
     }  # fmt: skip
+    columns = dict(_COLUMNS)
+    if summary["limits"]:
+        columns["limit"], parts["launches"]["limit"] = ("<i4", -1), _limit_rows(r, summary["limits"])
     order, lanes = _arranged(parts)
     gap = np.diff(_joined(parts, "start")[order], prepend=r.start_ns.min())
     return {
         "columns": {"gap": ("<f8", packed(gap.astype("<f8").tobytes()))}
         | {
             key: (kind, packed(_joined(parts, key, kind, absent)[order].tobytes()))
-            for key, (kind, absent) in _COLUMNS.items()
+            for key, (kind, absent) in columns.items()
         },
         "lanes": lanes,
         "names": [*r.names, *kinds.tolist(), *marks.names],
@@ -121,6 +128,19 @@ def _calls(r: Recording, operators: Sequence[Operator]) -> tuple[list[int], list
                 break
         of_contexts.append(row)
     return of_rows, of_contexts
+
+
+def _limit_rows(r: Recording, limits: Sequence[Limit]) -> Ints:
+    """For each launch, the row of its kernel, kind of GPU, grid and block."""
+    gpus, gpu_id = gpu_kinds(r)
+    rows = {(row["name"], row["gpu"], *(row["grid"] or [0]), *(row["block"] or [0])): i for i, row in enumerate(limits)}
+    keys = np.column_stack([r.name_id, gpu_id, np.nan_to_num(r.shape[:, :6]).astype(np.int64)])
+    keys, index = np.unique(keys, axis=0, return_inverse=True)
+    found = []
+    for name, gpu, *sizes in keys.tolist():
+        grid, block = (part if all(part) else [0] for part in (sizes[:3], sizes[3:]))
+        found.append(rows[r.names[name], gpus[gpu].name, *grid, *block])
+    return np.array(found)[index]
 
 
 def _joined(parts: dict[str, Items], key: str, kind: str = "i8", absent: int = 0) -> Any:

@@ -11,6 +11,11 @@ export const time = (title, key, more) => figure(title, key, duration, more);
 export const tally = (title, key, more) => figure(title, key, whole, more);
 export const share = (title, key, total, more) => figure(title, key, (ns) => percent(ns / (total || 1)), more);
 
+/** The kind of GPU, if the rows have several. */
+export const gpuColumn = (rows) => (new Set(rows.map((row) => row.gpu)).size > 1 ? [column("GPU", "gpu")] : []);
+/** Those of the columns in which some row has a value. */
+export const whereKnown = (rows, columns) => columns.filter(({ value }) => rows.some((row) => value(row) != null));
+
 /** One line that opens to show `rest`, which is made only then. */
 function folded(line, rest) {
   const details = element("details", {}, element("summary", {}, line));

@@ -1,5 +1,5 @@
 // Whether it is efficient: rates from recorded shapes per class and operator, and measured utilisation.
-import { column, figure, tally, time } from "columns.js";
+import { column, figure, gpuColumn, tally, time, whereKnown } from "columns.js";
 import { summary, timeline } from "data.js";
 import { absent, byId, classLabel, code, element, link } from "dom.js";
 import { count, percent, rate } from "format.js";
@@ -17,11 +17,10 @@ const ofPeak = (share, row) => (row.above_peak
 const RATES = [
   figure("TFLOP/s", "tflops", rate), figure("GB/s", "gb_per_s", rate), column("Bound by", "bound"),
   figure("Share of peak", "share_of_peak", percent, { show: ofPeak }),
-  time("Saved at peak", (row) => (row.share_of_peak == null ? null : row.time_ns * Math.max(1 - row.share_of_peak, 0)), {
-    hint: "How much less time it would take at the GPU's peak rate",
-  }),
 ];
-const gpuColumn = (rows) => (new Set(rows.map((row) => row.gpu)).size > 1 ? [column("GPU", "gpu")] : []);
+const SAVED = time("Saved at peak",
+  (row) => (row.share_of_peak == null ? null : row.time_ns * Math.max(1 - row.share_of_peak, 0)),
+  { hint: "How much less time it would take at the GPU's peak rate" });
 const ratesNote = (text, rows) => (rows.some((row) => row.above_peak) ? `${text} ${ABOVE}` : text);
 
 function operatorName(name, { shapes, dtypes }) {
@@ -39,7 +38,7 @@ function showRates({ classes, gpus }, operators) {
   }
   table("class-rates", classes, [
     column("Class", "l1", { show: classLink }), ...gpuColumn(classes), time("Time", "time_ns", { first: true }),
-    ...RATES,
+    ...RATES, ...whereKnown(classes, [SAVED]),
   ], {
     note: ratesNote("FLOPs and bytes are worked out from the operators' shapes, not measured. A class's time and " +
       "rates count only the calls for which that was possible.", classes),
@@ -48,17 +47,18 @@ function showRates({ classes, gpus }, operators) {
 }
 
 function showOperators(operators, rated) {
+  const saved = whereKnown(operators, [SAVED]);
   const kernels = tally("Kernels", ({ call }) => kernelsByCall[call].size || null, {
     bare: true, show: (n, { call }) => link(count(n, "kernel"), "Show its kernels", () => showKernelsOf({ call })),
   });
   table("operators", operators.map((row, i) => ({ ...row, call: timeline.calls[i] })), [
     column("Operator and shapes", "operator", { kind: "text wide", show: operatorName }),
     column("Class", (row) => row.l1 || null, { bare: true, show: classLabel }), ...gpuColumn(operators),
-    time("Time", "time_ns", { first: true }), tally("Calls", "calls"), kernels, ...(rated ? RATES : []),
+    time("Time", "time_ns", { first: true }), tally("Calls", "calls"), kernels, ...(rated ? RATES : []), ...saved,
   ], {
     noun: "operator", search: (row) => `${row.operator} ${row.shapes} ${row.dtypes} ${row.l1}`,
     note: ratesNote("An operator has a row for each set of shapes and types. Its time is a plain sum." +
-      (rated ? " Sort by Saved at peak to see where a faster kernel could gain the most." : ""), operators),
+      (saved.length ? " Sort by Saved at peak to see where a faster kernel could gain the most." : ""), operators),
   });
 }
 

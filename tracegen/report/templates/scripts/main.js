@@ -4,10 +4,11 @@ import { byId } from "dom.js";
 import { showEfficiency } from "efficiency.js";
 import { showIdle } from "idle.js";
 import { showKernels } from "kernels.js";
+import { showLimits } from "limits.js";
 import { showRanges } from "ranges.js";
 import { showTime } from "time.js";
 
-for (const build of [showTime, showEfficiency, showIdle, showKernels, showRanges, startTimeline]) {
+for (const build of [showTime, showLimits, showEfficiency, showIdle, showKernels, showRanges, startTimeline]) {
   try {
     build();
   } catch (error) {

@@ -6,8 +6,8 @@ import { span, view } from "view.js";
 
 const known = (value, format = String) => (value == null || value < 0 ? null : format(value));
 // A step is drawn as far as its launches reach, but lasts until the next one starts.
-const stepLengths = new Map(summary.steps.map((step) => [step.step, step.duration_ns]));
-const lengthOf = (i) => (rowOf(i) === "step" ? stepLengths.get(items.step[i]) : null) ?? items.duration[i];
+const steps = new Map(summary.steps.map((step) => [step.step, step]));
+const lengthOf = (i) => (rowOf(i) === "step" ? steps.get(items.step[i])?.duration_ns : null) ?? items.duration[i];
 // Without start times, the idle time within a step or range is unknown, and so is its duration.
 const durationOf = (i, format) => (endToEnd && isMark(laneOf(i)) ? null : format(lengthOf(i)));
 const when = (i) => ({ Start: endToEnd ? null : exactly(start[i]), Duration: durationOf(i, exactly) });
@@ -15,7 +15,13 @@ const where = (i) => ({ GPU: String(laneOf(i).device), Stream: known(items.strea
 
 // The facts about each kind of item. Null is shown as unknown, and undefined is left out.
 const FACTS = {
-  steps: (i) => ({ Step: String(items.step[i]), ...when(i) }),
+  steps(i) {
+    const { kind, requests, tokens } = steps.get(items.step[i]) ?? {};
+    return {
+      Step: String(items.step[i]), ...when(i), Kind: kind ?? undefined, Requests: known(requests, whole) ?? undefined,
+      Tokens: known(tokens, whole) ?? undefined,
+    };
+  },
   ranges: (i) => ({ Range: code(nameOf(i)), ...when(i) }),
   copies: (i) => ({
     Copy: code(nameOf(i)), ...when(i), Size: known(items.bytes[i], bytes),

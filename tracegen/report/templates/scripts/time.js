@@ -1,8 +1,8 @@
 // Where the time goes: by class, phase and step.
-import { bar, byClass, column, figure, share, tally, time } from "columns.js";
+import { bar, byClass, column, figure, share, tally, time, whereKnown } from "columns.js";
 import { classRows, endToEnd, findItems, items, kernelNs, summary } from "data.js";
 import { absent, byId, classLabel, goTo, link, remark } from "dom.js";
-import { count, percent } from "format.js";
+import { count, percent, whole } from "format.js";
 import { showKernelsOf } from "kernels.js";
 import { table } from "table.js";
 import { visitStep } from "view.js";
@@ -50,6 +50,25 @@ function showPhases() {
   ], { note: others ? `The phase of ${count(others, "other launch", "other launches")} is unknown.` : null });
 }
 
+/** A server's typical step of each kind. */
+function showKinds() {
+  const rows = summary.per_step.kinds.map((kind) => {
+    const parts = Object.entries(kind.summed_ns).filter(([name, ns]) => ns && !(name in NO_KERNELS));
+    const classes = Object.fromEntries(parts.sort(([, a], [, b]) => b - a));
+    return { ...kind, classes, time_ns: parts.reduce((sum, [, ns]) => sum + ns, 0) };
+  });
+  if (!rows.length) return;
+  const between = (title, key) => tally(title, (row) => row[key]?.[1], {
+    show: (_, row) => [...new Set(row[key])].map(whole).join(" to "),
+  });
+  table("kinds", rows, [
+    column("Kind", "kind"), tally("Steps", "steps", { first: true }),
+    ...whereKnown(rows, [between("Requests", "requests"), between("Tokens", "tokens")]),
+    time("Median duration", "duration_ns"), time("Summed per step", "time_ns"), { ...byClass(rows), kind: "text wide" },
+  ], { note: "Summed per step is the mean over a kind's steps of their kernels' durations. Steps that are cut short " +
+    "are left out here." });
+}
+
 function showSteps() {
   const rows = summary.steps, stepName = (step) => `step ${step.step}`;
   if (!rows.length) {
@@ -59,13 +78,14 @@ function showSteps() {
   const phases = Object.keys(summary.phases);
   table("steps", rows, [
     column("Step", "step", { show: (_, step) => link(stepName(step), "Zoom to it", () => goToStep(step)) }),
+    ...whereKnown(rows, [column("Kind", "kind"), tally("Requests", "requests"), tally("Tokens", "tokens")]),
     time("Duration", (step) => (endToEnd ? null : step.duration_ns), { first: !endToEnd }),
     time("Kernel time", "time_ns", { first: endToEnd }),
     ...(rows.some((step) => step.summed_ns > 1.001 * step.time_ns) ? [time("Summed", "summed_ns")] : []),
     ...phases.map((name) => time(name[0].toUpperCase() + name.slice(1), (step) => step.phases[name] ?? 0)),
     tally("Launches", "launches"), { ...byClass(rows), kind: "text wide" },
   ], {
-    noun: "step", size: 10, search: rows.length > 10 ? stepName : null,
+    noun: "step", size: 10, search: rows.length > 10 ? (step) => `${stepName(step)} ${step.kind ?? ""}` : null,
     note: "A step's duration runs from its start to the next one's, or where none follows, to the end of its last launch." +
       (phases.length ? " Its phases are plain sums of kernel durations." : ""),
   });
@@ -85,5 +105,6 @@ export function showTime() {
     share("Share of kernel time", "time_ns", kernelNs),
   ]);
   showPhases();
+  showKinds();
   showSteps();
 }
