@@ -521,6 +521,13 @@ def test_a_graphs_kernels_are_found_by_the_operators_of_its_capture(page, shared
     assert [(row["Summed"], row["Launches"]) for row in page.rows("kernels")] == [(product["Time"], "36 launches")]
 
 
+def test_a_fused_kernel_has_a_bandwidth_and_no_flops(page, shared):
+    folder = shared / "serving"
+    page.open_file(folder / "vllm_piecewise.json.gz", capture=folder / "vllm_piecewise.capture.json.gz")
+    page.search("operators", "triton_poi_fused__to_copy_1")
+    assert [(row["TFLOP/s"], row["GB/s"]) for row in page.rows("operators")] == [("unknown", "2,657")]
+
+
 def test_the_pages_work_in_firefox(firefox, tmp_path):
     page = firefox
     page.visit(compare(tmp_path))
