@@ -6,8 +6,8 @@ import pytest
 from programs import server, training
 
 from tracegen import predict
-from tracegen.analysis.batches import Batch, batch_of
 from tracegen.analysis.findings import findings
+from tracegen.traces.batches import Batch, batch_of
 
 PREFILL, DECODE = ("step[EXTEND bs=1 toks=900]", 6000), ("step[DECODE bs=8]", 80)
 

@@ -287,7 +287,12 @@ def test_a_warm_up_tells_graphs_apart_by_their_grids(pair):
 
 @pytest.mark.parametrize("named", [False, True])
 @pytest.mark.parametrize(
-    "mark", ["step[DECODE bs={}]", "execute_context_0(0)_generation_{0}({0})", "execute_{}_context_0(sq0)_generation_1"]
+    "mark",
+    [
+        "step[DECODE bs={}]",
+        "execute_context_0(0)_generation_{0}({0})",
+        "execute_{0}_context_0(sq0)_generation_1(sq{0})",
+    ],
 )
 def test_a_steps_batch_chooses_the_graph_that_it_is_padded_to(pair, mark, named):
     capture, replays = rocm(), rocm()

@@ -73,7 +73,8 @@ class Result:
         """A row per step: `step`, `start_ns`, `duration_ns`, `launches`, `time_ns` and `summed_ns`.
 
         `forward_ns`, `backward_ns` and `optimizer_ns` are parts of `summed_ns`. A column per class, from `matmul_ns` to
-        `unsure_ns`, divides `time_ns`.
+        `unsure_ns`, divides `time_ns`. A server's steps also have a `kind` (`prefill`, `decode` or `mixed`), `requests`
+        and `tokens`, as far as its marks state them.
         """
         return frames.steps(self.summary)
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tracegen.labels.call import Call
 from tracegen.readers.calls import Calls
-from tracegen.readers.graphs.batches import batch_of, places
+from tracegen.readers.graphs.ranges import places, size_of
 from tracegen.readers.host import Enclosing, Host
 from tracegen.traces.arrays import Ints, Thread, rows_by
 from tracegen.traces.grids import COUNT_THREADS
@@ -58,8 +58,8 @@ class Graph:
     @cached_property
     def size(self) -> int | None:
         """The batch that a range around the capture names."""
-        batch = batch_of(self.around.ranges)
-        return batch.size if batch else None
+        batch = size_of(self.around.ranges)
+        return batch.number if batch else None
 
     @cached_property
     def rows(self) -> int | None:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
-from tracegen.readers.graphs.batches import Batch, padded
 from tracegen.readers.graphs.captured import Graph
 from tracegen.readers.graphs.checks import Fit, Run, fit
+from tracegen.readers.graphs.ranges import Size, padded
 from tracegen.traces.replays import Pairing
 
 
@@ -16,7 +16,7 @@ class Replay(NamedTuple):
 
     run: int
     """An index into the distinct runs."""
-    batch: Batch | None
+    batch: Size | None
     place: tuple[int, int]
     process: str
     call_ns: int
@@ -41,7 +41,7 @@ def choose(runs: Sequence[Run], replays: Sequence[Replay], graphs: Sequence[Grap
         return tuple(one for one in tried if isinstance(one, Fit)) or max(reasons, default=Pairing.COUNT)
 
     @cache
-    def narrowed(run: int, batch: Batch | None, place: tuple[int, int]) -> Choice:
+    def narrowed(run: int, batch: Size | None, place: tuple[int, int]) -> Choice:
         if isinstance(fits := matching(run), Pairing):
             return fits
         if batch and not (fits := _for_batch(fits, batch)):
@@ -56,10 +56,10 @@ def choose(runs: Sequence[Run], replays: Sequence[Replay], graphs: Sequence[Grap
     return _one_run_each(runs, replays, _without_cut(runs, replays, choices))
 
 
-def _for_batch(fits: Sequence[Fit], batch: Batch) -> tuple[Fit, ...]:
+def _for_batch(fits: Sequence[Fit], batch: Size) -> tuple[Fit, ...]:
     """A server pads a batch to its next graph. That graph must be no larger than one that the capture may lack."""
     sizes = [one.graph.size or (one.graph.rows if batch.in_tokens else None) for one in fits]
-    least = min((size for size in sizes if size and batch.size <= size <= padded(batch.size)), default=None)
+    least = min((size for size in sizes if size and batch.number <= size <= padded(batch.number)), default=None)
     return tuple(one for one, size in zip(fits, sizes, strict=True) if size in (least, None))
 
 
@@ -95,7 +95,7 @@ def _one_run_each(runs: Sequence[Run], replays: Sequence[Replay], choices: Seque
 
     def kind(replay: Replay, graph: Graph) -> tuple[int, int]:
         sized = not replay.batch or graph.size or (replay.batch.in_tokens and graph.rows)
-        return kernels[replay.run], 0 if sized or not replay.batch else padded(replay.batch.size)
+        return kernels[replay.run], 0 if sized or not replay.batch else padded(replay.batch.number)
 
     numbers: dict[object, int] = {}
     kernels = [numbers.setdefault(tuple(sorted(run.kernels)), len(numbers)) for run in runs]

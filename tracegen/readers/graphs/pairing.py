@@ -11,10 +11,10 @@ from typing import TypeVar
 import numpy as np
 
 from tracegen.labels.demangling import function_name
-from tracegen.readers.graphs.batches import batch_of, places
 from tracegen.readers.graphs.captured import Graph
 from tracegen.readers.graphs.checks import Fit, Run
 from tracegen.readers.graphs.choosing import Replay, choose
+from tracegen.readers.graphs.ranges import places, size_of
 from tracegen.readers.values import Numbering
 from tracegen.traces.arrays import NO_TIME, Ints, SpanLabel, Spans
 from tracegen.traces.recording import Context, Recording
@@ -92,7 +92,7 @@ def _replays(
         copies.update(zip(moves.thread_id.tolist(), moves.call_ns.tolist(), strict=True))
     firsts = np.array([rows[0] for rows in launches])
     thread, called = r.thread_id[firsts], r.call_ns[firsts]
-    batch = cache(batch_of)
+    batch = cache(size_of)
     numbers, runs, replays = Numbering[object](), list[Run](), []
     for rows, own, by, at, place in zip(
         launches, kernels, thread.tolist(), called.tolist(), places(r.spans, thread, called), strict=True

@@ -7,33 +7,30 @@ from typing import NamedTuple
 import numpy as np
 
 from tracegen.traces.arrays import Ints, Spans, rows_by
+from tracegen.traces.batches import Batch, batch_of
 
-_N = r"(\d{1,9})"
-_TOKENS = re.compile(
-    rf"execute_{_N}_context|execute_context_\d+\({_N}\)_generation_\d+\({_N}\)"  # vLLM
-    rf"|step\[(?:DECODE|decode) bs={_N}|step\[.*\btoks={_N}|decode\[bs={_N}"  # SGLang and ATOM
-)
-_SIZE = re.compile(rf"^capture_{_N}(?:_|$)|(?<![a-z])(?:bs|batch[ _]?size)[=:_ ]{{0,2}}{_N}", re.IGNORECASE)
-_PREFILL = re.compile(r"step\[(?!(TARGET_)?VERIFY)|prefill\[")
-"""These marks count requests, whereas their graphs are captured by tokens."""
-_PASS = re.compile(rf"capture_{_N}(_|$)|{_TOKENS.pattern}")
+_CAPTURE = re.compile(r"^capture_(\d{1,9})(?:_|$)")
+_OWN_SIZE = re.compile(rf"{_CAPTURE.pattern}|(?<![a-z])(?:bs|batch[ _]?size)[=:_ ]{{0,2}}(\d{{1,9}})", re.IGNORECASE)
 
 
-class Batch(NamedTuple):
-    """The size of a batch, as a range names it."""
+class Size(NamedTuple):
+    """The size of a batch, in the unit by which its graphs are captured."""
 
-    size: int
+    number: int
     in_tokens: bool
     """Then it is also the number of rows in the model's products."""
 
 
-def batch_of(ranges: Sequence[str]) -> Batch | None:
-    """The batch that the innermost of these ranges names. A server's mark comes before any other range."""
-    for search in (_TOKENS.match, _SIZE.search):
-        for name in reversed(ranges):
-            if (found := search(name[:200])) and (found.re is _TOKENS or not _PREFILL.match(name)):
-                return Batch(sum(map(int, filter(None, found.groups()))), found.re is _TOKENS)
-    return None
+def size_of(ranges: Sequence[str]) -> Size | None:
+    """The size that the innermost of these ranges names. A server's mark comes before any other range."""
+    marks = [(name, batch) for name in reversed(ranges) if (batch := batch_of(name)) != Batch()]
+    for name, batch in marks:
+        if batch.kind == "decode" and batch.requests and not name.startswith("execute_"):  # only vLLM goes by tokens
+            return Size(batch.requests, batch.tokens == batch.requests)
+        if batch.tokens:
+            return Size(batch.tokens, True)
+    own = (_OWN_SIZE.search(name[:200]) for name in reversed(ranges) if not marks)
+    return next((Size(int(found[1] or found[2]), False) for found in own if found), None)
 
 
 def padded(size: int) -> int:
@@ -47,7 +44,10 @@ def places(spans: Spans, thread: Ints, times: Ints) -> list[tuple[int, int]]:
 
     A pass is the outermost module, or a server's range for one batch. A call outside any is a pass of its own.
     """
-    is_pass = [kind == "module" or (kind == "range" and bool(_PASS.match(name[:200]))) for kind, name in spans.labels]
+    is_pass = [
+        kind == "module" or (kind == "range" and bool(_CAPTURE.match(name) or batch_of(name).requests))
+        for kind, name in spans.labels
+    ]
     passes, found = np.flatnonzero(np.array(is_pass, bool)[spans.label_id]), [(0, 1)] * len(times)
     by_thread = rows_by(spans.thread_id[passes])
     for own, calls in rows_by(thread).items():
