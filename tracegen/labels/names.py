@@ -12,6 +12,7 @@ from tracegen.labels.demangling import LONGEST_NAME, split_name, template_names
 
 Rules = tuple[tuple[str, str], ...]
 
+_CAPITALS = "(?-i:"
 _START = r"(?-i:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]))"
 
 
@@ -274,12 +275,12 @@ def _first(rules: Rules, text: str) -> str | None:
 
 
 def _found(pattern: str, text: str) -> bool:
-    regex, text = _compiled(pattern), text[:LONGEST_NAME]
-    return regex.search(text if regex.flags & re.IGNORECASE else text.lower()) is not None
+    text = text[:LONGEST_NAME]
+    return _compiled(pattern).search(text if _CAPITALS in pattern else text.lower()) is not None
 
 
 @cache
 def _compiled(pattern: str) -> re.Pattern[str]:
     """Only a pattern that looks at capitals ignores case. The others get lower case, which is quicker."""
     between_words = r"(?<=[a-z\d)])_(?=[a-z\d(\[]|\)\?)"
-    return re.compile(re.sub(between_words, "_?", pattern), re.ASCII | re.IGNORECASE * ("(?-i:" in pattern))
+    return re.compile(re.sub(between_words, "_?", pattern), re.ASCII | re.IGNORECASE * (_CAPITALS in pattern))

@@ -65,7 +65,8 @@ class Host:
 
     def add_many(self, rows: Ints, are_calls: bool) -> None:
         """Add only calls or only other spans: rows of start, end, key, and the numbers in `labels` and `thread_ids`."""
-        (self._calls if are_calls else self._spans).frombytes(rows[rows[:, :2].any(1)].tobytes())
+        timed = (rows[:, 0] | rows[:, 1]) != 0
+        (self._calls if are_calls else self._spans).frombytes((rows if timed.all() else rows[timed]).tobytes())
 
     def calls(self) -> Calls:
         """Return the CUDA calls, in the order in which they were added."""

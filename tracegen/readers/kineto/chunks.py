@@ -17,7 +17,7 @@ from tracegen.readers.kineto.events import Event
 from tracegen.readers.source import Source, cut_short, refusal
 from tracegen.system.errors import InputError
 
-CHUNK_BYTES = 1 << 18
+CHUNK_BYTES = 1 << 19
 MAX_PIECE_BYTES = 64 << 20
 """The most that one event, or the text before or after the event list, may take."""
 _BYTES_PER_EVENT = range(16, 8 << 10)

@@ -135,9 +135,9 @@ def kind_of(copy: Event) -> str:
     return copy_kind(name, stated[:200], source != target and min(source, target) >= 0)
 
 
-def make_call(name: str, *arguments: bytes) -> Call:
-    """A call from the JSON text of its arguments' sizes, types, values and strides."""
-    dims, types, values, strides = (parse_list(text.decode(errors="replace")) for text in arguments)
+def make_call(name: str, arguments: bytes) -> Call:
+    """A call from the JSON text of its arguments' sizes, types, values and strides, with a zero byte between them."""
+    dims, types, values, strides = map(parse_list, arguments.decode(errors="replace").split("\0"))
     sizes, steps = as_dims(dims), as_dims(strides)
     return Call(name, sizes, tuple(map(str, types)), tuple(map(str, values)), steps if _overlaps(sizes, steps) else ())
 

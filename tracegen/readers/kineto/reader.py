@@ -5,7 +5,8 @@ import re
 from array import array
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import compress, islice
+from itertools import compress, groupby, islice
+from operator import attrgetter
 from pathlib import PureWindowsPath
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -40,7 +41,7 @@ if TYPE_CHECKING:
 _T = TypeVar("_T")
 _JSON = re.compile(rb'\s*(?:\{\s*(?:["}]|\Z)|\[\s*(?:[{\]]|\Z))')
 _LEGACY = re.compile(rb'"pid":\s*"(?:CPU|CUDA) functions"')
-_KERNEL, _TRANSFER, _CALL, _SPAN, _COUNTER_RANGE, _OVERHEAD = range(6)
+_KERNEL, _TRANSFER, _CALL, _SPAN, _COUNTER_RANGE, _OVERHEAD, _FUNCTION, _UNUSED = range(8)
 _SPAN_KINDS: dict[str | None, str] = {
     "cpu_op": "operator",
     "Operator": "operator",
@@ -52,6 +53,7 @@ _ROLES: dict[str | None, int] = {
     **dict.fromkeys(("gpu_memcpy", "gpu_memset", "Memcpy", "Memset"), _TRANSFER),
     **dict.fromkeys(("cuda_runtime", "cuda_driver", "Runtime"), _CALL),
     **dict.fromkeys(_SPAN_KINDS, _SPAN),
+    "python_function": _FUNCTION,  # only a module's call is a span
     "overhead": _OVERHEAD,
     "cuda_profiler_range": _COUNTER_RANGE,
 }
@@ -121,14 +123,12 @@ class _Collector:
 
     def add(self, events: list[Event]) -> None:
         """Take the file's next events. An event's `position` counts the kernels and copies before it."""
+        role = np.array(bytearray([_ROLES.get(e.cat, _UNUSED) if e.ph == "X" else _UNUSED for e in events]))
         for args in [e.args for e in events if e.ph == "M" and e.args]:
             self._host_names.update(_HOST_IN_LABEL.findall(f"{args.name} {args.labels}"))
-        events = [
-            e
-            for e in events
-            if e.ph == "X" and e.cat in _ROLES and (e.cat != "python_function" or (e.name or "").startswith(_MODULE))
-        ]
-        role = np.array([_ROLES[event.cat] for event in events])
+        if (is_function := role == _FUNCTION).any():
+            is_module = [(event.name or "").startswith(_MODULE) for event in _those(events, is_function)]
+            role[is_function] = np.where(is_module, _SPAN, _UNUSED)
         on_gpu = (role == _KERNEL) | (role == _TRANSFER)
         position = self._count + on_gpu.cumsum()
         self._count += int(on_gpu.sum())
@@ -190,25 +190,22 @@ class _Collector:
         times, args = intervals(events), [event.args or NO_ARGS for event in events]
         keys = integers([arg.correlation for arg in args] if are_calls else [arg.external_id for arg in args])
         usable = (times[0] > NO_TIME) & ((keys >= 0) | (not are_calls))
-        events, keys, position = _those(events, usable), keys[usable], position[usable]
+        if not usable.all():
+            events, times, keys, position = _those(events, usable), times[:, usable], keys[usable], position[usable]
         labels = [("api", event.name or "") for event in events] if are_calls else map(_label, events)
-        threads = [(f"{event.pid}", f"{event.tid}") for event in events]
-        thread_id = self._host.thread_ids.of(threads)
-        self._host.add_many(
-            np.column_stack([*times[:, usable], keys, self._host.labels.of(labels), thread_id]), are_calls
-        )
-        places = position.tolist()
-        edges = np.flatnonzero(thread_id[1:] != thread_id[:-1]).tolist()
-        for first, last in zip([-1, *edges], [*edges, len(events) - 1], strict=True) if events else ():
-            process = threads[last][0]
-            reach = [*self._stretches.get(process, ()), places[first + 1], places[last]]
-            self._stretches[process] = [min(reach), max(reach)]
+        thread_id, places, first = np.empty(len(events), np.int64), position.tolist(), 0
+        for (pid, tid), run in groupby(events, attrgetter("pid", "tid")):
+            last = first + len(list(run)) - 1
+            thread_id[first : last + 1] = self._host.thread_ids[f"{pid}", f"{tid}"]
+            reach = [*self._stretches.get(f"{pid}", ()), places[first], places[last]]
+            self._stretches[f"{pid}"], first = [min(reach), max(reach)], last + 1
+        self._host.add_many(np.column_stack([*times, keys, self._host.labels.of(labels), thread_id]), are_calls)
         if are_calls:
             shaped = [(i, event.args) for i, event in enumerate(events) if event.args and event.args.grid]
             for (i, _), key in zip(shaped, shape_keys(arg for _, arg in shaped), strict=True):
                 self._call_shapes.setdefault(str(events[i].pid), {})[int(keys[i])] = self._shapes[key]
             for i, name in [(i, e.args.kernel) for i, e in enumerate(events) if e.args and e.args.kernel]:
-                self._call_names.setdefault(threads[i][0], {})[int(keys[i])] = self._stated_names[str(name)]
+                self._call_names.setdefault(f"{events[i].pid}", {})[int(keys[i])] = self._stated_names[str(name)]
 
     def graphs(self) -> "list[Graph]":
         """The CUDA graphs that were captured."""
@@ -310,7 +307,7 @@ def _label(event: Event) -> Label:
     if kind != "operator":
         return kind, name.removeprefix(_MODULE) if kind == "module" else name
     dims = args.old_dims if args.dims is NO_ARGS.dims else args.dims
-    return kind, name, b"" + dims, b"" + args.types, b"" + args.values, b"" + args.strides  # twice as fast as bytes()
+    return kind, name, b"\0".join((dims, args.types, args.values, args.strides))
 
 
 def _gpus(metadata: dict[str, Any], used: list[int]) -> dict[int, dict[str, Any]]:
