@@ -277,6 +277,45 @@ def test_what_does_not_match_stays_unpaired(pair, replays, capture, reason):
     assert (outcome(result)[0], list(outcome(result)[1]), result.summary["operators"]) == (0, [reason], [])
 
 
+def plain(*kinds):
+    kernels = {"add": ADD, "_softmax": "softmax_warp_forward", "native_layer_norm": "vectorized_layer_norm_kernel"}
+    return [(f"aten::{kind}", [[8, 32]], [(kernels[kind], 8)]) for kind in kinds]
+
+
+def test_the_classes_of_names_expose_another_model_of_equal_length(pair):
+    capture = Program().capture([mm(8), *plain("_softmax", "add", "native_layer_norm")])
+    for kinds, expected in (
+        (("_softmax", "add", "native_layer_norm"), (1, {})),
+        (("native_layer_norm", "add", "_softmax"), (0, {"names": 1})),
+        (("add", "add", "add"), (0, {"names": 1})),
+    ):
+        assert outcome(pair(Program().replay([mm(8), *plain(*kinds)]), capture)) == expected
+    assert outcome(pair(Program().replay([mm(8)]), Program().capture(plain("add", "add")))) == (0, {"names": 1})
+    attention = Program().replay([("", [], [("flash_fwd_kernel", 8)] * 2)])
+    assert outcome(pair(attention, Program().capture([mm(8)]))) == (0, {"names": 1})
+
+
+def test_the_captures_of_two_ranks_do_not_stand_for_two_batches(tmp_path):
+    for rank in range(2):
+        write_profile(tmp_path / f"in/rank{rank}.json", Program().capture(model(8)).events)
+    one = write_profile(tmp_path / "one.json", Program().replay(model(8)).events)
+    two = write_profile(tmp_path / "two.json", Program().replay(model(8)).replay(model(16)).events)
+    assert products(predict(one, capture=tmp_path / "in")) == (2, flops(8))
+    assert outcome(predict(two, capture=tmp_path / "in")) == (0, {"ambiguous": 2})
+
+
+def test_a_folders_other_files_are_passed_over_but_no_damaged_profile(tmp_path):
+    capture = write_profile(tmp_path / "in/capture.json", Program().capture(model(8)).events)
+    replays = write_profile(tmp_path / "replays.json", Program().replay(model(8)).events)
+    others = {"config.json": '{"a": 1}', "details.json": '[{"a": 1}]', "profiler_out_0.txt": "Name", "run.log": ""}
+    for name, text in others.items():
+        capture.with_name(name).write_text(text)
+    assert products(predict(replays, capture=capture.parent)) == (2, flops(8))
+    capture.with_name("cut.json").write_text(capture.read_text()[:-200])
+    with pytest.raises(InputError, match="cut short"):
+        predict(replays, capture=capture.parent)
+
+
 def test_a_warm_up_tells_graphs_apart_by_their_grids(pair):
     capture = Program()
     for rows in (32, 16, 8):

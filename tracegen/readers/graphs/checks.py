@@ -13,9 +13,13 @@ from tracegen.labels.taxonomy import L1
 from tracegen.readers.graphs.captured import Graph, Kernel, Node
 from tracegen.traces.replays import Pairing
 
-_PRODUCTS = ("matmul", "conv", "attention")
-_NO_PRODUCTS = ("elementwise", "activation", "normalization", "softmax", "pooling")
+_FAMILY = {"conv": "matmul", "activation": "elementwise", "memory_movement": "elementwise"}
+"""Classes that share kernels with another."""
+_PRODUCTS = ("matmul", "attention")
+_NO_PRODUCTS = ("elementwise", "normalization", "softmax", "pooling", "reduction", "loss")
 _MULTIPLIES = ("aten::mm", "aten::addmm", "aten::bmm", "aten::baddbmm", "aten::_scaled_mm", "aten::_addmm_activation")
+_MOST_MISFITS = 0.05
+"""The share of calls whose kernels may all be named like another class, since a name can mislead."""
 _TRITON = re.compile(r"triton_(poi|red|per|tem|for)_")
 _ARGUMENT_MARKS = re.compile(r"(_\d[\dcde]*)?")
 """What older versions of Triton add to a kernel's name."""
@@ -54,13 +58,14 @@ def fit(run: Run, graph: Graph) -> Fit | Pairing:
 
 
 def _fault(nodes: Sequence[Node], kernels: Sequence[Kernel]) -> Pairing | None:
-    products = defaultdict(list)
+    launched = defaultdict(set)
     for node, (name, _) in zip(nodes, kernels, strict=True):
         if not _may_launch(node, (name, ())):
             return Pairing.NAMES
-        if not node.kernels and node.calls and node.context.operators[-1].name in _MULTIPLIES:
-            products[node.calls[-1]].append(name)
-    if any(all(_class_of(name).startswith(_NO_PRODUCTS) for name in names) for names in products.values()):
+        if not node.kernels and node.calls and _operator_family(operator := node.context.operators[-1].name):
+            launched[node.calls[-1], operator].add(_kernel_family(name))
+    misfits = [name for (_, name), families in launched.items() if families.isdisjoint(("", _operator_family(name)))]
+    if len(misfits) > max(1, _MOST_MISFITS * len(launched)) or any(name in _MULTIPLIES for name in misfits):
         return Pairing.NAMES
     return None if all(map(_may_launch, nodes, kernels)) else Pairing.GRIDS
 
@@ -77,18 +82,21 @@ def _may_launch(node: Node, kernel: Kernel) -> bool:
         return name.startswith("triton_")
     if operator.startswith("aten::") and _TRITON.match(name):
         return False
-    return not (_is_no_product(operator) and _class_of(name).startswith(_PRODUCTS))
+    return not (_operator_family(operator) in _NO_PRODUCTS and _kernel_family(name) in _PRODUCTS)
 
 
 @lru_cache(4096)
-def _class_of(kernel: str) -> str:
-    return class_of_name(kernel) or ""
+def _kernel_family(kernel: str) -> str:
+    """Empty if the name does not show it."""
+    l1 = next((l1 for l1 in L1 if (class_of_name(kernel) or "").startswith(l1)), "")
+    return _FAMILY.get(l1, l1)
 
 
 @lru_cache(4096)
-def _is_no_product(operator: str) -> bool:
-    l1 = label_calls([Call(operator)])[0].l1
-    return operator.startswith("aten::") and l1 >= 0 and L1[l1] in _NO_PRODUCTS
+def _operator_family(operator: str) -> str:
+    """Empty where an operator may launch anything."""
+    l1 = label_calls([Call(operator)])[0].l1 if operator.startswith("aten::") else -1
+    return "" if l1 < 0 or L1[l1] == "other" else _FAMILY.get(L1[l1], L1[l1])
 
 
 def _by_kernels(run: Run, graph: Graph) -> Fit | Pairing:

@@ -1,6 +1,6 @@
 """Chooses the captured graph of each replay, by what the files show and never by a guess."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
@@ -112,7 +112,8 @@ def _one_run_each(runs: Sequence[Run], replays: Sequence[Replay], choices: Seque
                 kept[i] = tuple(free) or Pairing.AMBIGUOUS
 
     def is_clear(fits: tuple[Fit, ...]) -> bool:
-        work = fits[0].graph.work
-        return all(one.graph.work == work for one in fits) and 0 < len(users[work]) <= len(graphs[work])
+        work = fits[0].graph.work  # several ranks or files repeat a graph, and add none
+        most = max(Counter(graph.process for graph in graphs[work]).values(), default=0)
+        return all(one.graph.work == work for one in fits) and 0 < len(users[work]) <= most
 
     return [x if isinstance(x, Pairing) or is_clear(x) else Pairing.AMBIGUOUS for x in kept]
