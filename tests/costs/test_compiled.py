@@ -32,6 +32,14 @@ def call(name, *arguments):
         (call("red_fused_mean_mul_pow_rsqrt", X, ROW, X, 64, 512), 2 * N + 512),
         (call("per_fused_sum", X, COLUMN, 64, 512), N + 64),
         (call("per_fused__softmax", X, 64, 512), 2 * N),
+        (call("per_fused__softmax_add_mul", X, ROW, 64, 512), 2 * N + 512),
+        (call("per_fused_native_layer_norm", X, ROW, ROW, 64, 512), 2 * N + 1024),
+        (call("per_fused_sum", X, ROW, 512, 64), N + 512),  # along the other axis
+        (call("per_fused_mean", COLUMN, X, 64, 512), N + 64),
+        (call("poi_fused_add_t", ROW, X, X, 64, 512), 2 * N + 512),  # the bias is as long as the last loop
+        (call("poi_fused_native_dropout", X, X, [1], 0, N), 2 * N + 1),  # the first may be written only
+        (call("poi_fused_gelu", X, N), 2 * N),
+        (call("poi_fused_mul_ones_tril", X, N), N),
     ],
 )
 def test_whole_buffers_give_bytes_and_no_flops(kernel, elements):
@@ -50,7 +58,7 @@ def test_whole_buffers_give_bytes_and_no_flops(kernel, elements):
         call("poi_fused_copy", X, [4096, 512], N),
         call("poi_fused", X, X, N),
         call("poi_fused_add", X, X),
-        call("poi_fused_mul", X, N),
+        call("poi_fused__to_copy", X, N),
         call("poi_fused_add", N),
         call("red_fused_sum", [64, 1536], COLUMN, 64, 512),
         call("red_fused_mm", X, [512, 512], X, 64, 512, 512),
@@ -105,7 +113,7 @@ def test_a_compiled_kernel_has_a_share_of_peak_and_leaves_products_their_flops(t
     assert (added["flops"], added["tflops"], added["bytes"], added["bound"]) == (None, None, 12 * 4096**2, "memory")
     assert added["share_of_peak"] == pytest.approx(12 * 4096**2 / 200_000 / 1555, 1e-4)
     assert product["l1"] == "matmul" and product["gb_per_s"]
-    classes = [(row["l1"], row["time_ns"], row["flops"]) for row in summary["efficiency"]["classes"]]
-    assert classes == [("matmul", 10_000_000, 2 * 4096**3), ("elementwise", 200_000, None)]
+    classes = [(row["l1"], row["time_ns"], row["flops"], row["tflops"]) for row in summary["efficiency"]["classes"]]
+    assert classes == [("matmul", 10_100_000, 2 * 4096**3, 13.7439), ("elementwise", 200_000, None, None)]
     assert summary["efficiency"]["covered_ns"] == 10_300_000
     assert any("torch.compile" in note for note in summary["efficiency"]["notes"])

@@ -19,11 +19,7 @@ PARTIAL = "(part of each call)"
 
 _NEGLIGIBLE = 0.01
 """No note is about a smaller share of the kernel time."""
-_PRODUCTS = ("matmul", "conv", "attention")
-_COMPILED = (
-    "The kernels of torch.compile have bytes but no FLOPs. Their bytes count each buffer once, and leave out writing "
-    "back to an input unless the shapes show it."
-)
+_COMPILED = "The kernels of torch.compile have bytes, but their FLOPs are unknown."
 _NO_FORMULA = "is in operators that have no formula, or whose recorded arguments do not give their FLOPs or bytes"
 _NO_PRECISION = "Some products have no share of peak, because it is unknown which of the GPU's peaks applies to them."
 
@@ -86,17 +82,13 @@ def efficiency(launches: Launches) -> tuple[list[Operator], Efficiency]:
     """Return the entries `operators` and `efficiency` of `summary.json`. Rows are longest first."""
     gpus, work = costed_calls(launches)
     by_row, by_class = defaultdict(list), defaultdict(list)
-    costed = [part for part in work if part.time_ns and (part.flops is not None or part.bytes is not None)]
     for part in work:
         by_row[(part.call.name, *_described(part.call, part.partial)), id(part.gpu)].append(part)
-    # A compiled kernel has no FLOPs, so it would take those of a class of products away.
-    with_products = {part.l1 for part in costed if part.l1 in _PRODUCTS and part.flops is not None}
-    for part in costed:
-        if not (part.l1 in with_products and is_compiled(part.call.name)):
+        if part.time_ns and (part.flops is not None or part.bytes is not None):
             by_class[part.l1, id(part.gpu)].append(part)
     operators = [_operator(*key, parts) for (key, _), parts in by_row.items()]
-    classes: list[ClassRates] = [{"l1": l1, **_rates(parts)} for (l1, _), parts in by_class.items()]
-    covered = sum(part.time_ns for part in costed)
+    classes: list[ClassRates] = [_class(l1, parts) for (l1, _), parts in by_class.items()]
+    covered = sum(row["time_ns"] for row in classes)
     causes = {row["above_peak_cause"] for row in (*operators, *classes)}
     peaks = [_peak_rates(gpu.peaks, work) for gpu in gpus if gpu.peaks]
     return sorted(operators, key=lambda row: -row["time_ns"]), {
@@ -127,6 +119,16 @@ def _described(call: Call, partial: bool) -> tuple[str, str]:
 
 def _sizes(sizes: Any) -> str:
     return f"[{', '.join(map(_sizes, sizes))}]" if isinstance(sizes, list | tuple) else str(sizes)
+
+
+def _class(l1: str, parts: Sequence[Work]) -> ClassRates:
+    """Compiled kernels have no FLOPs, so a class has those of its other calls, if they take most of its time."""
+    row: ClassRates = {"l1": l1, **_rates(parts)}
+    others = [part for part in parts if not is_compiled(part.call.name)]
+    if len(others) < len(parts) and 2 * sum(part.time_ns for part in others) > row["time_ns"]:
+        rates = _rates(others)
+        row["flops"], row["tflops"] = rates["flops"], rates["tflops"]
+    return row
 
 
 def _operator(name: str, shapes: str, dtypes: str, parts: Sequence[Work]) -> Operator:
@@ -206,8 +208,8 @@ def _notes(r: Recording, work: Sequence[Work], covered: int) -> Iterator[str]:
             unrated[f"There are rates but no shares of peak, because {why}."] += part.time_ns
         elif part.flops and part.bytes and not part.least_ns:
             unrated[_NO_PRECISION] += part.time_ns
-    if listed := [f"{_percent(ns / total)} {reason}" for reason, ns in missing.items() if ns >= _NEGLIGIBLE * total]:
-        yield f"FLOPs or bytes are known for {_percent(covered / total)} of the kernel time; {'; '.join(listed)}."
+    if listed := [f"{percent(ns / total)} {reason}" for reason, ns in missing.items() if ns >= _NEGLIGIBLE * total]:
+        yield f"FLOPs or bytes are known for {percent(covered / total)} of the kernel time; {'; '.join(listed)}."
     if not any(part.call.types for part in work):
         yield "This profile has shapes but no element types, so only the FLOPs of matrix products are known."
     elif missing[_NO_FORMULA] >= _NEGLIGIBLE * total and not any(part.call.values for part in work):
@@ -230,5 +232,6 @@ def _why_no_cost(part: Work) -> str:
     return next((reason for holds, reason in reasons if holds), _NO_FORMULA)
 
 
-def _percent(share: float) -> str:
+def percent(share: float) -> str:
+    """A share in whole percent, which is 0% or 100% only if the share is exactly that."""
     return "under 1%" if 0 < share < 0.01 else "over 99%" if 0.99 < share < 1 else f"{share:.0%}"

@@ -8,7 +8,7 @@ operators that were fused.
 import math
 import re
 
-from tracegen.costs.tensors import Cost, Tensor, Unknown, integer, require, tensors, traffic
+from tracegen.costs.tensors import Cost, Tensor, integer, require, tensors, traffic
 from tracegen.labels.call import Call
 
 _POINTWISE = "triton_poi_fused_"
@@ -19,6 +19,9 @@ _PARTIAL = (
 )
 """Operators that may touch only a part of a buffer."""
 _JOINING = "_(cat|stack)_|_pad"
+_FILLING = "zero|ones|full|fill|empty|arange|linspace|eye|scalar_tensor"
+_CHANGING = "elu_|_(silu|sigmoid|tanh|hardtanh|hardswish|mish|softplus|clamp|exp|add|sub|mul|div)_"
+"""With one buffer, only the operators tell a kernel that fills it from one that changes it in place."""
 _NEGLIGIBLE = 1000
 """A buffer this many times smaller than the loops, such as that of the random seeds, need not be read whole."""
 
@@ -29,21 +32,28 @@ def is_compiled(operator: str) -> bool:
 
 
 def cost(call: Call) -> Cost:
-    """Each buffer counts once, and twice where the shapes show that it is both read and written."""
+    """The least that the recorded arguments allow: each buffer once, or twice if it must be both read and written."""
     buffers, fused = _buffers(call), call.name[len(_POINTWISE) - 1 :]
     require(buffers and re.search("[a-z]", fused) and not re.search(_PARTIAL, fused))
+    points, fills = max(buffer.stored for buffer in buffers), False
     if call.name.startswith(_POINTWISE):
-        require(len(buffers) > 1)  # it may be filled, or changed in place
-        points = _points(call, buffers)
-        in_place = buffers[-1].numel != points
+        # The loops cover the last buffer, or the first if that is changed in place. Dynamic sizes come before them.
+        covered = next((size for n in (1, 2, 3) if (size := _loops(call, n)) in (points, buffers[-1].numel)), None)
+        require(covered == points and points in (buffers[0].numel, buffers[-1].numel))
+        results = points
+        if len(buffers) == 1:
+            fills = bool(re.search(_FILLING, fused))
+            require(fills or re.search(_CHANGING, fused))
     else:
         require("mm_" not in fused or len(call.dims) == len(buffers) + 2)  # a tiled product has a third loop
-        points = _loops(call, 2)
-        require(any(buffer.numel == points for buffer in buffers))
-        in_place = len(buffers) == 1
+        require(points == _loops(call, 2))
+        results = integer(call, len(call.dims) - 2)
+    # Where no later buffer is an output, the first is one. It is also read, unless another may hold the data.
+    has_output = len(buffers) > 1 and buffers[-1].numel == results
+    in_place = not (fills or has_output) and all(buffer.numel < points for buffer in buffers[1:])
     joins = re.search(_JOINING, fused)
     for size in (buffer.stored for buffer in buffers):
-        require(0 < size <= points and (joins or points % size == 0 or size * _NEGLIGIBLE <= points))
+        require(size and (joins or points % size == 0 or size * _NEGLIGIBLE <= points))
     return Cost(bytes=traffic(*buffers, *buffers[:in_place]))
 
 
@@ -54,14 +64,6 @@ def data_bytes(call: Call) -> int | None:
 
 def _buffers(call: Call) -> list[Tensor]:
     return tensors(call, range(len(call.dims)))
-
-
-def _points(call: Call, buffers: list[Tensor]) -> int:
-    """The elements that a pointwise kernel writes, in up to three loops. They fill its last buffer, or its first."""
-    for count in (1, 2, 3):
-        if (points := _loops(call, count)) in (buffers[0].numel, buffers[-1].numel):
-            return points
-    raise Unknown
 
 
 def _loops(call: Call, count: int) -> int:
