@@ -11,6 +11,7 @@ import pytest
 from builders import recording, write_ncu
 
 import tracegen
+from tracegen.analysis.findings import findings
 from tracegen.analysis.limit_findings import limit_findings
 from tracegen.analysis.limits import limits
 from tracegen.traces.formulas import DURATION, METRICS, THROUGHPUT
@@ -38,6 +39,8 @@ def rows_of(*launches, source="measured", **fields):
         ({"sm": 30, "memory": 70, "dram": 10, "l2": 72, "l1": 20}, "l2"),
         ({"sm": 30, "dram": 10, "l2": 20, "l1": 70}, "l1"),
         ({"sm": 30, "memory": 90, "dram": 10}, ""),
+        ({"sm": 30, "memory": 90, "l2": 84}, ""),  # DRAM may be at 90
+        ({"sm__pipe_fp64_cycles_active" + ELAPSED: 85}, "compute"),
         ({"sm": 59, "memory": 59, "waves": 1}, "latency"),
         ({"sm": 59, "memory": 59, "waves": 0.9}, "too_few_blocks"),
         ({"sm": 59, "memory": 59}, ""),
@@ -55,8 +58,8 @@ def rows_of(*launches, source="measured", **fields):
 def test_a_limit_is_named_only_where_the_counters_decide_it(metrics, limit):
     [row] = rows = rows_of(metrics)
     assert row["limited_by"] == limit
-    sentences = [text for _, text in limit_findings(rows, str)]
-    assert len(sentences) == bool(limit) and "unknown" not in "".join(sentences)
+    [(_, sentence)] = limit_findings(rows, str)
+    assert ("is limited by" in sentence) == bool(limit) != ("do not tell" in sentence)
 
 
 def test_unlike_launches_are_not_blended_into_a_limit_that_none_has():
@@ -64,10 +67,20 @@ def test_unlike_launches_are_not_blended_into_a_limit_that_none_has():
     [row] = rows_of(computing, moving)
     assert (row["limited_by"], row["compute"], row["limits_ns"]) == ("", 0.5, {"dram": 100, "compute": 100})
     rows = rows_of(computing, moving | {"ns": 300})
-    assert list(limit_findings(rows, str)) == [
-        (400, "The kernel kernel_0 is limited by DRAM bandwidth for most of its time."),
-        (300, "Of the kernel time, 75% is limited by DRAM bandwidth, 25% by compute."),
-    ]
+    [(_, sentence)] = limit_findings(rows, str)
+    assert sentence.endswith("kernel_0 differ. Of their time, 75% is limited by DRAM bandwidth, 25% by compute.")
+
+
+@pytest.mark.parametrize(
+    ("file", "words"),
+    [
+        ("llmkernel_18.csv.gz", "do not tell what limits the kernel normalize_kernel (72% of the kernel time). It"),
+        ("lectures_01.txt.gz", "(16% of the kernel time) is limited by latency"),
+        ("cuda_kernel_library_01.txt.gz", "Both are the rate of its load and store instructions."),
+    ],
+)
+def test_a_leading_finding_is_on_the_kernel_with_the_most_time(shared, file, words):
+    assert words in "".join(findings(tracegen.predict(shared / "public/ncu" / file).summary)[:2])
 
 
 def test_each_grid_has_its_row_longest_first():
@@ -85,12 +98,15 @@ def test_a_small_stall_is_not_called_the_top_one_of_a_few_that_were_collected():
     assert rows_of({"barrier_pct": 12, "scoreboard_pct": 40})[0]["stalls"] == {"short_scoreboard": 0.4}
     labels = {"Stall Long Scoreboard": 6, "Stall MIO Throttle": 3, "Warp Cycles Per Issued Instruction": 10}
     assert rows_of(labels)[0]["stalls"] == {"long_scoreboard": 0.6, "mio_throttle": 0.3}
+    cycles = {"smsp__average_warps_issue_stalled_wait_per_issue_active.pct": 600}
+    assert rows_of(cycles | {"smsp__average_warp_latency_per_inst_issued.ratio": 10})[0]["stalls"] == {"wait": 0.6}
 
 
 def test_dram_bytes_are_held_against_the_gpus_peak(shared, tmp_path):
     result = tracegen.predict(shared / "public/ncu/fused_triton_rmsnorm_residual_qkv_01.csv.gz")
     [(_, sentence)] = limit_findings(result.summary["limits"], str)
     assert sentence.endswith("is limited by DRAM bandwidth: it reaches 93% of that peak (561 GB/s).")
+    assert result.summary["utilisation"][0]["measured"]["DRAM throughput"] == 0.9344
     result.write(tmp_path)
     [row] = csv.DictReader((tmp_path / "kernels.csv").read_text().splitlines())
     assert (row["grid"], row["limited_by"], row["dram"], row["compute"]) == ("32x192x1", "dram", "0.9344", "")
@@ -151,4 +167,5 @@ def test_limits_agree_with_nsight_computes_own_figures_and_rules(shared, real):
             assert not said or row["limited_by"] == said, (path.name, i)
             counts.update(launches=1, named=bool(row["limited_by"]), rules=bool(said))
             reports.add(path.name)
+    print(len(reports), "reports:", dict(counts))
     assert len(reports) > 40 and counts["named"] >= 93 and counts["rules"] >= 42, counts

@@ -7,17 +7,17 @@ import numpy as np
 
 from tracegen.costs.peaks import peaks_of
 from tracegen.traces.formulas import ACTIVE_CYCLES, DRAM_THROUGHPUT, ELAPSED_CYCLES, METRICS, THROUGHPUT, first_metric
-from tracegen.traces.recording import Floats, Recording
+from tracegen.traces.recording import Floats, Ints, Recording
 
 _ELAPSED, _ACTIVE = (f".avg.pct_of_peak_sustained_{cycles}" for cycles in ("elapsed", "active"))
-_PIPES = ("hmma_pct", "fma_pct", "alu_pct", "xu_pct", "lsu_pct", "cbu_pct", "tma_pct")
+_PIPE = r"sm__(inst_executed_pipe_\w+|pipe_\w+_cycles_active)\.avg\.pct_of_peak_sustained_(active|elapsed)"
 _SMS = ("launch__sm_count", "# SMs", "device__attribute_multiprocessor_count")
 _WAVES = "launch__waves_per_multiprocessor"
 _BLOCKS, _THREADS = 200 * 32, 200 * 2048
 """No GPU runs more at once: none has 200 SMs, and an SM holds at most 32 blocks and 2,048 threads."""
 _STALL = (
     r"smsp__warp_issue_stalled_(?P<percent>\w{1,40})_per_warp_active\.pct"
-    r"|smsp__average_warps_issue_stalled_(?P<cycles>\w{1,40})_per_issue_active\.ratio"
+    r"|smsp__average_warps_issue_stalled_(?P<cycles>\w{1,40})_per_issue_active\.(?:ratio|pct)"
     r"|Stall (?P<label>[A-Za-z ]{1,40})"
 )
 _WARP_CYCLES = ("smsp__average_warp_latency_per_inst_issued.ratio", "Warp Cycles Per Issued Instruction")
@@ -32,6 +32,9 @@ def rates(r: Recording) -> dict[str, Floats]:
     gb_per_s = _first(metric("dram__bytes.sum.per_second") / 1e9, _over(moved, r.duration_ns.astype(float)))
     of_peak = 100 * _over(gb_per_s, _dram_peak(r))
     tensor = _first(metric(METRICS["tensor_pct"]), metric("sm__pipe_tensor_cycles_active" + _ACTIVE) * active)
+    pipes = [
+        x * (active if name.endswith(_ACTIVE) else 1) for name, x in r.metrics.items() if re.fullmatch(_PIPE, name)
+    ]
     percentages = {
         "compute": metric(THROUGHPUT["sm"]),
         "memory": metric(THROUGHPUT["memory"]),
@@ -47,7 +50,7 @@ def rates(r: Recording) -> dict[str, Floats]:
             metric("l1tex__throughput" + _ACTIVE, "L1/TEX Cache Throughput", "SOL L1/TEX Cache") * active,
         ),
         "tensor_cores": tensor,
-        "busiest_pipe": np.fmax.reduce([tensor, *(metric(METRICS[pipe]) * active for pipe in _PIPES)]),
+        "busiest_pipe": np.fmax.reduce([tensor, *pipes]),
         "occupancy": metric(THROUGHPUT["achieved_occupancy"]),
         "l2_hit_rate": metric(THROUGHPUT["l2_hit"]),
         "l1_hit_rate": metric(THROUGHPUT["l1_hit"]),
@@ -78,9 +81,17 @@ def stalls(r: Recording) -> dict[str, Floats]:
     for name, values in r.metrics.items():
         if (match := re.fullmatch(_STALL, name)) and match.lastgroup:
             reason = match[match.lastgroup].lower().replace(" ", "_")
-            share = values / 100 if match["percent"] else _over(values, cycles)
+            values = values / 100 if name.endswith(".pct") else values
+            share = values if match["percent"] else _over(values, cycles)
             found[reason] = _first(found.get(reason, share), share)
     return found
+
+
+def means(group: Ints, values: Floats, time: Floats, groups: int) -> list[float | None]:
+    """Each group's mean over the launches that have a value, weighted by their time."""
+    has = np.isfinite(values)
+    totals, times = (np.bincount(group, x * time, groups).tolist() for x in (np.where(has, values, 0), has))
+    return [round(total / ns, 4) if ns else None for total, ns in zip(totals, times, strict=True)]
 
 
 def _dram_peak(r: Recording) -> Floats:

@@ -72,7 +72,9 @@ def limits(launches: Launches) -> list[Limit]:
     classes = table(row, len(keys), launches.shown, len(ROWS), time).argmax(1)
     by_limit = table(row, len(keys), _limited_by(r, rates), len(LIMITS), time)
     agreed = np.where(by_limit.max(1) >= _AGREEING * by_limit.sum(1), by_limit.argmax(1), -1)
-    means, stalled = ({name: _means(row, x, time) for name, x in found.items()} for found in (rates, stalls))
+    means, stalled = (
+        {name: kernel_counters.means(row, x, time, len(keys)) for name, x in found.items()} for found in (rates, stalls)
+    )
     rows = [
         {
             "name": r.names[name],
@@ -113,15 +115,13 @@ def _limited_by(r: Recording, rates: dict[str, Floats]) -> Ints:
 
 
 def _memory_unit(units: Floats, memory: Floats) -> Ints:
-    """The unit whose throughput is the memory's. It need not be the highest: L2's also counts its inner links."""
+    """The unit whose throughput is the memory's. It need not be the highest: L2's also counts its inner links.
+
+    Where a unit was not collected, another has to match closely.
+    """
     distance = np.nan_to_num(abs(units - memory), nan=np.inf)
-    return np.where(distance.min(0) <= 0.1 * memory, distance.argmin(0), LIMITS.index(""))
-
-
-def _means(row: Ints, values: Floats, time: Floats) -> list[float | None]:
-    has = np.isfinite(values)
-    totals, times = (np.bincount(row, x * time).tolist() for x in (np.where(has, values, 0), has))
-    return [round(total / ns, 4) if ns else None for total, ns in zip(totals, times, strict=True)]
+    matches = distance.min(0) <= np.where(np.isnan(units).any(0), 0.01, 0.1) * memory
+    return np.where(matches, distance.argmin(0), LIMITS.index(""))
 
 
 def _top_stalls(shares: dict[str, float]) -> dict[str, float]:

@@ -5,22 +5,23 @@ from typing import TypedDict
 
 import numpy as np
 
+from tracegen.analysis.kernel_counters import means, rates
 from tracegen.traces.channels import REGISTRY, sampled_metrics
-from tracegen.traces.formulas import DRAM_THROUGHPUT, METRICS, THROUGHPUT, first_metric
+from tracegen.traces.formulas import METRICS, first_metric
 from tracegen.traces.launches import ROWS, Launches
 from tracegen.traces.recording import Floats, Recording
 
 _COUNTERS = {
-    "SM throughput": (THROUGHPUT["sm"],),
-    "Memory throughput": (THROUGHPUT["memory"],),
-    "DRAM throughput": DRAM_THROUGHPUT,
-    "DRAM read throughput": (METRICS["dram_read_pct"],),
-    "DRAM write throughput": (METRICS["dram_write_pct"],),
-    "Tensor cores active": (METRICS["tensor_pct"],),
-    "SMs active": (METRICS["sm_pct"],),
-    "Achieved occupancy": (THROUGHPUT["achieved_occupancy"],),
+    "SM throughput": "compute",
+    "Memory throughput": "memory",
+    "DRAM throughput": "dram",
+    "DRAM read throughput": "dram_read_pct",
+    "DRAM write throughput": "dram_write_pct",
+    "Tensor cores active": "tensor_cores",
+    "SMs active": "sm_pct",
+    "Achieved occupancy": "occupancy",
 }
-"""The names of each percentage in Nsight Compute. For each launch, the first that was collected counts."""
+"""Each one's name among a kernel's rates, or else in `METRICS`."""
 _SPELLINGS = REGISTRY["counters"].sampled
 _SAMPLED = {
     "SMs active": _SPELLINGS["SMs Active [Throughput %]"],
@@ -50,22 +51,21 @@ def utilisation(launches: Launches) -> list[Utilisation]:
         return []
     shown, duration = launches.shown, r.duration_ns
     measured: list[dict[str, float]] = [{} for _ in ROWS]
-    for title, percent in _percentages(r):
-        has = np.isfinite(percent)
-        total, time = (
-            np.bincount(shown[has], x[has], len(ROWS)) for x in (np.where(has, percent, 0) * duration, duration)
-        )
-        for i in np.flatnonzero(time):
-            measured[i].setdefault(title, round(float(total[i] / time[i] / 100), 4))
+    for title, values in _shares(r):
+        for shares, mean in zip(measured, means(shown, values, duration.astype(float), len(ROWS)), strict=True):
+            if mean is not None:
+                shares.setdefault(title, mean)
     time = np.bincount(shown, duration, len(ROWS))
     rows = np.argsort(-time, kind="stable")
     return [{"l1": ROWS[i], "time_ns": round(time[i]), "measured": measured[i]} for i in rows if measured[i]]
 
 
-def _percentages(r: Recording) -> Iterator[tuple[str, Floats]]:
-    for title, names in _COUNTERS.items():
-        yield title, first_metric(r, *names)
+def _shares(r: Recording) -> Iterator[tuple[str, Floats]]:
+    if r.metrics:
+        found = rates(r)
+        for title, name in _COUNTERS.items():
+            yield title, found[name] if name in found else first_metric(r, METRICS[name]) / 100
     present = sampled_metrics(r)
     for title, names in _SAMPLED.items():
         for name in filter(present.__contains__, names):
-            yield title, r.samples.mean(present[name], r.device, r.start_ns, r.end_ns)
+            yield title, r.samples.mean(present[name], r.device, r.start_ns, r.end_ns) / 100

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from tracegen.analysis.communication import communicating_copies
 from tracegen.analysis.idle import unrecorded_gaps
 from tracegen.analysis.intervals import Intervals
-from tracegen.analysis.limits import Limit, limits
+from tracegen.analysis.limits import Limit
 from tracegen.labels.demangling import short_name
 from tracegen.labels.taxonomy import L2
 from tracegen.system.files import atomic_write, csv_texts, write_csv
@@ -26,8 +26,7 @@ _DECIMALS = np.array([b".%03d" % ns for ns in range(1000)], object)
 
 
 def write_launches(path: Path, launches: Launches) -> None:
-    """Write the values of `launches.rows()`, a row per launch, and beside them `kernels.csv` if there are counters."""
-    write_kernels(path.with_name("kernels.csv"), limits(launches))
+    """Write the values of `launches.rows()`, a row per launch."""
     r, schedule, origin = launches.recording, launches.schedule, launches.recording.start_ns.min()
     places, shown, shown_l2, guesses = csv_texts(launches.places()), launches.shown, launches.shown_l2, launches.guesses
     # An index of -1 finds the empty cell at the end.

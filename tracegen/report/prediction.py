@@ -15,7 +15,7 @@ from typing import TypedDict
 
 from tracegen.analysis.findings import findings
 from tracegen.analysis.summary import Device, Summary, is_simulated
-from tracegen.report.launch_files import write_launches, write_perfetto
+from tracegen.report.launch_files import write_kernels, write_launches, write_perfetto
 from tracegen.report.notes import notes
 from tracegen.report.page import TEMPLATES, filled, head
 from tracegen.report.timeline import packed, timeline_data
@@ -44,6 +44,7 @@ class ClassRow(TypedDict):
 def write_prediction(out: Path, launches: Launches, summary: Summary) -> None:
     """Write `report.html` and the files beside it, which docs/predict.md lists, into `out`."""
     write_launches(out / "launches.csv", launches)
+    write_kernels(out / "kernels.csv", summary["limits"])
     operators = map(itemgetter(*_OPERATOR_COLUMNS), summary["operators"])
     write_csv(out / "operators.csv", _OPERATOR_COLUMNS, operators)
     write_perfetto(out / "perfetto.json", launches, is_simulated(summary))
