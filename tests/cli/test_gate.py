@@ -1,5 +1,6 @@
 """`predict BEFORE AFTER max_slowdown=`."""
 
+import json
 import os
 import subprocess
 import sys
@@ -9,8 +10,7 @@ import numpy as np
 import pytest
 from programs import Program, server, training
 
-from tracegen.analysis.changes import noise
-from tracegen.analysis.mean_step import spread
+from tracegen.analysis.spread import noise, spread
 
 BEFORE, AFTER = (Path(__file__).parents[1] / f"faults/profiles/overlap/{name}.json" for name in ("before", "after"))
 PREFILL, DECODE = "step[EXTEND bs=1 toks=900]", "step[DECODE bs=8]"
@@ -64,6 +64,29 @@ def test_a_change_within_the_spread_is_no_regression(gate, tmp_path):
     gate(loop(np.tile(times, 30)), loop(1.1 * np.tile(times, 30)), status=1)
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "status"),
+    [
+        ([1000], [1200], 1),
+        ([1000, 1200], [1100, 1000], 0),
+        ([1000, 1010, 1200], [1100, 1110, 1000], 0),
+        ([1000, 1005, 1200, 995, 1000], [1100, 1105, 990, 1100, 1100], 0),
+        ([1000, 1100, 1000], [1100, 1200, 1200], 0),
+        ([600, 1200, 1000], [1440, 2200, 1500], 1),
+        ([1000] * 3, [1000, 3000, 2000], 1),
+        ([1000, 1010, 990, 1000, 1005], [1000, 3500, 1400, 2800, 2000], 1),
+        ([1000] * 20, np.geomspace(800, 5000, 20), 1),
+    ],
+)
+def test_overlapping_steps_pass_unless_they_are_erratic(gate, tmp_path, before, after, status):
+    gate(loop(before), loop(after), status=status)
+    assert ("within the spread" in findings_in(tmp_path)[0]) == (status == 0)
+
+
+def findings_in(folder):
+    return json.loads((folder / "o/comparison.json").read_text())["findings"]
+
+
 def test_an_outlier_neither_fails_the_gate_nor_hides_a_slowdown(gate):
     stalled = [1000, 1010, 9000, 990, 1000]
     gate(loop([1000] * 5), loop(stalled), status=0)
@@ -85,8 +108,8 @@ def test_an_outlier_neither_fails_the_gate_nor_hides_a_slowdown(gate):
 def test_how_often_noisy_runs_fail(steps, sigma, slower, least, most):
     runs, like = np.random.default_rng(0).lognormal(0, sigma, (400, 2, steps)), np.zeros(steps, int)
     failed = [
-        slower * np.median(b) / np.median(a) - 1 > max(0.05, noise([spread(a, like), spread(b, like)], [steps]))
-        for a, b in runs
+        np.median(b) / np.median(a) - 1 > max(0.05, noise(np.median([a, b], 1), [spread(a, like), spread(b, like)]))
+        for a, b in runs * [[1], [slower]]
     ]
     assert least <= np.mean(failed) <= most
 
@@ -108,13 +131,45 @@ def test_a_small_shared_part_can_fail_but_not_pass(gate):
     gate(run(16), run(32, 120), status=1)
 
 
-def test_rare_batches_are_judged_together(gate):
+@pytest.mark.parametrize("steps", [1, 3])
+def test_rare_batches_are_judged_together(gate, tmp_path, steps):
     def run(seed, slower=1):
-        times = slower * np.random.default_rng(seed).normal(1000, 40, 30)
-        return server(*((f"step[EXTEND bs=1 toks={100 + i}]", int(time)) for i, time in enumerate(times)))
+        times = slower * np.random.default_rng(seed).normal(1000, 50, 30 * steps)
+        return server(*((f"step[DECODE bs={30 - i // steps}]", int(time)) for i, time in enumerate(times)))
 
-    assert "30 rare batches" in gate(run(0), run(1), status=0)
-    gate(run(0), run(1, 1.2), status=1)
+    for slower, status in ((1, 0), (1.2, 1)):
+        named = gate(run(0), run(1, slower), status=status).partition("the ")[2].partition(" goes")[0]
+        assert "30 rare batches" in named
+        assert [named in line for line in findings_in(tmp_path) if line.startswith("The ")] == [True]
+
+
+def test_a_rare_batch_that_doubles_fails_alone(gate):
+    def run(first):
+        return server(*((f"step[DECODE bs={1 + i // 3}]", 980 if i > 2 else first) for i in range(30)))
+
+    assert "of 1 request goes from 1.00 ms to 2.00 ms" in gate(run(980), run(1980), status=1)
+
+
+def test_the_findings_name_the_batch_that_fails(gate, tmp_path):
+    def run(*times):
+        return server(*((f"step[DECODE bs={n}]", time) for n, time in enumerate(times, 1) for _ in range(6)))
+
+    assert "of 5 requests" in gate(run(*[980] * 5), run(980, 500, 990, 990, 1080), status=1)
+    assert "of 5 requests goes from 1.00 ms in p0 to 1.10 ms in p1 (+10.0%)." in findings_in(tmp_path)[1]
+
+
+def test_one_prefill_varies_as_the_decodes_do(gate):
+    decodes = [(DECODE, int(time)) for time in np.random.default_rng(0).normal(1000, 50, 40)]
+    assert "within the spread" in gate(server((PREFILL, 6000), *decodes), server((PREFILL, 6450), *decodes), status=0)
+    gate(server((PREFILL, 6000), *decodes), server((PREFILL, 8000), *decodes), status=1)
+
+
+def test_the_verdict_says_what_else_differs(gate):
+    runs = [loop([time] * 3) for time in (1000, 500)]
+    for run, name in zip(runs, ("A100", "H100"), strict=True):
+        run.metadata["deviceProperties"] = [{"id": 0, "name": name}]
+    assert gate(*runs, status=0).endswith("The GPUs differ: A100 in p0; H100 in p1.")
+    assert gate(loop([2000] * 3), training(), status=0).endswith("in different kernels.")
 
 
 def test_what_cannot_be_compared(gate, tmp_path):
@@ -123,6 +178,10 @@ def test_what_cannot_be_compared(gate, tmp_path):
     assert "no steps were found in p1" in gate(training(), single, status=2)
     assert "batches differ" in gate(loop([900] * 3, PREFILL), loop([100] * 3, DECODE), status=2)
     gate(BEFORE, tmp_path / "absent.json", status=2)
+
+
+def test_nsight_compute_has_no_steps_to_mark(gate, shared):
+    assert "no start times" in gate(BEFORE, shared / "profiles/ncu/plain_text.txt", status=2)
 
 
 def test_a_crash_is_no_slowdown(tracegen, monkeypatch):

@@ -1,15 +1,11 @@
 """A time in each of several profiles or ranks, and the sentence that says how it differs between them."""
 
-from collections.abc import Sequence
-from math import sqrt
 from typing import NamedTuple
 
 from tracegen.analysis.findings import duration, plain
 from tracegen.labels.demangling import short_name
 from tracegen.system.wording import amount, counted
 
-_SPREADS = 7
-"""For normal noise, this is about 2.7 standard errors of the difference between two medians."""
 _SUBJECTS = {
     ("figure", "exposed communication"): "exposed communication",
     ("figure", "idle"): "idle time",
@@ -21,15 +17,6 @@ _SUBJECTS = {
     ("copy", "Memcpy DtoH"): "time of device-to-host copies (Memcpy DtoH)",
     ("copy", "Memcpy PtoP"): "time of copies between GPUs (Memcpy PtoP)",
 }
-
-
-def noise(spreads: Sequence[float | None], steps: Sequence[int]) -> float | None:
-    """The share by which the medians of like runs may differ, or None if none of them shows a spread.
-
-    It is seven times the largest spread, over the square root of the least number of steps.
-    """
-    known = [spread for spread in spreads if spread is not None]
-    return _SPREADS * max(known) / sqrt(max(min(steps), 1)) if known else None
 
 
 class Change(NamedTuple):
@@ -44,13 +31,13 @@ class Change(NamedTuple):
     """None where a profile cannot show it."""
     alike: bool
     """Whether the times measure the same thing. If not, there is no change."""
-    noise: float | None = None
-    """The share of the shortest time up to which a change is within the spread of the steps, if that is known."""
+    noise: float = 0
+    """The share of the shortest time up to which a change is within the spread of the steps."""
 
     @property
     def noise_ns(self) -> float:
         """The largest change that is within the spread of the steps."""
-        return (self.noise or 0) * min(ns or 0 for ns in self.times)
+        return round(self.noise * min(ns or 0 for ns in self.times))
 
     @property
     def change_ns(self) -> int | None:
@@ -59,6 +46,16 @@ class Change(NamedTuple):
         if len(known) < 2 or not self.alike:
             return None
         return known[1] - known[0] if len(self.times) == 2 else max(known) - min(known)
+
+    @property
+    def share(self) -> float:
+        """The change as a share of the first time, or 0 if there is none."""
+        return (self.change_ns or 0) / self.times[0] if self.times[0] else 0
+
+    @property
+    def real(self) -> bool:
+        """Whether it changes by more than the spread of the steps."""
+        return self.over(self.noise_ns)
 
     def over(self, least_ns: float) -> bool:
         """Whether it changes by more than that."""
@@ -107,6 +104,6 @@ class Wording(NamedTuple):
         if None not in row.times and (before == after if self.in_order else duration(before) == duration(after)):
             return f"is {duration(after)} {self.everywhere}"
         text = f"from {duration(before)} {self.places[first]} to {duration(after)} {self.places[last]}"
-        within = ", within the spread of the steps" * (not row.over(row.noise_ns) and row.noise_ns > 0)
+        within = ", within the spread of the steps" * (not row.real and row.noise_ns > 0)
         share = f" ({after / before - 1:+.1%}{within})" if before else ""
         return f"{'goes' if self.in_order else 'ranges'} {text}{share}"

@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from statistics import fmean
-from typing import NamedTuple, TypedDict
+from typing import TypedDict
 
 from tracegen.analysis.batches import step_of
-from tracegen.analysis.changes import Change, Wording, noise
+from tracegen.analysis.changes import Change, Wording
 from tracegen.analysis.compared_file import File, FileFigures
 from tracegen.analysis.findings import duration, percent, plain
+from tracegen.analysis.like_steps import like_steps
 from tracegen.analysis.likeness import basis_of, busy_gpus, grouped, hides_kernels, listed, same_batches
-from tracegen.analysis.mean_step import Timing
 from tracegen.analysis.ranks import Processes, ranks_of_one_job, slow_rank
+from tracegen.analysis.spread import noise
 from tracegen.analysis.summary import Summary, is_simulated
 from tracegen.traces.launches import NOT_KERNELS, ROWS
 from tracegen.traces.versions import FORMAT_VERSION
@@ -41,14 +42,6 @@ class ComparisonSummary(TypedDict):
     warnings: list[str]
 
 
-class Like(NamedTuple):
-    """Steps that do the same work in all files: their time, how many each file has, and a server's kind of step."""
-
-    length: Change
-    steps: list[int]
-    kind: str | None
-
-
 class Comparison:
     """The changes, findings and warnings for two or more named summaries. `failed` has a message per file left out."""
 
@@ -65,13 +58,14 @@ class Comparison:
         """What the times per step are of, such as `decode step`."""
         self.typical = list(self._typical(like_gaps))
         """The time of the typical step, or what stands in for it."""
-        self.like = self._like()
+        self.like = like_steps([file.mean for file in files], basis, self.typical)
         self.lengths = self.typical + [like.length for like in self.like if like.length not in self.typical]
         waits = {"exposed communication": [f.exposed_ns for f in files], "idle": [f.times["idle"] for f in files]}
         like_waits = basis.totals and like_gaps and len(set(map(busy_gpus, summaries.values()))) == 1
         self.waits = [Change(name, "figure", "", [], ns, like_waits) for name, ns in waits.items()]
-        summed = noise([file.mean["summed_spread"] for file in files if file.steps], [file.steps for file in files])
-        self.all_kernels = Change("all kernels", "class", "", [], [f.kernel_ns for f in files], basis.totals, summed)
+        summed = [file.kernel_ns for file in files]
+        within = noise(summed, [file.mean["summed_spread"] if file.steps else None for file in files])
+        self.all_kernels = Change("all kernels", "class", "", [], [*summed], basis.totals, within)
         classes = (
             Change(row, "class", row, [], [file.times[row] for file in files], basis.totals and row != "unrecorded")
             for row in ROWS
@@ -89,7 +83,8 @@ class Comparison:
             findings = [*self._findings(), f"The ranks of one job are {names}. {verdict}" * bool(verdict)]
         self.findings = list(filter(None, findings))
         left_out = (f"Left out of the comparison: {plain(message, 500)}" for message in failed)
-        self.warnings = [*_differences(files), *(_outside_steps(files) if basis.what in ("steps", "step time") else ())]
+        self.differences = list(_differences(files))
+        self.warnings = [*self.differences, *(_outside_steps(files) if basis.what in ("steps", "step time") else ())]
         self.warnings += [*_kinds_shown(files), *no_ranks, *left_out]
 
     def summary(self) -> ComparisonSummary:
@@ -113,7 +108,7 @@ class Comparison:
             times = [file.mean["duration_ns"] if file.steps else None for file in files]
             name = f"median {self.step}" if max(file.steps for file in files) > 1 else self.step
             name = "mean step" if any(file.mean["cycle"] > 1 for file in files) else name
-            within = noise([file.mean["spread"] for file in files], [file.mean["timed_steps"] for file in files])
+            within = noise(times, [file.mean["spread"] for file in files])
             yield Change(name, "figure", "", [], times, alike and like_gaps, within)
             if alike and not like_gaps:
                 times = [file.mean["first_to_last_ns"] for file in files]
@@ -123,36 +118,15 @@ class Comparison:
             if alike and None not in (times := [file.mean["lead_ns"] for file in files]):
                 yield Change(_LEAD, "figure", "", [], times, True)
 
-    def _like(self) -> list[Like]:
-        """The groups that all files have, the commonest first. Where the typical step is one, it stands for that."""
-        means, found = [file.mean for file in self.files], []
-        first, *others = groups = [self.basis.groups(mean) for mean in means]
-        main = means[0]["kinds"][0]["batches"] if means[0]["kinds"] else []
-        whole = self.basis.what in ("steps", "step time") and (len(main) == 1 or not all(groups))
-        if whole and (length := next((row for row in self.typical if row.alike), None)):
-            found.append(Like(length, [mean["steps"] for mean in means], means[0]["kind"]))
-        for name in sorted(set(first).intersection(*others), key=lambda name: (-first[name]["steps"], name)):
-            if not (whole and any(first[name] is batch for batch in main)):
-                found.append(self._like_steps(name, [group[name] for group in groups]))
-        return found
-
-    def _like_steps(self, name: str, timings: list[Timing]) -> Like:
-        """A few steps show little of their spread, so that of the file's typical step counts too."""
-        spreads = [timing["spread"] for timing in (*timings, *(file.mean for file in self.files))]
-        within = noise(spreads, [timing["timed_steps"] for timing in timings])
-        times, steps = [timing["duration_ns"] for timing in timings], [timing["steps"] for timing in timings]
-        alike = len({timing["has_gap"] for timing in timings}) == 1
-        kinds = (kind["kind"] for kind in self.files[0].mean["kinds"] for row in kind["batches"] if row is timings[0])
-        length = Change("median " * (max(steps) > 1) + name, "figure", "", [], times, alike, within)
-        return Like(length, steps, next(kinds, None))
-
     def _findings(self) -> Iterator[str]:
         """The step time, the waiting, all kernels and up to four of the largest changes, as far as they compare."""
         step = self.step if self.in_steps else None
         words = Wording([f"in {file.name}" for file in self.files], "in each file", step, len(self.files) == 2)
         least = _WORTH_SAYING * max(file.kernel_ns for file in self.files)
         lengths = [row for row in self.lengths if row.change_ns is not None and (row.name != _LEAD or row.over(least))]
-        others = sorted(lengths[1:], key=lambda row: not row.over(row.noise_ns))
+        if self.like and self.like[0].length not in self.typical:  # the typical step is a mix of the batches
+            lengths = [row for row in lengths if row not in self.typical]
+        others = sorted(lengths[1:], key=lambda row: (not row.real, row.share <= 0, -abs(row.share)))
         yield from map(words.length, [*lengths[:1], *others[:2]])
         yield self.basis.reason
         lone = [file.name for file in self.files if not file.mean["has_gap"]]
@@ -195,12 +169,9 @@ class Comparison:
             if name and len(kinds) == len(by_kind) and same_batches(kinds):
                 times = {row: [kind["summed_ns"][row] for kind in kinds] for row in ROWS if row not in NOT_KERNELS}
                 top = _largest_first([Change(row, "class", row, [], ns, True) for row, ns in times.items()])[0]
-                within = noise(
-                    [k["spread"] or f.mean["spread"] for k, f in zip(kinds, self.files, strict=True)],
-                    [k["steps"] for k in kinds],
-                )
+                within = max((like.length.noise for like in self.like if like.kind == name), default=0)
                 whole = min(sum(ns or 0 for ns in of_file) for of_file in zip(*times.values(), strict=True))
-                if top.over(max(_WORTH_SAYING, within or 0) * whole) and not any(
+                if top.over(max(_WORTH_SAYING, within) * whole) and not any(
                     k["summed_ns"]["unrecorded"] for k in kinds
                 ):
                     yield words._replace(step=step_of(name)).change(top)

@@ -1,38 +1,22 @@
 """The gate `max_slowdown=`: whether the second of two profiles has slower steps than the first."""
 
-from collections import defaultdict
 from collections.abc import Iterator
-from statistics import median
 from typing import NamedTuple
 
-import numpy as np
-
-from tracegen.analysis.batches import step_of
-from tracegen.analysis.changes import noise
+from tracegen.analysis.changes import Change
 from tracegen.analysis.compared_file import File
-from tracegen.analysis.comparison import Comparison, Like
+from tracegen.analysis.comparison import Comparison
 from tracegen.analysis.findings import duration
-from tracegen.analysis.likeness import listed
-from tracegen.analysis.mean_step import spread
+from tracegen.analysis.likeness import hides_kernels, listed
 from tracegen.system.errors import InputError
 
 PASSED, FAILED, NOT_COMPARED = 0, 1, 2
-_RARE, _MANY = 3, 5
-"""Batches of fewer than 3 steps are judged together, where a kind has 5 or more of them."""
 
 
 class Verdict(NamedTuple):
     """The exit status, and a line that gives the reason."""
 
     status: int
-    text: str
-
-
-class _Slowdown(NamedTuple):
-    """The `share` by which some steps got longer, the share that is noise if that is known, and the words for it."""
-
-    share: float
-    noise: float | None
     text: str
 
 
@@ -56,10 +40,11 @@ def verdict(compared: Comparison, allowed: float) -> Verdict:
     likes = [like for like in compared.like if like.length.alike and all(like.length.times)]
     if not likes:
         return not_compared(_why_not(compared))
-    slowdowns, limit = sorted(_slowdowns(likes), key=lambda row: -row.share), f"the {100 * allowed:g}% allowed"
-    over = [row for row in slowdowns if round(row.share, 9) > allowed]
-    if real := [row for row in over if row.share > (row.noise or 0)]:
-        return Verdict(FAILED, f"Failed: {real[0].text}, which is more than {limit}.")
+    rows = sorted((like.length for like in likes), key=lambda row: -row.share)
+    over, limit = [row for row in rows if round(row.share, 9) > allowed], f"the {100 * allowed:g}% allowed"
+    rest = "".join(f" {sentence}" for sentence in (*compared.differences, *_other_kernels(compared)))
+    if real := [row for row in over if row.real]:
+        return Verdict(FAILED, f"Failed: {_course(real[0])}, which is more than {limit}.{rest}")
     counts = [
         (sum(like.steps[i] for like in likes), _steps_in(compared, file), file) for i, file in enumerate(compared.files)
     ]
@@ -68,16 +53,22 @@ def verdict(compared: Comparison, allowed: float) -> Verdict:
     )
     if any(2 * like < steps for like, steps, _ in counts):
         return not_compared(f"only {part} have their like in the other file. Profile the same work in both runs.")
-    rest = f" Only {part} have their like in the other file." * bool(part)
-    if over:
-        return Verdict(
-            PASSED,
-            f"Passed: {over[0].text}, but up to {over[0].noise or 0:.1%} is within the spread of the steps. "
-            f"Profile more steps to tell a smaller change.{rest}",
-        )
-    return Verdict(
-        PASSED, f"Passed: {'at worst, ' * (len(slowdowns) > 1)}{slowdowns[0].text}, which is within {limit}.{rest}"
-    )
+    rest += f" Only {part} have their like in the other file." * bool(part)
+    why = "the spread of the steps. Profile more steps to tell such a change" if over else limit
+    return Verdict(PASSED, f"Passed: {'at worst, ' * (len(rows) > 1)}{_course(rows[0])}, which is within {why}.{rest}")
+
+
+def _course(row: Change) -> str:
+    before, after = (duration(ns or 0) for ns in row.times)
+    return f"the {row.name} goes from {before} to {after} ({row.share:+.1%})"
+
+
+def _other_kernels(compared: Comparison) -> Iterator[str]:
+    """A rewritten program cannot be told from another one, so both are compared, and the verdict says what differs."""
+    common = [row for row in compared.kernels if row.kind == "kernel" and all(row.counts)]
+    apart = (2 * sum(row.times[i] or 0 for row in common) < file.kernel_ns for i, file in enumerate(compared.files))
+    if compared.basis.totals and not hides_kernels(compared.files[0].summary) and all(apart):
+        yield "The steps spend most of their time in different kernels."
 
 
 def _steps_in(compared: Comparison, file: File) -> int:
@@ -85,32 +76,11 @@ def _steps_in(compared: Comparison, file: File) -> int:
     return sum(timing["steps"] for timing in compared.basis.groups(file.mean).values()) or file.steps
 
 
-def _slowdowns(likes: list[Like]) -> Iterator[_Slowdown]:
-    """Among many batches of a step or two, one would be slow by chance, as one of many like steps is."""
-    rare = defaultdict(list)
-    for like in likes:
-        before, after = (ns or 0 for ns in like.length.times)
-        share = after / before - 1
-        text = f"the {like.length.name} goes from {duration(before)} to {duration(after)} ({share:+.1%})"
-        if min(like.steps) < _RARE:
-            rare[like.kind].append(_Slowdown(share, like.length.noise, text))
-        else:
-            yield _Slowdown(share, like.length.noise, text)
-    for kind, rows in rare.items():
-        if len(rows) < _MANY:
-            yield from rows
-            continue
-        share = median(row.share for row in rows)
-        apart = spread(np.array([1 + row.share for row in rows]), np.zeros(len(rows), np.int64))
-        text = f"the {step_of(kind)}s of {len(rows):,} rare batches change by a median of {share:+.1%}"
-        yield _Slowdown(share, noise([apart], [len(rows)]), text)
-
-
 def _why_not(compared: Comparison) -> str:
+    if untimed := " and ".join(file.name for file in compared.files if not file.summary["idle"]):
+        return f"the launches of {untimed} have no start times. Record with the PyTorch profiler or Nsight Systems."
     if stepless := " or ".join(file.name for file in compared.files if not file.mean["steps"]):
         return f"no steps were found in {stepless}. Mark them, as the PyTorch profiler's step() does."
-    if untimed := " and ".join(file.name for file in compared.files if not file.mean["duration_ns"]):
-        return f"the steps of {untimed} have no known duration. Record with the PyTorch profiler or Nsight Systems."
     reason = (
         compared.basis.reason or "The steps are not alike. Profile two or more steps of the same work in both runs."
     )

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from tracegen.analysis.batches import Batch
 from tracegen.analysis.communication import communicating_copies
 from tracegen.analysis.idle import Gaps
+from tracegen.analysis.spread import Spread, spread
 from tracegen.analysis.step_times import StepTimes
-from tracegen.traces.arrays import Floats, Ints, rows_by
+from tracegen.traces.arrays import Floats, Ints
 from tracegen.traces.launches import NOT_KERNELS, PHASES, ROWS, Launches
 
 _TALK = ROWS.index("communication")
@@ -30,10 +31,8 @@ class Timing(TypedDict):
     steps: int
     duration_ns: int | None
     """The median step. With accumulation, it is the mean over a cycle of the median at each place in it."""
-    timed_steps: int
-    """How many of the steps that median is of."""
-    spread: float | None
-    """How far a step typically is from the median of its like, as a share of that. None if no two are alike."""
+    spread: Spread | None
+    """The range that this median stands for. None if no two steps are alike."""
     has_gap: bool
     """False if no step borders on another, so that no figure holds the gap between two steps."""
 
@@ -67,7 +66,7 @@ class Kind(KindSteps):
 class MeanStep(KindSteps):
     """All steps, or a server's steps of its commonest `kind`. Each kernel's and copy's `per_step` is of the same."""
 
-    summed_spread: float | None
+    summed_spread: Spread | None
     """As `spread`, for the summed time of a step's kernels outside communication."""
     lead_ns: int | None
     """If the file marks a single step: how long the GPU waits in it for the first launch."""
@@ -168,14 +167,17 @@ class Averaged:
     def timing(self, rows: Ints, known: bool) -> Timing:
         """The timing of some whole steps that are all alike. `known` is whether the file has start times."""
         timed = rows[self.timed[rows]] if self.timed[rows].any() else rows
-        ns = self.times.rounds.ns[timed]
         return {
             "steps": len(rows),
-            "duration_ns": round(np.median(ns)) if known else None,
-            "timed_steps": len(timed),
-            "spread": spread(ns, np.zeros_like(timed)) if known else None,
+            "duration_ns": round(np.median(self.times.rounds.ns[timed])) if known else None,
+            "spread": self.spread(rows, np.zeros_like(rows)) if known else None,
             "has_gap": bool(self.times.has_gap[timed].any()),
         }
+
+    def spread(self, rows: Ints, like: Ints) -> Spread | None:
+        """That of these steps' rounds. A last step is in no median, but shows how the steps vary."""
+        shows = self.timed[rows] | (self.settled[rows] & self.times.has_gap[rows])
+        return spread(self.times.rounds.ns[rows[shows]], like[shows], self.timed[rows[shows]])
 
     def _sum(self, step: Ints, values: Any) -> Floats:
         at = np.searchsorted(self.times.step, step, "right")
@@ -206,17 +208,6 @@ class Averaged:
                 if later.any() and waits[first] > waits[later].max() + _START_UP * np.median(ns[later]):
                     settled[first] = False
         return settled
-
-
-def spread(values: Floats, like: Ints) -> float | None:
-    """The median share by which the larger of a value and the median of its `like` exceeds the other.
-
-    It is None if no two values are alike.
-    """
-    groups = [values[rows].clip(1e-9) for rows in rows_by(like).values() if len(rows) > 1]
-    ratios = [group / np.median(group) for group in groups]
-    distances = [np.maximum(ratio, 1 / ratio) - 1 for ratio in ratios]
-    return round(float(np.median(np.concatenate(distances))), 6) if distances else None
 
 
 def _whole_steps(
@@ -303,8 +294,7 @@ def _kind_steps(launches: Launches, averaged: Averaged, gaps: Gaps, exposed_ns: 
         "summed_ns": {row: round(ns) if gaps.known or row not in NOT_KERNELS else None for row, ns in summed.items()},
         "exposed_communication_ns": round(exposed) if gaps.known else None,
         "duration_ns": round(averaged.median(times.rounds.ns, timed)) if known else None,
-        "timed_steps": int(timed.sum()),
-        "spread": spread(times.rounds.ns[timed], averaged.like[timed]) if known else None,
+        "spread": averaged.spread(np.flatnonzero(averaged.whole), averaged.place[averaged.whole]) if known else None,
         "has_gap": bool(times.has_gap[timed].any()),
     }
 

@@ -5,7 +5,8 @@ import gc
 import importlib
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Literal, NamedTuple
 
 from tracegen import __version__
@@ -57,10 +58,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if argv is None and name == "predict":
             _tune_process()
-        with visible_output():
+        with until_the_reader_leaves(), visible_output():
             return _dispatch(name, arguments)
-    except BrokenPipeError:  # the reader has seen enough, as with `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except InputError as error:
         complain(error)
@@ -70,6 +69,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         notice("Interrupted. What was finished is kept.")
         return 130
     return 2
+
+
+@contextmanager
+def until_the_reader_leaves() -> Iterator[None]:
+    """End the block quietly where the reader of the output has seen enough, as with `| head`."""
+    try:
+        yield
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _tune_process() -> None:

@@ -1,7 +1,5 @@
 """The commands that label profiles: `predict` and `record`."""
 
-import os
-import sys
 import traceback
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,11 +8,12 @@ from msgspec import Meta
 
 from tracegen.analysis.comparison import Comparison
 from tracegen.analysis.findings import duration, findings, plain
-from tracegen.analysis.gate import NOT_COMPARED, allowed_slowdown, not_compared, verdict
+from tracegen.analysis.gate import NOT_COMPARED, Verdict, allowed_slowdown, not_compared, verdict
 from tracegen.analysis.summary import Summary, is_simulated
 from tracegen.api.places import run_folder
 from tracegen.api.predict import Labeller, Written, profiles_in, write_reports
 from tracegen.api.settings import Invocation
+from tracegen.cli.main import until_the_reader_leaves
 from tracegen.report.comparison import change_tables, rank_table
 from tracegen.report.notes import notes
 from tracegen.report.prediction import class_rows
@@ -67,24 +66,26 @@ def _run_gate(call: Invocation) -> int:
     status = NOT_COMPARED
     try:
         labeller = labeller_of(call)
-        with run_folder(call.path("out")) as out:
+        with until_the_reader_leaves(), run_folder(call.path("out")) as out:
             written = write_reports(list(dict.fromkeys(call.files)), labeller.file, out)
-            summaries = [summary for _, summary in written.reports.values()]
-            if written.failed:
-                status, text = not_compared("a file could not be labelled.")
-            else:
-                twice = dict.fromkeys(("the first file", "the second"), summaries[0])  # if one file was given twice
-                status, text = verdict(written.comparison or Comparison(twice), allowed)
+            status, text = _verdict(written, allowed)
             print_reports(written, out)
-        print("", text + " (simulated)" * any(map(is_simulated, summaries)), sep="\n", flush=True)
-    except (BrokenPipeError, SystemExit):  # the reader has seen enough; rich then exits, with status 1
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            print("", text, sep="\n", flush=True)
     except (InputError, OSError):
         raise
     except Exception:  # Python's own status would be 1
         traceback.print_exc()
         return NOT_COMPARED
     return status
+
+
+def _verdict(written: Written, allowed: float) -> Verdict:
+    if written.failed:
+        return not_compared("a file could not be labelled.")
+    summaries = [summary for _, summary in written.reports.values()]
+    twice = dict.fromkeys(("the first file", "the second"), summaries[0])  # if one file was given twice
+    status, text = verdict(written.comparison or Comparison(twice), allowed)
+    return Verdict(status, text + " (simulated)" * any(map(is_simulated, summaries)))
 
 
 def labeller_of(call: Invocation) -> Labeller:
