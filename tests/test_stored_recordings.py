@@ -65,7 +65,7 @@ def test_importing_again_renews_an_old_window_in_its_place(tmp_path):
     import_profile(tmp_path, r, "p", ImportSettings())
     (entry,) = read_index(tmp_path)
     shutil.copy(STORED / "v2/recordings/impossible_duration.npz", entry.location.recording)
-    assert import_profile(tmp_path, r, "other", ImportSettings())[1:] == (1, 0, 1)
+    assert import_profile(tmp_path, r, "other", ImportSettings())[2:] == (0, 1)
     assert read_header(entry.location.recording).format_version == 3
 
 

@@ -99,7 +99,7 @@ def test_two_writers_store_a_profile_once_and_inside_the_corpus(tmp_path):
         results = list(
             pool.map(lambda name: import_profile(tmp_path / "c", profile, name, ImportSettings()), ["../../x", "y"])
         )
-    assert sorted((result.traces, result.new) for result in results) == [(1, 0), (1, 1)]
+    assert sorted((len(result.windows), result.new) for result in results) == [(1, 0), (1, 1)]
     assert [path.name for path in tmp_path.iterdir()] == ["c"]
 
 

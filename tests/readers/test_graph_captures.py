@@ -431,7 +431,8 @@ def test_import_keeps_one_profile_with_the_captures_labels(tmp_path, tracegen):
     assert by_operator() == 0
     assert "(2 updated)" in tracegen("import", path, "root=c", f"capture={capture}").out
     assert "updated" not in tracegen("import", path, "root=c", f"capture={capture}").out
-    assert "operators of 515 further launches" in tracegen("import", path, "root=c", "group=g").out
+    printed = tracegen("import", path, "root=c", "group=g").out
+    assert "operators of 515 further launches" in printed and "origin: operator 100.0%" in printed
     assert (by_operator(), len(stored()), derive_again(tmp_path / "c", {})) == (515, 2, 0)
     assert {r.provenance.group for r in stored()} == {"g"}
     first, second = (

@@ -27,6 +27,7 @@ from tracegen.traces.caveats import caveats, describe_data
 from tracegen.traces.channels import missing_channels, preferred_sets, sets_of
 from tracegen.traces.labelling import CODE_L1, CODE_L2, ORIGINS, launch_labels
 from tracegen.traces.recording import Ints
+from tracegen.traces.replays import paired_launches
 
 if TYPE_CHECKING:
     from tracegen.evaluation.explaining import Explanation
@@ -129,12 +130,12 @@ def _print_merged(corpus: Path, root: Path, merged: Merged) -> None:
 
 
 def _print_imported(path: Path, root: Path, result: Imported) -> None:
-    recording = result.recording
-    codes, origins = launch_labels(recording)
+    recording, traces = result.recording, len(result.windows)
+    codes, origins = np.hstack([launch_labels(window) for window in result.windows])
     print(
         f"{path}: {len(recording)} launches, {recording.duration_ns.sum()} ns, "
         f"{(CODE_L1[codes] >= 0).mean():.1%} with an L1 class, {(CODE_L2[codes] >= 0).mean():.1%} with L2; "
-        + (f"{result.new} new traces in {root}" if result.new else f"its {result.traces} traces are in {root} already")
+        + (f"{result.new} new traces in {root}" if result.new else f"its {traces} traces are in {root} already")
         + (f" ({result.updated} updated)" if result.updated else "")
     )
     for line in _notes(result, origins):
@@ -146,12 +147,13 @@ def _notes(result: Imported, origins: Ints) -> Iterator[str]:
     if missing := missing_channels(recording, preferred_sets(sets_of(recording))):
         yield f"missing channels: {', '.join(missing)}"
     yield from caveats(describe_data(recording))
-    if result.paired_earlier:
-        yield f"kept from an earlier capture=: the operators of {counted(result.paired_earlier, 'further launch')}"
+    if kept := sum(map(paired_launches, result.windows)) - paired_launches(recording):
+        yield f"kept from an earlier capture=: the operators of {counted(kept, 'further launch')}"
     if (graphs := len(recording.graphs)) and "graphs_not_expanded" not in provenance.flags:
         yield f"not labelled: {counted(graphs, 'CUDA graph')} whose kernels the file does not list"
 
-    time = np.bincount(origins + 1, np.maximum(recording.duration_ns, 1), len(ORIGINS) + 1)
+    durations = np.concatenate([window.duration_ns for window in result.windows])
+    time = np.bincount(origins + 1, np.maximum(durations, 1), len(ORIGINS) + 1)
     shares = dict(zip(("unlabelled", *ORIGINS), time / time.sum(), strict=True))
     yield "kernel time by label origin: " + ", ".join(f"{name} {share:.1%}" for name, share in shares.items() if share)
     if shares["unlabelled"] > 0.5:

@@ -59,15 +59,14 @@ class ImportSettings:
 
 
 class Imported(NamedTuple):
-    """What `import_profile` did: how many traces the profile has, and how many are new or were rewritten."""
+    """What `import_profile` did: the windows of the profile, and how many of their traces are new or rewritten."""
 
     recording: Recording
     """With all that was stated about it, now or in an earlier import."""
-    traces: int
+    windows: list[Recording]
+    """As they are stored, which may be with the operators of an earlier capture."""
     new: int
     updated: int
-    paired_earlier: int = 0
-    """How many more launches are stored with a capture's operators than `recording` has."""
 
 
 def import_profile(root: Path, recording: Recording, name: str, settings: ImportSettings) -> Imported:
@@ -79,7 +78,7 @@ def import_profile(root: Path, recording: Recording, name: str, settings: Import
     step, or none of it.
     """
     identity, windows = recording.provenance.identity, list(recording.windows())
-    new = updated = paired_earlier = 0
+    new, updated, stored = 0, 0, []
     with corpus_lock(root):
         name = profile_folders(root).get(identity, f"{safe_name(name)}-{identity}")
         places = [Location(root, IMPORTED, f"{name}/w{index:05d}") for index in range(len(windows))]
@@ -99,7 +98,7 @@ def import_profile(root: Path, recording: Recording, name: str, settings: Import
                 if old and np.array_equal(old.start_ns, read.start_ns):
                     window = _merged(settings.applied_to(kept), window) if kept else _renewed(old, window)
                 trace = make_trace(window)
-                paired_earlier += paired_launches(window) - paired_launches(read)
+                stored.append(window)
                 same = kept and ImportSettings.of(kept) == settings and _amount(window) <= _amount(kept)
                 if not (holds(place, trace) and same and kept and _captured(kept) == _captured(window)):
                     write_files(aside(place), trace, window)
@@ -108,7 +107,7 @@ def import_profile(root: Path, recording: Recording, name: str, settings: Import
         for index in takewhile(lambda i: (folder / f"w{i:05d}").exists(), count(len(windows))):
             with scratch_path(folder.parent) as scratch:  # an earlier release kept launches that are now left out
                 (folder / f"w{index:05d}").replace(scratch)
-    return Imported(recording, len(windows), new, updated, paired_earlier)
+    return Imported(recording, stored, new, updated)
 
 
 def stored_settings(places: Sequence[Location]) -> ImportSettings | None:
