@@ -27,7 +27,7 @@ class Communication(TypedDict):
 def communicating_copies(launches: Launches) -> NDArray[np.bool_]:
     """Which of the Recording's transfers count as `communication`: those between GPUs, or for a collective."""
     moves = launches.recording.transfers
-    talks = np.char.find(moves.kind, "PtoP") >= 0
+    talks = np.strings.find(moves.kind, "PtoP") >= 0
     if not len(moves):
         return talks
     host = Host(launches.recording)
@@ -36,7 +36,7 @@ def communicating_copies(launches: Launches) -> NDArray[np.bool_]:
     for thread, at in rows_by(s.thread_id[spans]).items():
         rows = copies.get(thread, no_ints())
         inside = Intervals.of(s.start_ns[spans[at]], s.end_ns[spans[at]]).hold(host.copy_call_ns[rows])
-        talks[rows] |= inside & ~np.char.startswith(moves.kind[rows], "Memset")
+        talks[rows] |= inside & ~np.strings.startswith(moves.kind[rows], "Memset")
     return talks
 
 

@@ -13,6 +13,7 @@ from tracegen.analysis.likeness import basis_of, busy_gpus, grouped, hides_kerne
 from tracegen.analysis.ranks import Processes, ranks_of_one_job, slow_rank
 from tracegen.analysis.spread import noise
 from tracegen.analysis.summary import Summary, is_simulated
+from tracegen.analysis.variants import with_variants
 from tracegen.traces.launches import NOT_KERNELS, ROWS
 from tracegen.traces.versions import FORMAT_VERSION
 
@@ -151,7 +152,7 @@ class Comparison:
         per = f" per {self.step}" * (self.step != "step")
         yield words.change(total) if total.change_ns else f"The kernel time{per} is the same in all files."
         classes = [row for row in self.classes if row.name not in NOT_KERNELS and row.times != total.times]
-        kernels = [row for row in self.kernels if row.kind == "kernel"]
+        kernels = [row for row in with_variants(self.kernels)[0] if row.kind == "kernel"]
         yield from (words.change(row) for row in [*classes[:2], *kernels[:1]] if row.over(least))
         if copies := _heaviest_copies(self.kernels, least):
             whole = (sum(c["count"] for c in f.summary["copies"] if c["kind"] == copies.name) for f in self.files)

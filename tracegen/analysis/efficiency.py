@@ -83,7 +83,7 @@ def efficiency(launches: Launches) -> tuple[list[Operator], Efficiency]:
     gpus, work = costed_calls(launches)
     by_row, by_class = defaultdict(list), defaultdict(list)
     for part in work:
-        by_row[(part.call.name, *_described(part.call, part.partial)), id(part.gpu)].append(part)
+        by_row[(part.call.name, *described(part.call, part.partial)), id(part.gpu)].append(part)
         if part.time_ns and (part.flops is not None or part.bytes is not None):
             by_class[part.l1, id(part.gpu)].append(part)
     operators = [_operator(*key, parts) for (key, _), parts in by_row.items()]
@@ -109,7 +109,7 @@ def _peak_rates(peaks: Peaks, work: Sequence[Work]) -> PeakRates:
     return {"name": peaks.name, "gb_per_s": peaks.gb_per_s, "tflops": peaks.tflops | emulated, "source": peaks.source}
 
 
-def _described(call: Call, partial: bool) -> tuple[str, str]:
+def described(call: Call, partial: bool) -> tuple[str, str]:
     """The shapes and the element types of a call's tensors, as text. Its other arguments are left out."""
     types = [element_type(call, i) or "" for i in range(len(call.dims))]
     shown = [i for i, sizes in enumerate(call.dims) if sizes or types[i]]

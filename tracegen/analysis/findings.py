@@ -211,7 +211,7 @@ def _efficiency(s: Summary) -> Found:
 
 
 def _utilisation(s: Summary) -> Found:
-    """A class may blend unlike kernels, so its means are given only where no kernel's own limit is known."""
+    """A class may blend unlike kernels, so its means are given only where no kernel has counters of its own."""
     if limits := list(limit_findings(s["limits"], plain)):
         yield from limits
     elif row := max(s["utilisation"], key=lambda row: row["time_ns"], default=None):

@@ -56,7 +56,7 @@ class RoundFinder:
     def _copies(self) -> dict[int, Ints]:
         """When each process called its copies to and from the GPU."""
         host, kind = self._host, self._host.recording.transfers.kind
-        rows = np.flatnonzero(np.char.endswith(kind, "HtoD") | np.char.endswith(kind, "DtoH"))
+        rows = np.flatnonzero(np.strings.endswith(kind, "HtoD") | np.strings.endswith(kind, "DtoH"))
         return {p: host.copy_call_ns[rows[at]] for p, at in rows_by(host.process_of[host.copy_thread[rows]]).items()}
 
     def _waits(self, work: Work, calls: re.Pattern[str] = _WAITS) -> Ints:

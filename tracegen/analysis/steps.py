@@ -53,7 +53,7 @@ def _by_neighbours(host: Host, step: Ints, moves: Transfers) -> Ints:
     r, found = host.recording, np.full(len(moves), -1)
     if not (step >= 0).any():
         return found
-    feeds = np.char.endswith(moves.kind, "HtoD") | (moves.kind == "Memset")
+    feeds = np.strings.endswith(moves.kind, "HtoD") | (moves.kind == "Memset")
     start, on_device = np.append(r.start_ns, r.graphs.start_ns), rows_by(np.append(r.device, r.graphs.device))
     for device, copies in rows_by(moves.device).items():
         if device in on_device:

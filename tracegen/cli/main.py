@@ -82,7 +82,7 @@ def until_the_reader_leaves() -> Iterator[None]:
 
 def _tune_process() -> None:
     """Cut the fixed costs of a process that may live for under a second. A program that calls `main` is left alone."""
-    gc.set_threshold(100_000)  # imports and profiles make many objects that live on
+    gc.set_threshold(1_000_000)  # imports and profiles make many objects that live on
     atexit.register(gc.freeze)  # spares the collections that Python runs as it exits
     # OpenBLAS would start a thread per core, which spins while it waits. The shipped model has threads of its own.
     with environment(OPENBLAS_NUM_THREADS=os.environ.get("OPENBLAS_NUM_THREADS", "1")):

@@ -39,15 +39,18 @@ def write_compared(out: Path, compared: Comparison) -> None:
     by_class = ([row, *times] for row, times in _whole_times(compared.files))
     write_csv(out / "comparison.csv", ["class", *(f"{title} ns" for title in titles)], by_class)
     header = ["name", "kind", "l1", *(f"{title} {unit}" for title in titles for unit in ("count", "ns")), "change_ns"]
+    # Only servers' files have the last column, with the kind of step that their times are of.
+    kinds = " / ".join(dict.fromkeys(file.mean["kind"] or "" for file in compared.files))
+    last, kind = (["step_kind"], [kinds]) if kinds else ([], [])
     by_kernel = (
-        [*row[:3], *(cell for pair in zip(row.counts, row.times, strict=True) for cell in pair), row.change_ns]
+        [*row[:3], *(cell for pair in zip(row.counts, row.times, strict=True) for cell in pair), row.change_ns, *kind]
         for row in compared.kernels
     )
-    write_csv(out / "comparison_kernels.csv", header, by_kernel)
+    write_csv(out / "comparison_kernels.csv", header + last, by_kernel)
     if compared.ranks:
         columns, ranks = _rank_times(compared.ranks)
-        by_rank = ([rank.rank, rank.name, *times] for rank, times in ranks)
-        write_csv(out / "ranks.csv", ["rank", "file", *(f"{column} ns" for column in columns)], by_rank)
+        by_rank = ([rank.rank, rank.name, *times, *kind] for rank, times in ranks)
+        write_csv(out / "ranks.csv", ["rank", "file", *(f"{column} ns" for column in columns), *last], by_rank)
     write_json(out / "comparison.json", compared.summary())
     tables = [rank_table(compared), *change_tables(compared, _KERNELS_ON_THE_PAGE, 90), _whole_table(compared)]
     write_page(out / "comparison.html", "comparison.html", compared=compared, tables=tables, colours=COLOURS)

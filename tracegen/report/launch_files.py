@@ -17,6 +17,7 @@ from tracegen.analysis.intervals import Intervals
 from tracegen.analysis.limits import Limit
 from tracegen.labels.demangling import short_name
 from tracegen.labels.taxonomy import L2
+from tracegen.readers.values import Numbering
 from tracegen.system.files import atomic_write, csv_texts, write_csv
 from tracegen.traces.arrays import Ints
 from tracegen.traces.launches import COLUMNS, PHASES, ROWS, SOURCES, SURE_OF, Launches, rows_of
@@ -28,7 +29,9 @@ _DECIMALS = np.array([b".%03d" % ns for ns in range(1000)], object)
 def write_launches(path: Path, launches: Launches) -> None:
     """Write the values of `launches.rows()`, a row per launch."""
     r, schedule, origin = launches.recording, launches.schedule, launches.recording.start_ns.min()
-    places, shown, shown_l2, guesses = csv_texts(launches.places()), launches.shown, launches.shown_l2, launches.guesses
+    shown, shown_l2, guesses = launches.shown, launches.shown_l2, launches.guesses
+    distinct = Numbering[tuple[str, ...]]()
+    place_id, places = distinct.of(launches.places()), csv_texts(distinct)
     # An index of -1 finds the empty cell at the end.
     names, l1, l2, sure_of, sources, phases = map(
         _cells, (r.names, (*ROWS, ""), (*L2, ""), SURE_OF, SOURCES, (*PHASES, ""))
@@ -40,7 +43,7 @@ def write_launches(path: Path, launches: Launches) -> None:
             numbers = (r.start_ns[at] - origin, r.end_ns[at] - r.start_ns[at], r.device[at], r.stream[at])
             texts = (
                 _texts_at(names, r.name_id[at]),
-                _texts_at(places, r.context_id[at]),
+                _texts_at(places, place_id[r.context_id[at]]),
                 _texts_at(l1, shown[at]),
                 _texts_at(l2, shown_l2[at]),
                 _numbers(launches.confidence[at].round(4)),

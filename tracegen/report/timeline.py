@@ -10,7 +10,7 @@ from isal import igzip
 
 from tracegen.analysis.call_costs import gpu_kinds
 from tracegen.analysis.communication import communicating_copies
-from tracegen.analysis.efficiency import PARTIAL, Operator, _described
+from tracegen.analysis.efficiency import PARTIAL, Operator, described
 from tracegen.analysis.host import Host, joined_events
 from tracegen.analysis.idle import unrecorded_gaps
 from tracegen.analysis.limits import Limit
@@ -123,7 +123,7 @@ def _calls(r: Recording, operators: Sequence[Operator]) -> tuple[list[int], list
         # A call that only wraps another, as under autocast, has no row.
         for call in calls and calls[depth_of(tuple([call.name for call in calls])) :]:
             if id(call) not in by_object:
-                by_object[id(call)] = first.get((call.name, *_described(call, False)), -1)
+                by_object[id(call)] = first.get((call.name, *described(call, False)), -1)
             if (row := by_object[id(call)]) >= 0:
                 break
         of_contexts.append(row)
