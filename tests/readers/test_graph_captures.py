@@ -189,6 +189,17 @@ def test_a_capture_within_the_profile_needs_no_setting(pair, tmp_path):
     assert products(predict(tmp_path / "r.npz")) == products(result)
 
 
+def test_operators_on_the_cpu_between_replays_are_no_pause(pair):
+    replays = Program()
+    for _ in range(3):
+        replays.replay(model(8)).now += 1000
+        for name in ("aten::mm", "aten::add") * 4:
+            replays.now += 100
+            replays.span("cpu_op", name, replays.now - 50)
+    result = pair(replays, Program().capture(model(8)))
+    assert (outcome(result), result.summary["idle"]) == ((3, {}), pair(replays).summary["idle"])
+
+
 def test_a_graph_from_before_the_profile_is_not_taken_for_a_later_capture(pair):
     assert outcome(pair(Program().replay(model(8)).capture(model(16)).replay(model(8)))) == (0, {"earlier": 2})
 

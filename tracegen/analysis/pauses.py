@@ -88,14 +88,18 @@ class Operators:
 
     def __init__(self, host: Host) -> None:
         self._host, labels = host, host.spans.labels
-        innermost = {context.operators[-1].name for context in host.recording.contexts if context.operators}
+        r = host.recording  # an operator that launched during a capture may well run on the CPU here
+        contexts = (
+            r.contexts if r.pairing is None else [r.contexts[i] for i in np.unique(r.context_id[~host.is_paired])]
+        )
+        innermost = {context.operators[-1].name for context in contexts if context.operators}
         self._launches, self._layer, self._gpu_only = (
             np.array([kind == "operator" and bool(fits(name)) for kind, name in labels], bool)
             for fits in (innermost.__contains__, lambda name: _LAYER.match(name[:200]), _GPU_ONLY.match)
         )
         self._gpu_only |= self._launches & np.array([bool(_EXTENSION.match(name)) for _, name in labels], bool)
         # Modules are recorded throughout a pause. Their names tell instances apart, so they also tell the device.
-        models = {c.modules[0] for c in host.recording.contexts if c.modules and _in_layer(c)}
+        models = {c.modules[0] for c in contexts if c.modules and _in_layer(c)}
         self._model = np.array([kind == "module" and name in models for kind, name in labels], bool)
         self._gpu_only |= self._model
         self._rows = host.by_process(
