@@ -185,7 +185,7 @@ def test_nsight_compute_has_no_steps_to_mark(gate, shared):
 
 
 def test_a_crash_is_no_slowdown(tracegen, monkeypatch):
-    monkeypatch.setattr("tracegen.cli.predict.verdict", lambda *_: 1 / 0)
+    monkeypatch.setattr("tracegen.cli.gate.verdict", lambda *_: 1 / 0)
     assert "ZeroDivisionError" in tracegen("predict", BEFORE, AFTER, "max_slowdown=0.05", status=2).err
 
 

@@ -7,9 +7,7 @@ import numpy as np
 from tracegen.analysis.host import Host, joined_events
 from tracegen.analysis.step_marks import SERVER_MARK, VERIFY, server_marks, windows_of
 from tracegen.traces.arrays import Ints
-from tracegen.traces.batches import Batch as Batch
-from tracegen.traces.batches import batch_of
-from tracegen.traces.batches import step_of as step_of
+from tracegen.traces.batches import Batch, batch_of
 from tracegen.traces.launches import PHASES, Launches
 
 

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import TypedDict
 
-from tracegen.analysis.batches import step_of
 from tracegen.analysis.changes import Change, Wording
 from tracegen.analysis.compared_file import File, FileFigures
 from tracegen.analysis.findings import duration, percent, plain
@@ -14,6 +13,7 @@ from tracegen.analysis.ranks import Processes, ranks_of_one_job, slow_rank
 from tracegen.analysis.spread import noise
 from tracegen.analysis.summary import Summary, is_simulated
 from tracegen.analysis.variants import with_variants
+from tracegen.traces.batches import step_of
 from tracegen.traces.launches import NOT_KERNELS, ROWS
 from tracegen.traces.versions import FORMAT_VERSION
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from tracegen.analysis.batches import step_of
 from tracegen.analysis.limit_findings import limit_findings
 from tracegen.analysis.mean_step import Kind
 from tracegen.analysis.summary import Summary
@@ -10,6 +9,7 @@ from tracegen.costs.limits import CAUSES
 from tracegen.labels.demangling import short_name
 from tracegen.system.terminal import visible
 from tracegen.system.wording import counted
+from tracegen.traces.batches import step_of
 from tracegen.traces.launches import NOT_KERNELS
 
 Found = Iterator[tuple[float, str]]

@@ -60,7 +60,7 @@ class Host:
     def where(self, fits: Callable[[SpanLabel], object]) -> Ints:
         """The indices of the spans whose label fits, in start order."""
         labels = np.array([bool(fits(label)) for label in self.spans.labels], bool)
-        return np.flatnonzero(labels[self.spans.label_id]) if labels.any() else no_ints()
+        return np.flatnonzero(labels.take(self.spans.label_id)) if labels.any() else no_ints()
 
     def named(self, pattern: re.Pattern[str], process: int | None = None) -> Ints:
         """The indices of the spans whose names start with `pattern`, in one process or in all.

@@ -7,12 +7,12 @@ from typing import Any, TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
-from tracegen.analysis.batches import Batch
 from tracegen.analysis.communication import communicating_copies
 from tracegen.analysis.idle import Gaps
 from tracegen.analysis.spread import Spread, spread
 from tracegen.analysis.step_times import StepTimes
 from tracegen.traces.arrays import Floats, Ints
+from tracegen.traces.batches import Batch
 from tracegen.traces.launches import NOT_KERNELS, PHASES, ROWS, Launches
 
 _TALK = ROWS.index("communication")

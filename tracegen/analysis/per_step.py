@@ -5,9 +5,9 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from tracegen.analysis.batches import Batch
 from tracegen.analysis.mean_step import Amount, Averaged, amount_per_step
 from tracegen.analysis.step_times import StepTimes
+from tracegen.traces.batches import Batch
 from tracegen.traces.launches import PHASES, ROWS, Launches
 from tracegen.traces.recording import Floats, Ints, Transfers
 

@@ -140,8 +140,9 @@ def _in_closures(recording: Recording, host: Host, phase: Ints, autograd: re.Pat
 
 def _under(recording: Recording, matches: Callable[[str], object]) -> NDArray[np.bool_]:
     """For each launch, whether an operator or a range around it matches."""
-    fits = cache(lambda name: bool(matches(name[:200])))
-    found = [any(map(fits, c.ranges)) or any(fits(call.name) for call in c.operators) for c in recording.contexts]
+    around = [(*c.ranges, *[call.name for call in c.operators]) for c in recording.contexts]
+    fitting = {name for name in set().union(*around) if matches(name[:200])}
+    found = [not fitting.isdisjoint(names) for names in around]
     return np.array(found, bool)[recording.context_id]
 
 

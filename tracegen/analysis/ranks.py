@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean, median
 from typing import NamedTuple
 
-from tracegen.analysis.batches import step_of
 from tracegen.analysis.compared_file import File
 from tracegen.analysis.findings import duration, percent
 from tracegen.analysis.likeness import basis_of, listed
+from tracegen.traces.batches import step_of
 from tracegen.traces.launches import NOT_KERNELS, ROWS
 
 Processes = Mapping[str, frozenset[str]]

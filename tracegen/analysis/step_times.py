@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tracegen.analysis.batches import Batch, step_batches
+from tracegen.analysis.batches import step_batches
 from tracegen.analysis.communication import exposed_communication
 from tracegen.analysis.host import Host, joined_events
 from tracegen.analysis.idle import Gaps
 from tracegen.analysis.step_marks import marked_steps
 from tracegen.traces.arrays import Floats, Ints, integral
+from tracegen.traces.batches import Batch
 from tracegen.traces.launches import Launches
 
 _LAUNCH = re.compile(r"_*(cuda|cu|hip)\w*Launch")

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypedDict, Unpack, overload
 
 from tracegen.analysis import frames
-from tracegen.analysis.comparison import Comparison, ComparisonSummary
 from tracegen.analysis.inputs import Profile, read_input
 from tracegen.analysis.predict import analyse
 from tracegen.analysis.summary import Summary
@@ -19,7 +18,6 @@ from tracegen.api.places import expand, not_a_folder
 from tracegen.api.settings import typed
 from tracegen.corpus.layout import trace_at
 from tracegen.labels.user_rules import read_rules, rules_from
-from tracegen.report.comparison import write_compared
 from tracegen.report.prediction import write_prediction
 from tracegen.system.console import complain, track
 from tracegen.system.errors import InputError
@@ -32,6 +30,7 @@ from tracegen.traces.recording import Recording
 if TYPE_CHECKING:
     import pandas
 
+    from tracegen.analysis.comparison import Comparison, ComparisonSummary
     from tracegen.networks.model import Model
 
 Labels = Literal["auto", "model"]
@@ -122,10 +121,12 @@ class Results(dict[str, Result]):
         at = COLUMNS.index("step")
         return pandas.concat(parts, ignore_index=True)[[*COLUMNS[:at], "file", *COLUMNS[at:]]]
 
-    def compare(self) -> ComparisonSummary:
+    def compare(self) -> "ComparisonSummary":
         """Return what `comparison.json` holds: `files`, `slow_rank`, `findings` and `warnings`."""
         if len(self) < 2:
             raise InputError(f"a comparison needs two or more profiles, not {len(self)}; give predict a list of them")
+        from tracegen.analysis.comparison import Comparison
+
         names = _folder_names(list(map(Path, self)))
         named = {names[Path(path)]: result for path, result in self.items()}
         processes = {name: _processes(result) for name, result in named.items()}
@@ -254,7 +255,7 @@ class Written(NamedTuple):
 
     reports: dict[Path, tuple[Path, Summary]]
     """Each profile's path and summary, by the path of its page."""
-    comparison: Comparison | None
+    comparison: "Comparison | None"
     failed: list[str]
     """The name of each file that was refused, and the reason."""
 
@@ -284,9 +285,12 @@ def write_reports(
             summaries[names[path]], processes[names[path]] = result.summary, _processes(result)
             reports[(out / names[path] if several else out) / "report.html"] = path, result.summary
             del result  # only one file's launches are in memory at a time
-        comparison = Comparison(summaries, failed, processes) if len(summaries) > 1 else None
-        if comparison:
-            write_compared(folder, comparison)
+        comparison = None
+        if len(summaries) > 1:
+            from tracegen.analysis.comparison import Comparison  # only now, so that one profile starts sooner
+            from tracegen.report.comparison import write_compared
+
+            write_compared(folder, comparison := Comparison(summaries, failed, processes))
         elif several and summaries:
             write_text(folder / UNCOMPARED, *summaries)
     return Written(reports, comparison, failed)

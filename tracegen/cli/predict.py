@@ -1,31 +1,22 @@
 """The commands that label profiles: `predict` and `record`."""
 
-import traceback
 from pathlib import Path
 from typing import Annotated, Any
 
 from msgspec import Meta
 
-from tracegen.analysis.comparison import Comparison
 from tracegen.analysis.findings import duration, findings, plain
-from tracegen.analysis.gate import NOT_COMPARED, Verdict, allowed_slowdown, not_compared, verdict
 from tracegen.analysis.summary import Summary, is_simulated
 from tracegen.api.places import run_folder
 from tracegen.api.predict import Labeller, Written, profiles_in, write_reports
 from tracegen.api.settings import Invocation
-from tracegen.cli.main import until_the_reader_leaves
-from tracegen.report.comparison import change_tables, rank_table
 from tracegen.report.notes import notes
 from tracegen.report.prediction import class_rows
 from tracegen.report.rule_offer import rule_offer
-from tracegen.system.console import notice, print_table
+from tracegen.system.console import notice, print_list, print_table
 from tracegen.system.errors import InputError
 from tracegen.system.wording import counted
 from tracegen.traces.launches import NOT_KERNELS
-
-_MOST_FILES = 6
-"""With more, a table with a column per file is too wide for a terminal."""
-_RANK_TIMES, _KERNELS, _LONGEST_NAME = 7, 8, 50
 
 
 def run_predict(call: Invocation) -> int:
@@ -40,7 +31,9 @@ def run_predict(call: Invocation) -> int:
     than their spread, 2 if the steps cannot be compared, and otherwise 0.
     """
     if call.settings["max_slowdown"] is not None:
-        return _run_gate(call)
+        from tracegen.cli.gate import run_gate
+
+        return run_gate(call)
     labeller = labeller_of(call)
     with run_folder(call.path("out")) as out:
         files = _without_captures(profiles_in(call.files, out), call)
@@ -57,37 +50,6 @@ def _without_captures(files: list[Path], call: Invocation) -> list[Path]:
     return kept
 
 
-def _run_gate(call: Invocation) -> int:
-    """Write the reports of two files, and print the verdict last. Only a slowdown gives the exit status 1."""
-    allowed = allowed_slowdown(call.settings["max_slowdown"])
-    if len(call.files) != 2 or any(path.is_dir() for path in call.files):
-        given = "a folder" if any(path.is_dir() for path in call.files) else counted(len(call.files), "file")
-        raise InputError(f"max_slowdown= needs two files, not {given}; name the earlier profile, then the later one")
-    status = NOT_COMPARED
-    try:
-        labeller = labeller_of(call)
-        with until_the_reader_leaves(), run_folder(call.path("out")) as out:
-            written = write_reports(list(dict.fromkeys(call.files)), labeller.file, out)
-            status, text = _verdict(written, allowed)
-            print_reports(written, out)
-            print("", text, sep="\n", flush=True)
-    except (InputError, OSError):
-        raise
-    except Exception:  # Python's own status would be 1
-        traceback.print_exc()
-        return NOT_COMPARED
-    return status
-
-
-def _verdict(written: Written, allowed: float) -> Verdict:
-    if written.failed:
-        return not_compared("a file could not be labelled.")
-    summaries = [summary for _, summary in written.reports.values()]
-    twice = dict.fromkeys(("the first file", "the second"), summaries[0])  # if one file was given twice
-    status, text = verdict(written.comparison or Comparison(twice), allowed)
-    return Verdict(status, text + " (simulated)" * any(map(is_simulated, summaries)))
-
-
 def labeller_of(call: Invocation) -> Labeller:
     """What labels a file with the command's settings."""
     unchecked = ("labels", "max_bytes", "max_array_bytes", "step")
@@ -102,7 +64,9 @@ def print_reports(written: Written, out: Path) -> int:
     Nothing is printed while files are written, since a reader that stops early ends the command.
     """
     if compared := written.comparison:
-        _print_comparison(compared)
+        from tracegen.cli.comparison import print_comparison
+
+        print_comparison(compared)
     else:
         for path, summary in written.reports.values():
             _print_summary(path, summary)
@@ -123,7 +87,7 @@ def _print_summary(path: Path, summary: Summary) -> None:
     launches = counted(data["n_launches"], f"{data['source']} launch")
     file = str(path).encode(errors="replace").decode()
     print(f"{file}: {launches}{only} on {plain(str(data['gpu'] or 'an unnamed GPU'), 200)}")
-    _print_list(findings(summary), " (simulated)" * is_simulated(summary))
+    print_list(findings(summary), " (simulated)" * is_simulated(summary))
     for device in summary["devices"]:
         rows = [
             [row["name"], "unknown", "", ""]
@@ -136,27 +100,8 @@ def _print_summary(path: Path, summary: Summary) -> None:
     print(*notes(summary), *([] if rated else summary["efficiency"]["notes"][:1]), sep="\n")
 
 
-def _print_comparison(compared: Comparison) -> None:
-    """Print the findings, and the table of ranks or else those of classes, copies and kernels."""
-    print(f"Comparing {len(compared.files)} profiles")
-    _print_list(compared.findings, " (simulated)" * any(is_simulated(file.summary) for file in compared.files))
-    if compared.warnings:
-        print(*compared.warnings, "", sep="\n")
-    tables = [rank_table(compared, _RANK_TIMES)]
-    if sum(len(rank.files) for rank in compared.ranks) < len(compared.files) <= _MOST_FILES:
-        tables += change_tables(compared, _KERNELS, _LONGEST_NAME)
-    for table in (table for table in tables if table.rows):
-        print(table.title)
-        print_table(table.header, table.rows, table.text_columns)
-        print()
-
-
 def _count(launches: int) -> str:
     return f"{launches:,}" if launches else ""
-
-
-def _print_list(sentences: list[str], mark: str = "") -> None:
-    print("", *(f"{number}. {sentence}{mark}" for number, sentence in enumerate(sentences, 1)), "", sep="\n")
 
 
 def run_record(call: Invocation) -> int:

@@ -30,6 +30,7 @@ def split_name(name: str) -> tuple[str, str]:
     return namespaces + colons, function
 
 
+@lru_cache(maxsize=4096)
 def short_name(name: str) -> str:
     """The start of the name, without the namespaces that most kernels share."""
     return cut(_COMMON.sub("", _with_main_types(name) if name.startswith("_Z") else name[:LONGEST_NAME]), _SHORT)

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from tracegen.analysis.batches import step_of
 from tracegen.analysis.changes import Change
 from tracegen.analysis.compared_file import File
 from tracegen.analysis.comparison import Comparison
@@ -16,6 +15,7 @@ from tracegen.report.page import COLOURS, write_page
 from tracegen.report.prediction import link_to_comparison
 from tracegen.system.files import write_csv, write_json
 from tracegen.system.wording import amount, counted
+from tracegen.traces.batches import step_of
 from tracegen.traces.launches import ROWS
 
 _KERNELS_ON_THE_PAGE = 50

@@ -107,7 +107,7 @@ def timeline_data(launches: Launches, summary: Summary) -> dict[str, Any]:
 
 def packed(data: bytes) -> str:
     """Return `data` gzipped and in base64, which is safe anywhere in a page."""
-    return base64.b64encode(igzip.compress(data, mtime=0)).decode()
+    return base64.b64encode(igzip.compress(data, 1, mtime=0)).decode()
 
 
 def _calls(r: Recording, operators: Sequence[Operator]) -> tuple[list[int], list[int]]:

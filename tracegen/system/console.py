@@ -60,6 +60,11 @@ def track(items: Sequence[T], title: str) -> Iterator[T]:
             advance()
 
 
+def print_list(sentences: list[str], mark: str = "") -> None:
+    """Print numbered sentences between empty lines, each followed by `mark`."""
+    print("", *(f"{number}. {sentence}{mark}" for number, sentence in enumerate(sentences, 1)), "", sep="\n")
+
+
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], text_columns: int = 1) -> None:
     """Print rows whose first `text_columns` cells are text, and the rest numbers."""
     lines = [
