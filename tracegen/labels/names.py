@@ -255,7 +255,8 @@ def _rules_inside(function: str) -> Rules:
 def _class_of_function(namespaces: str, function: str) -> str | None:
     """Many kernels are instances of one template."""
     telling = _compiled(OTHER_MEANINGS).sub("_", function)
-    return _first((*FUSED, *LIBRARIES), function) or _first(WORDS, telling) or _first(NAMESPACES, namespaces)
+    fused = _first(FUSED, function) if function.lower().startswith("triton") else None
+    return fused or _first(LIBRARIES, function) or _first(WORDS, telling) or _first(NAMESPACES, namespaces)
 
 
 def prepares_a_convolution(kernel: str) -> bool:
@@ -271,12 +272,13 @@ def may_serve_a_bias(kernel: str) -> bool:
 
 
 def _first(rules: Rules, text: str) -> str | None:
-    return next((name for name, pattern in rules if _found(pattern, text)), None)
+    text = text[:LONGEST_NAME]
+    lower = text.lower()
+    return next((name for name, rule in rules if _compiled(rule).search(text if _CAPITALS in rule else lower)), None)
 
 
 def _found(pattern: str, text: str) -> bool:
-    text = text[:LONGEST_NAME]
-    return _compiled(pattern).search(text if _CAPITALS in pattern else text.lower()) is not None
+    return _first((("", pattern),), text) is not None
 
 
 @cache

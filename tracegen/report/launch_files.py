@@ -224,8 +224,8 @@ class _Tracks:
 def _lines(template: bytes, *columns: NDArray[Any]) -> Iterator[bytes]:
     """Yield `template % row` for the rows of these columns, many rows at a time."""
     for first in range(0, len(columns[0]), _LINES_AT_ONCE):
-        rows = zip(*(column[first : first + _LINES_AT_ONCE].tolist() for column in columns), strict=True)
-        yield b"".join([template % row for row in rows])
+        cells = np.stack([column[first : first + _LINES_AT_ONCE] for column in columns], 1, dtype=object)
+        yield template * len(cells) % tuple(cells.ravel().tolist())
 
 
 def _texts_at(texts: Sequence[bytes], index: NDArray[np.integer]) -> NDArray[np.object_]:

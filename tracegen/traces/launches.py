@@ -127,7 +127,7 @@ class Launches:
     def places(self) -> Iterator[tuple[str, ...]]:
         """For each context: its operator, innermost module and innermost range. Each is empty if there is none."""
         for operator, context in zip(self.operators, self.recording.contexts, strict=True):
-            yield operator, *(names[-1] if names else "" for names in (context.modules, context.ranges))
+            yield operator, *(context.modules[-1:] or [""]), *(context.ranges[-1:] or [""])
 
     def rows(self) -> Iterator[tuple[Any, ...]]:
         """The values of `COLUMNS` for each launch, in start order. An unknown number is None, an unknown text empty."""
