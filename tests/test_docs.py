@@ -206,7 +206,10 @@ def test_the_python_examples_run(page, tmp_path, monkeypatch):
     if any('"corpus"' in code for code in examples):
         planted_corpus(tmp_path / "corpus")
         monkeypatch.setattr(api, "train", partial(api.train, trainer={"max_epochs": 1}, fit={"min_crops": 160}))
-    for name in ("torch.cuda.synchronize", "torch.cuda.profiler.profile", "torch.autograd.profiler.emit_nvtx"):
+    on_a_gpu = [
+        f"torch.cuda.{name}" for name in ("synchronize", "profiler.profile", "CUDAGraph", "Stream", "stream", "graph")
+    ]
+    for name in (*on_a_gpu, "torch.autograd.profiler.emit_nvtx"):
         monkeypatch.setattr(name, mock.create_autospec(pkgutil.resolve_name(name), return_value=mock.MagicMock()))
     names = {"step": lambda: torch.ones(2).sum()}
     for code in examples:
