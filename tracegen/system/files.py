@@ -19,6 +19,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, BinaryIO
 
+import msgspec
 from filelock import FileLock
 
 _SCRATCH = re.compile(r"(\.[0-9a-f]{32})\.(partial|lock)")
@@ -188,8 +189,12 @@ def write_text(path: Path, text: str) -> None:
 
 
 def write_json(path: Path, value: Any) -> None:
-    """Write indented JSON atomically. NaN and infinity raise `ValueError`, since JSON has neither."""
-    write_text(path, json.dumps(value, indent=2, allow_nan=False) + "\n")
+    """Write indented JSON in ASCII, atomically. NaN and infinity raise `ValueError`, since JSON has neither."""
+    try:
+        text = msgspec.json.format(json.dumps(value, allow_nan=False))  # json is slow to indent
+    except msgspec.DecodeError:  # a lone surrogate, as from a file name that is not UTF-8
+        text = json.dumps(value, indent=2)
+    write_text(path, text + "\n")
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
