@@ -378,7 +378,7 @@ def test_a_cut_replay_is_not_taken_for_a_smaller_graph(pair):
     assert (products(result), outcome(result)) == ((2, flops(8)), (1, {"cut": 1}))
 
 
-def test_the_kernels_of_nsight_systems_are_paired(tmp_path):
+def test_the_kernels_of_nsight_systems_are_paired(tmp_path, tracegen):
     script = """
         INSERT INTO StringIds VALUES (9, 'cudaGraphLaunch_v10000');
         DELETE FROM CUPTI_ACTIVITY_KIND_RUNTIME WHERE rowid > 1;
@@ -387,6 +387,7 @@ def test_the_kernels_of_nsight_systems_are_paired(tmp_path):
     nsys = write_nsys(tmp_path / "r.sqlite", [("void gemm<(int)4>()", 1, 0), ("splitKreduce_kernel", 1, 0)], (), script)
     calls = [mm(8, kernel="void gemm<4>()")]
     capture = write_profile(tmp_path / "capture.json", Program().run(calls).capture(calls).events)
+    assert "capture with the PyTorch profiler, and give capture=FILE" in tracegen("predict", nsys).out
     assert products(predict(nsys, capture=capture)) == (1, flops(4))
     with pytest.raises(InputError, match="only files of the PyTorch profiler"):
         predict(capture, capture=nsys)
@@ -444,6 +445,7 @@ def test_import_keeps_one_profile_with_the_captures_labels(tmp_path, tracegen):
     assert "updated" not in tracegen("import", path, "root=c", f"capture={capture}").out
     printed = tracegen("import", path, "root=c", "group=g").out
     assert "operators of 515 further launches" in printed and "origin: operator 100.0%" in printed
+    assert "give capture=" not in printed
     assert (by_operator(), len(stored()), derive_again(tmp_path / "c", {})) == (515, 2, 0)
     assert {r.provenance.group for r in stored()} == {"g"}
     first, second = (

@@ -146,8 +146,11 @@ def _notes(result: Imported, origins: Ints) -> Iterator[str]:
     recording, provenance, policy = result.recording, result.recording.provenance, result.recording.label_policy
     if missing := missing_channels(recording, preferred_sets(sets_of(recording))):
         yield f"missing channels: {', '.join(missing)}"
-    yield from caveats(describe_data(recording))
-    if kept := sum(map(paired_launches, result.windows)) - paired_launches(recording):
+    data, kept = describe_data(recording), sum(map(paired_launches, result.windows)) - paired_launches(recording)
+    if kept and recording.pairing is None:  # the stored traces need no capture
+        data["graph_replays"] = None
+    yield from caveats(data)
+    if kept:
         yield f"kept from an earlier capture=: the operators of {counted(kept, 'further launch')}"
     if (graphs := len(recording.graphs)) and "graphs_not_expanded" not in provenance.flags:
         yield f"not labelled: {counted(graphs, 'CUDA graph')} whose kernels the file does not list"

@@ -33,14 +33,13 @@ class Pairing(IntEnum):
 
 
 _REASONS = {
-    "no_capture": "there is no capture; give capture=FILE, a profile that was recorded while the graphs were captured",
     "count": "no captured graph has that number of kernels and copies",
     "names": "the captured graphs of that length launch other kernels",
     "grids": "the captured graphs launch these kernels with other grids",
     "forked": "the graph runs on several streams, and the capture does not show which call made which kernel",
     "batch": "the step's batch is not that of a matching capture",
     "ambiguous": "the files do not show which of several like graphs ran",
-    "cut": "it lies at the profile's edge, and ran only a part of another replay's kernels",
+    "cut": "at the profile's start or end, a short graph cannot be told from a part of a longer one",
     "earlier": "the graph was captured before the profile began; give that capture as capture=FILE",
 }
 
@@ -93,4 +92,11 @@ def on_replays(replays: Replays) -> Iterator[str]:
     if paired:
         yield f"Paired {paired:,} of {counted(count, 'CUDA graph replay')} with the operators that were captured."
     for reason, number in replays["unpaired"].items():
-        yield f"{counted(number, 'CUDA graph replay')} {'is' if number == 1 else 'are'} unpaired: {_REASONS[reason]}."
+        some = counted(number, "CUDA graph replay")
+        if reason == "no_capture":
+            yield (
+                f"The operators inside {some} are unknown. "
+                "To get them, record the graphs' capture with the PyTorch profiler, and give capture=FILE."
+            )
+        else:
+            yield f"{some} {'is' if number == 1 else 'are'} unpaired: {_REASONS[reason]}."
