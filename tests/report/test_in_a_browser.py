@@ -410,6 +410,20 @@ def test_a_link_and_a_reload_land_on_their_section(page, tmp_path):
     page.wait(lambda: page.rows("gaps") and page.in_sight("#in-ranges"))
 
 
+def reload_keeps_the_place(page):
+    page.run("document.getElementById('gaps').scrollIntoView()")
+    page.wait(lambda: page.run("return history.state?.id") == "idle")
+    page.browser.refresh()
+    page.wait(lambda: page.rows("gaps") and abs(page.run("return gaps.getBoundingClientRect().top") - 48) < 2)
+
+
+def test_a_reload_returns_to_where_the_reader_has_scrolled(page):
+    page.open(training())
+    reload_keeps_the_place(page)
+    page.click("nav a", "Timeline")
+    reload_keeps_the_place(page)
+
+
 def compare(folder):
     profiles = [write_profile(folder / f"{i}.json", training(name)) for i, name in (("a", LONG), ("b", VARIANT))]
     return predict(profiles).write(folder / "compared")
@@ -430,6 +444,7 @@ def test_a_changed_template_argument_is_one_row_and_the_pages_link_to_each_other
 def test_kernels_with_one_short_name_show_how_they_differ(page):
     page.open(kineto_events([(LONG, 0, 9, None), (VARIANT, 10, 5, None), ("k", 20, 1, None)]))
     assert page.texts("#kernels .difference") == ["needle_at_the_end", "thread_at_the_end"]
+    assert page.run("return arguments[0].scrollWidth <= arguments[0].clientWidth", page.find("#kernels summary"))
 
 
 def test_copies_belong_to_their_ranges(page, shared):
@@ -544,8 +559,26 @@ def test_the_pages_work_in_firefox(firefox, tmp_path):
     page.click("nav a", "Ranges")
     page.browser.refresh()
     page.wait(lambda: page.rows("gaps") and page.in_sight("#in-ranges"))
+    reload_keeps_the_place(page)
     page.open_file(with_shapes(tmp_path / "p.json"))
     assert page.find("#roofline circle").value_of_css_property("fill") == "rgb(31, 119, 180)"
+
+
+def test_hostile_names_stay_text_in_operators_limits_and_changed_kernels(page, tmp_path):
+    names = [f"gemm<{HOSTILE * 2}, {n}>" for n in (1, 2)]
+    page.open(kineto_events([(name, 100 * i, 50, f"my::{HOSTILE}") for i, name in enumerate(names)]))
+    page.click("#operators td button")
+    page.click("#kernels summary")
+    page.wait(lambda: f"Launched by my::{HOSTILE}" in page.find("#kernels").text)
+    assert HOSTILE in page.find("#chosen-call").text and not page.texts("img")
+    files = [
+        write_ncu(tmp_path / f"{i}.csv", [(name.replace('"', '""'), 1000, {THROUGHPUT["sm"]: 90})])
+        for i, name in enumerate(names)
+    ]
+    page.visit(predict(files).write(tmp_path / "both"))
+    assert names[1] in page.texts("details > code") and not page.texts("img, script")
+    page.visit(tmp_path / "both/0/report.html")
+    assert "</script><script>" in page.find("#limits").text and not page.texts("img")
 
 
 def test_hostile_names_stay_text(page, tmp_path):

@@ -33,6 +33,20 @@ export function goTo(id, focused = byId(id)) {
   focused.focus({ preventScroll: true });
 }
 
+/** Returns to where the reader was, or to the address's section. The browser tried so while the page was still empty. */
+export function keepPlace() {
+  const topOf = (node) => node.getBoundingClientRect().top, target = () => byId(location.hash.slice(1));
+  if (history.state) scrollBy(0, topOf(byId(history.state.id)) - history.state.top);
+  else target()?.scrollIntoView();
+  // The place counts from a part of the page, since a reload changes the length of tables that were searched.
+  addEventListener("scrollend", () => {
+    const parts = [...document.querySelectorAll("#subject, section, h2[id]")];
+    const nearest = parts.sort((a, b) => Math.abs(topOf(a)) - Math.abs(topOf(b)))[0];
+    const part = target() && topOf(target()) >= 0 && topOf(target()) < innerHeight ? target() : nearest;
+    history.replaceState({ id: part.id, top: topOf(part) }, "");
+  });
+}
+
 /** Shows these lines beside the pointer. */
 export function showTooltip(event, lines) {
   const tip = byId("pointed"), room = document.documentElement;

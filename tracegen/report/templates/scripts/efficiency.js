@@ -67,7 +67,7 @@ function showUtilisation(rows) {
   table("utilisation", rows, [
     column("Class", "l1", { show: classLink }), time("Time", "time_ns", { first: true }),
     ...titles.map((title) => figure(title, (row) => row.measured[title], percent)),
-  ], { size: rows.length, note: "From the GPU's own counters, each as a share of its peak." });
+  ], { size: rows.length, cards: true, note: "From the GPU's own counters, each as a share of its peak." });
 }
 
 export function showEfficiency() {

@@ -1,6 +1,6 @@
 // Builds the page. The scripts import each other by file name, through the import map of prediction.py.
 import { startTimeline } from "controls.js";
-import { byId } from "dom.js";
+import { keepPlace } from "dom.js";
 import { showEfficiency } from "efficiency.js";
 import { showIdle } from "idle.js";
 import { showKernels } from "kernels.js";
@@ -15,5 +15,4 @@ for (const build of [showTime, showLimits, showEfficiency, showIdle, showKernels
     reportError(error); // and the other sections are still built
   }
 }
-// The browser went to the address's section while those above it were still empty.
-byId(location.hash.slice(1))?.scrollIntoView();
+keepPlace();
