@@ -9,7 +9,8 @@ LONGEST_NAME = 4096
 """Only this many characters of a kernel's name are read."""
 _SHORT, _LONGEST_WORD, _MOST_DIFFERENCES = 90, 24, 3
 _COMMON = re.compile(
-    r"^void |\b(at|native|c10|std|detail|cutlass)::|\(anonymous namespace\)::|<unnamed>::|\((int|bool)\)"
+    r"^void |\b(at|native|c10|std|detail|cutlass)::|\(anonymous namespace\)::|((?<!\w)<)?unnamed>::"
+    r"|\((int|bool)\)(?=[-\w])"
 )
 # Nsight Compute shortens `f<at::<unnamed>::g>` to `f<unnamed>::g>`, and ROCm appends `[clone .kd]`.
 _NO_PART = re.compile(r"\(anonymous namespace\)|(?<!\w)<unnamed>|unnamed>| \[clone [.\w]*\]")
@@ -70,9 +71,15 @@ def words_of(name: str) -> list[str]:
 
 
 def own_parts(words: Sequence[str]) -> list[str]:
-    """Different words, cut short. Long ones start at the underscore before their first difference."""
-    shared = words[0].rfind("_", 0, _common_length(words)) + 1 if max(map(len, words)) > _LONGEST_WORD else 0
-    return [cut("…" * bool(shared) + word[shared:], _LONGEST_WORD) for word in words]
+    """Different words, cut short. Long ones lose the parts between underscores with which all start and end."""
+    if max(map(len, words)) <= _LONGEST_WORD:
+        return list(words)
+    parts = [word.split("_") for word in words]
+    spare = min(map(len, parts)) - 1
+    start = min(_common_length(parts), spare)
+    end = min(_common_length([own[::-1] for own in parts]), spare - start)
+    middles = ("_".join(own[start : len(own) - end]) for own in parts)
+    return [cut("…" * bool(start) + middle + "…" * bool(end), _LONGEST_WORD) for middle in middles]
 
 
 def template_names(name: str) -> Iterator[str]:
