@@ -125,6 +125,32 @@ def test_a_servers_steps_are_compared_by_their_batches(compare):
     assert mixed["changes"] == {"-50000"}
 
 
+def test_only_servers_tables_name_the_kind_of_step(compare, tmp_path):
+    def kinds(name, *programs):
+        compare(*programs)
+        with (tmp_path / "o" / name).open(newline="") as file:
+            return [row.get("step_kind") for row in csv.DictReader(file)]
+
+    prefill, decode = ("step[EXTEND bs=1 toks=900]", 980), ("step[DECODE bs=8]", 80)
+    first, second = (server(prefill, *[decode] * 3) for _ in range(2))
+    assert kinds("comparison_kernels.csv", first, second) == ["decode"]
+    unlike = first, second, server(prefill, prefill), server(("no mark", 80))
+    assert kinds("comparison_kernels.csv", *unlike) == ["decode / decode / prefill / none"]
+    for number, program in enumerate((first, second)):
+        program.metadata["distributedInfo"] = {"rank": number, "world_size": 2}
+    assert kinds("ranks.csv", first, second) == ["decode", "decode"]
+    assert kinds("ranks.csv", rank(0), rank(1)) == [None, None]
+
+
+def test_a_changed_template_argument_is_one_kernel_in_the_findings_and_tables(compare):
+    before, after = Program(), Program()
+    before.kernel("void gemm<float, 64>(Params)", 10, time=100)
+    after.kernel("void gemm<float, 128>(Params)", 10, time=150)
+    compared = compare(before, after)
+    assert "kernel gemm<… 64 → 128 …> goes from 100.00 µs in p0 to 150.00 µs" in compared["findings"][-1]
+    assert re.search(r"\ngemm<… 64 → 128 …> .*\+50.0%\n", compared["shown"]) and "-100" not in compared["shown"]
+
+
 def test_vllms_steps_are_alike_while_their_contexts_are(compare):
     def decoding(first, time):
         marks = (f"execute_8_context_0(sq0sk0sqsq0sqsk0)_generation_8(sq8sk{first + 8 * i}sqsq8)" for i in range(3))

@@ -39,9 +39,8 @@ def write_compared(out: Path, compared: Comparison) -> None:
     by_class = ([row, *times] for row, times in _whole_times(compared.files))
     write_csv(out / "comparison.csv", ["class", *(f"{title} ns" for title in titles)], by_class)
     header = ["name", "kind", "l1", *(f"{title} {unit}" for title in titles for unit in ("count", "ns")), "change_ns"]
-    # Only servers' files have the last column, with the kind of step that their times are of.
-    kinds = " / ".join(dict.fromkeys(file.mean["kind"] or "" for file in compared.files))
-    last, kind = (["step_kind"], [kinds]) if kinds else ([], [])
+    served = any(file.mean["kind"] for file in compared.files)
+    last, kind = ["step_kind"] * served, [_step_kind(compared.files)] * served
     by_kernel = (
         [*row[:3], *(cell for pair in zip(row.counts, row.times, strict=True) for cell in pair), row.change_ns, *kind]
         for row in compared.kernels
@@ -49,13 +48,19 @@ def write_compared(out: Path, compared: Comparison) -> None:
     write_csv(out / "comparison_kernels.csv", header + last, by_kernel)
     if compared.ranks:
         columns, ranks = _rank_times(compared.ranks)
-        by_rank = ([rank.rank, rank.name, *times, *kind] for rank, times in ranks)
+        by_rank = ([rank.rank, rank.name, *times, *[_step_kind(rank.files)] * served] for rank, times in ranks)
         write_csv(out / "ranks.csv", ["rank", "file", *(f"{column} ns" for column in columns), *last], by_rank)
     write_json(out / "comparison.json", compared.summary())
     tables = [rank_table(compared), *change_tables(compared, _KERNELS_ON_THE_PAGE, 90), _whole_table(compared)]
     write_page(out / "comparison.html", "comparison.html", compared=compared, tables=tables, colours=COLOURS)
     for report in out.glob("*/report.html"):
         link_to_comparison(report)
+
+
+def _step_kind(files: Sequence[File]) -> str:
+    """The kind of a server's step that the files' times are of, or where those differ, that of each file."""
+    kinds = [file.mean["kind"] or "none" for file in files]
+    return " / ".join(kinds) if len(set(kinds)) > 1 else kinds[0]
 
 
 def rank_table(compared: Comparison, most_times: int | None = None) -> Table:
