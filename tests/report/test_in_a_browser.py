@@ -534,6 +534,10 @@ def test_a_graphs_kernels_are_found_by_the_operators_of_its_capture(page, shared
     assert product["Operator and shapes"].startswith("aten::mm [32, 4096], [4096, 24576]")
     page.click("#operators td button")
     assert [(row["Summed"], row["Launches"]) for row in page.rows("kernels")] == [(product["Time"], "36 launches")]
+    page.search("operators", "aten::mm")
+    page.click("#operators th button", "Operator and shapes")
+    widths = [re.search(r"(\d+)\]aten", name)[1] for name in page.column("operators", "Operator and shapes")]
+    assert widths == ["4096", "6144", "24576", "151936", "4096"]  # the last is [32, 12288] by [12288, 4096]
 
 
 def test_a_fused_kernel_has_a_bandwidth_and_no_flops(page, shared):

@@ -23,7 +23,7 @@ const SAVED = time("Saved at peak",
   { hint: "How much less time it would take at the GPU's peak rate" });
 const ratesNote = (text, rows) => (rows.some((row) => row.above_peak) ? `${text} ${ABOVE}` : text);
 
-function operatorName(name, { shapes, dtypes }) {
+function operatorName(_, { operator: name, shapes, dtypes }) {
   const inputs = element("span", { class: "quiet" }, ` ${shapes}`);
   return element("details", {}, element("summary", {}, code(name), inputs),
     element("div", {}, code(name), element("div", {}, "Shapes: ", code(shapes || "unknown")),
@@ -52,7 +52,7 @@ function showOperators(operators, rated) {
     bare: true, show: (n, { call }) => link(count(n, "kernel"), "Show its kernels", () => showKernelsOf({ call })),
   });
   table("operators", operators.map((row, i) => ({ ...row, call: timeline.calls[i] })), [
-    column("Operator and shapes", "operator", { kind: "text wide", show: operatorName }),
+    column("Operator and shapes", (row) => `${row.operator} ${row.shapes}`, { kind: "text wide", show: operatorName }),
     column("Class", (row) => row.l1 || null, { bare: true, show: classLabel }), ...gpuColumn(operators),
     time("Time", "time_ns", { first: true }), tally("Calls", "calls"), kernels, ...(rated ? RATES : []), ...saved,
   ], {
