@@ -151,6 +151,12 @@ def test_a_changed_template_argument_is_one_kernel_in_the_findings_and_tables(co
     assert re.search(r"\ngemm<… 64 → 128 …> .*\+50.0%\n", compared["shown"]) and "-100" not in compared["shown"]
 
 
+def test_a_changed_template_argument_is_compared_per_launch(compare, tmp_path):
+    before = write_ncu(tmp_path / "a", [("gemm<64>", 1000, {})] * 4 + [("relu", 100, {})] * 4)
+    after = write_ncu(tmp_path / "b", [("gemm<128>", 250, {})] * 2 + [("relu", 100, {})] * 2)
+    assert "mean launch of gemm<… 64 → 128 …> goes from 1.00 µs" in " ".join(compare(before, after)["findings"])
+
+
 def test_vllms_steps_are_alike_while_their_contexts_are(compare):
     def decoding(first, time):
         marks = (f"execute_8_context_0(sq0sk0sqsq0sqsk0)_generation_8(sq8sk{first + 8 * i}sqsq8)" for i in range(3))

@@ -73,7 +73,7 @@ class Comparison:
         )
         self.classes = _largest_first([row for row in classes if any(row.times) and row.name != "idle"])
         self.kernels = _kernel_changes(files, basis.totals)
-        self.per_launch = _per_launch(self.kernels) if basis.what == "launches" else []
+        self.per_launch = _per_launch(with_variants(self.kernels)[0]) if basis.what == "launches" else []
         """Where totals cannot be compared: the mean launch of each kernel that all files ran."""
         self.ranks, no_ranks = ranks_of_one_job(files, processes or {})
         self.slow_rank, verdict = slow_rank(self.ranks) if self.ranks else (None, "")

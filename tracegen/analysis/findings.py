@@ -6,7 +6,7 @@ from tracegen.analysis.limit_findings import limit_findings
 from tracegen.analysis.mean_step import Kind
 from tracegen.analysis.summary import Summary
 from tracegen.costs.limits import CAUSES
-from tracegen.labels.demangling import short_name
+from tracegen.labels.demangling import cut, short_name
 from tracegen.system.terminal import visible
 from tracegen.system.wording import counted
 from tracegen.traces.batches import step_of
@@ -38,8 +38,7 @@ def duration(ns: float) -> str:
 
 def plain(text: str, longest: int = 70) -> str:
     """A name from a profile, shortened, on one line, and with its control characters spelled out."""
-    text = " ".join(visible(text[:1000]).split())
-    return text if len(text) <= longest else text[: longest - 1] + "…"
+    return cut(" ".join(visible(text[:1000]).split()), longest)
 
 
 def percent(part: float, whole: float) -> str:

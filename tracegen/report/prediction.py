@@ -13,15 +13,13 @@ from operator import itemgetter
 from pathlib import Path
 from typing import TypedDict
 
-import msgspec
-
 from tracegen.analysis.findings import findings
 from tracegen.analysis.summary import Device, Summary, is_simulated
 from tracegen.report.launch_files import write_kernels, write_launches, write_perfetto
 from tracegen.report.notes import notes
 from tracegen.report.page import TEMPLATES, filled, head
 from tracegen.report.timeline import packed, timeline_data
-from tracegen.system.files import write_bytes, write_csv, write_text
+from tracegen.system.files import write_csv, write_json, write_text
 from tracegen.system.wording import counted
 from tracegen.traces.launches import ROWS, Launches
 
@@ -50,8 +48,7 @@ def write_prediction(out: Path, launches: Launches, summary: Summary) -> None:
     operators = map(itemgetter(*_OPERATOR_COLUMNS), summary["operators"])
     write_csv(out / "operators.csv", _OPERATOR_COLUMNS, operators)
     write_perfetto(out / "perfetto.json", launches, is_simulated(summary))
-    text = json.dumps(summary, ensure_ascii=False, allow_nan=False).encode(errors="replace")
-    write_bytes(out / "summary.json", msgspec.json.format(text) + b"\n")  # json is slow to indent
+    write_json(out / "summary.json", summary)
     write_text(out / "report.html", page(launches, summary, findings(summary), notes(summary)))
 
 
