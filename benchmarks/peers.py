@@ -51,7 +51,7 @@ def compare(profile: Path, python: Path, runs: int, labels: str, bytecode: str) 
         medians.append((median(wall), median(cpu)))
         print(f"  {name:9}{median(wall):6.2f} s ({min(wall):.2f} to {max(wall):.2f}), {median(cpu):.2f} s of CPU")
     wall, cpu = (theirs / ours for ours, theirs in zip(*medians, strict=True))
-    print(f"  HTA takes {wall:.1f} times as long, and {cpu:.1f} times the CPU time")
+    print(f"  HTA takes {wall:.2f} times as long, and {cpu:.2f} times the CPU time")
 
 
 if __name__ == "__main__":

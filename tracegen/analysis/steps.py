@@ -6,9 +6,7 @@ import numpy as np
 
 from tracegen.analysis.host import Host, joined_events
 from tracegen.analysis.optimizer_steps import optimised_steps
-from tracegen.analysis.rounds import RoundFinder
 from tracegen.analysis.step_marks import marked_steps
-from tracegen.analysis.work import work_of
 from tracegen.traces.arrays import Ints, rows_by
 from tracegen.traces.recording import Transfers
 
@@ -37,6 +35,9 @@ def find_steps(host: Host) -> Steps:
             if r.transfers.call_ns is None:
                 copy_step = _by_neighbours(host, step[:worked], r.transfers)
             return Steps(launch_step, copy_step, graph_step, method)
+    from tracegen.analysis.rounds import RoundFinder  # only now, since most profiles mark their steps
+    from tracegen.analysis.work import work_of
+
     step, methods, finder = np.full(worked, -1), set(), RoundFinder(host)
     for work in work_of(host):
         if found := finder.find(work):
