@@ -1,8 +1,6 @@
 """`python -m tracegen`, the same as `tracegen`."""
 
-import sys
-
-from tracegen.cli.main import main
+from tracegen.cli.main import command
 
 if __name__ == "__main__":
-    sys.exit(main())
+    command()

@@ -6,8 +6,8 @@ import importlib
 import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import Literal, NamedTuple
+from contextlib import contextmanager, suppress
+from typing import Literal, NamedTuple, NoReturn
 
 from tracegen import __version__
 from tracegen.system.console import complain, notice
@@ -50,6 +50,16 @@ COMMANDS = {
     "build": Command("capture", "compile the CUDA workloads ahead"),
     "starter": Command("capture", "capture the starter corpus into one archive"),
 }
+
+
+def command() -> NoReturn:
+    """Be the whole process. A `predict` without PyTorch has nothing to clean up, and skips Python's slow exit."""
+    status = main()
+    if sys.argv[1:2] == ["predict"] and "torch" not in sys.modules:
+        with suppress(OSError):  # then the usual exit reports it
+            print(end="", flush=True)
+            os._exit(status)
+    sys.exit(status)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

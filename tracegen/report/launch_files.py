@@ -1,4 +1,7 @@
-"""Writes `launches.csv`, `kernels.csv` and `perfetto.json`, quickly enough for millions of launches."""
+"""Writes `launches.csv`, `kernels.csv` and `perfetto.json`, quickly enough for millions of launches.
+
+Both are large and can be made again from the profile, so nothing waits for them to reach the disk.
+"""
 
 import heapq
 import json
@@ -18,7 +21,7 @@ from tracegen.analysis.limits import Limit
 from tracegen.labels.demangling import short_name
 from tracegen.labels.taxonomy import L2
 from tracegen.readers.values import Numbering
-from tracegen.system.files import atomic_write, csv_texts, write_csv
+from tracegen.system.files import csv_texts, staged, write_csv
 from tracegen.traces.arrays import Ints
 from tracegen.traces.launches import COLUMNS, PHASES, ROWS, SOURCES, SURE_OF, Launches, rows_of
 
@@ -36,7 +39,7 @@ def write_launches(path: Path, launches: Launches) -> None:
     names, l1, l2, sure_of, sources, phases = map(
         _cells, (r.names, (*ROWS, ""), (*L2, ""), SURE_OF, SOURCES, (*PHASES, ""))
     )
-    with atomic_write(path) as stream:
+    with staged(path) as partial, partial.open("wb") as stream:
         stream.write(csv_texts([COLUMNS])[0] + b"\r\n")
         for first in range(0, len(r), _ROWS_AT_ONCE):
             at = slice(first, first + _ROWS_AT_ONCE)
@@ -93,7 +96,7 @@ def write_perfetto(path: Path, launches: Launches, simulated: bool) -> None:
     origin = min(part.start_ns.min() for part in (r, r.transfers, r.graphs) if len(part))
     devices = np.unique(np.concatenate([r.device, r.transfers.device, r.graphs.device]))
     gaps, talks = unrecorded_gaps(launches), communicating_copies(launches)
-    with atomic_write(path) as stream:
+    with staged(path) as partial, partial.open("wb") as stream:
         stream.write(b'{"displayTimeUnit":"ns","traceEvents":[')
         for pid, device in enumerate(devices.tolist(), 1):
             title = f"GPU {device}" + " (simulated)" * simulated
