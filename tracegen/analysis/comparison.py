@@ -73,7 +73,9 @@ class Comparison:
         )
         self.classes = _largest_first([row for row in classes if any(row.times) and row.name != "idle"])
         self.kernels = _kernel_changes(files, basis.totals)
-        self.per_launch = _per_launch(with_variants(self.kernels)[0]) if basis.what == "launches" else []
+        self.joined_kernels, self.variants = with_variants(self.kernels)
+        """With one row for a kernel whose template arguments changed, and both whole names of each such row."""
+        self.per_launch = _per_launch(self.joined_kernels) if basis.what == "launches" else []
         """Where totals cannot be compared: the mean launch of each kernel that all files ran."""
         self.ranks, no_ranks = ranks_of_one_job(files, processes or {})
         self.slow_rank, verdict = slow_rank(self.ranks) if self.ranks else (None, "")
@@ -152,7 +154,7 @@ class Comparison:
         per = f" per {self.step}" * (self.step != "step")
         yield words.change(total) if total.change_ns else f"The kernel time{per} is the same in all files."
         classes = [row for row in self.classes if row.name not in NOT_KERNELS and row.times != total.times]
-        kernels = [row for row in with_variants(self.kernels)[0] if row.kind == "kernel"]
+        kernels = [row for row in self.joined_kernels if row.kind == "kernel"]
         yield from (words.change(row) for row in [*classes[:2], *kernels[:1]] if row.over(least))
         if copies := _heaviest_copies(self.kernels, least):
             whole = (sum(c["count"] for c in f.summary["copies"] if c["kind"] == copies.name) for f in self.files)

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tracegen.analysis.host import GRAPH_REPLAY, Host, joined_events
+from tracegen.analysis.host import Host, joined_events
 from tracegen.networks.batches import distinct
 from tracegen.traces.arrays import Ints, rows_by
+from tracegen.traces.replays import GRAPH_REPLAY
 
 _LEAST_NS = 200_000
 """A shorter loss cannot be told from latency."""

@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 
 from tracegen.traces.arrays import NO_TIME, Floats, Ints, SpanLabel, no_ints, rows_by
 from tracegen.traces.recording import Recording, Transfers
-from tracegen.traces.replays import CAPTURED
-from tracegen.traces.replays import GRAPH_REPLAY as GRAPH_REPLAY
+from tracegen.traces.replays import CAPTURED, GRAPH_REPLAY
 
 STEP_MARK = re.compile(r"ProfilerStep#(\d{1,18})$")
 OPTIMIZER = re.compile(r"Optimizer\.")

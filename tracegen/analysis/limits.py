@@ -19,6 +19,9 @@ _AGREEING = 2 / 3
 """A row has a limit if the launches with that limit take this share of its time."""
 _STALLS, _LEAST_STALL, _HIGH_STALL = 3, 0.05, 0.3
 
+_Key = tuple[str, str | None, tuple[int, ...], tuple[int, ...]]
+"""A kernel's name, kind of GPU, grid and block. An unknown grid or block is empty."""
+
 
 class Limit(TypedDict):
     """The launches of one kernel, grid and block on one kind of GPU.
@@ -64,11 +67,9 @@ def limits(launches: Launches) -> list[Limit]:
     rates, stalls = kernel_counters.rates(r), kernel_counters.stalls(r)
     if all(np.isnan(values).all() for name, values in (rates | stalls).items() if name != "waves"):
         return []
-    gpus, gpu_id = gpu_kinds(r)
-    keys = np.column_stack([r.name_id, gpu_id, np.nan_to_num(r.shape[:, :6]).astype(np.int64)])
-    keys, row, counts = np.unique(keys, axis=0, return_inverse=True, return_counts=True)
+    keys, row = _kernels(r)
     time = np.maximum(r.duration_ns, 1e-3)
-    summed = np.bincount(row, r.duration_ns)
+    counts, summed = np.bincount(row), np.bincount(row, r.duration_ns)
     classes = table(row, len(keys), launches.shown, len(ROWS), time).argmax(1)
     by_limit = table(row, len(keys), _limited_by(r, rates), len(LIMITS), time)
     agreed = np.where(by_limit.max(1) >= _AGREEING * by_limit.sum(1), by_limit.argmax(1), -1)
@@ -77,21 +78,40 @@ def limits(launches: Launches) -> list[Limit]:
     )
     rows = [
         {
-            "name": r.names[name],
+            "name": name,
             "l1": ROWS[classes[i]],
-            "grid": sizes[:3] if all(sizes[:3]) else None,
-            "block": sizes[3:] if all(sizes[3:]) else None,
+            "grid": list(grid) or None,
+            "block": list(block) or None,
             "launches": int(counts[i]),
             "summed_ns": round(summed[i]),
             "limited_by": LIMITS[agreed[i]],
             **{rate: values[i] for rate, values in means.items()},
             "stalls": _top_stalls({reason: shares[i] or 0 for reason, shares in stalled.items()}),
             "limits_ns": ranked(LIMITS[:-1], by_limit[i, :-1]),
-            "gpu": gpus[gpu].name,
+            "gpu": gpu,
         }
-        for i, (name, gpu, *sizes) in enumerate(keys.tolist())
+        for i, (name, gpu, grid, block) in enumerate(keys)
     ]
     return sorted(cast(list[Limit], rows), key=lambda row: -row["summed_ns"])
+
+
+def limit_rows(r: Recording, rows: list[Limit]) -> Ints:
+    """For each launch, the index of its row among these `limits`."""
+    index = {(x["name"], x["gpu"], tuple(x["grid"] or ()), tuple(x["block"] or ())): i for i, x in enumerate(rows)}
+    keys, key_id = _kernels(r)
+    return np.array([index[key] for key in keys])[key_id]
+
+
+def _kernels(r: Recording) -> tuple[list[_Key], Ints]:
+    """The distinct keys, and each launch's index into them."""
+    gpus, gpu_id = gpu_kinds(r)
+    columns = np.column_stack([r.name_id, gpu_id, np.nan_to_num(r.shape[:, :6]).astype(np.int64)])
+    distinct, index = np.unique(columns, axis=0, return_inverse=True)
+    keys: list[_Key] = []
+    for name, gpu, *sizes in distinct.tolist():
+        grid, block = (tuple(part) if all(part) else () for part in (sizes[:3], sizes[3:]))
+        keys.append((r.names[name], gpus[gpu].name, grid, block))
+    return keys, index
 
 
 def _limited_by(r: Recording, rates: dict[str, Floats]) -> Ints:

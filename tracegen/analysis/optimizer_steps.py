@@ -4,10 +4,11 @@ import re
 
 import numpy as np
 
-from tracegen.analysis.host import BACKWARD, GRAPH_REPLAY, OPTIMIZER_STEP, Host
+from tracegen.analysis.host import BACKWARD, OPTIMIZER_STEP, Host
 from tracegen.analysis.repeats import find_repeats, kinds_of
 from tracegen.analysis.step_marks import Windows, windows_of
 from tracegen.traces.arrays import NO_TIME, Ints
+from tracegen.traces.replays import GRAPH_REPLAY
 
 _FILLS = re.compile(r"aten::(ones_like|fill_|zero_|_foreach_zero_)$")
 """What `backward()` and `zero_grad()` launch, which is no forward pass."""

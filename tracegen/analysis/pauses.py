@@ -7,11 +7,12 @@ from itertools import chain, pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from tracegen.analysis.host import GRAPH_REPLAY, STEP_MARK, Host
+from tracegen.analysis.host import STEP_MARK, Host
 from tracegen.analysis.intervals import Intervals
 from tracegen.analysis.step_marks import Windows, marked_steps, server_marks
 from tracegen.traces.arrays import Ints, no_ints, rows_by
 from tracegen.traces.recording import Context
+from tracegen.traces.replays import GRAPH_REPLAY
 
 _START, _STOP = (re.compile(rf"(cuda|cu)Profiler{word}(_v\d+)?$") for word in ("Start", "Stop"))
 _GPU_ONLY = re.compile(r"aten::_?(cudnn|miopen)_(conv|batch|rnn$)|aten::_(flash|efficient)_attention_|triton_")

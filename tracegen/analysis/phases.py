@@ -66,7 +66,8 @@ def _in_process_of(host: Host, spans: Ints) -> NDArray[np.bool_]:
 def _shows_operators(launches: Launches, host: Host, phase: Ints) -> NDArray[np.bool_]:
     """For each launch, whether the profile would show it if autograd or an optimiser had called it."""
     r = launches.recording
-    explained = np.array([bool(c.operators) for c in r.contexts])[r.context_id] & ~host.is_paired
+    has_operator = np.array([bool(c.operators) for c in r.contexts])[r.context_id]
+    explained = has_operator & ~host.is_paired
     eager = (host.call_ns > NO_TIME) & (host.replay < 0) & (phase < 0)
     computes, mostly = launches.l1 != CLASSES.index(COMMUNICATION), np.ones(len(r), bool)
     for weight in (computes, computes * r.duration_ns.astype(float)):
@@ -79,9 +80,7 @@ def _shows_operators(launches: Launches, host: Host, phase: Ints) -> NDArray[np.
     halves = _in_process(host, (host.replay >= 0) & (phase == _BACKWARD) & ~host.is_paired)
     serves = _in_process_of(host, host.named(SERVER_MARK))
     shown = recorded & (mostly | serves) & (eager | ((host.replay >= 0) & halves))
-    if host.is_paired.any():
-        shown |= host.is_paired & (serves | np.array([bool(c.operators) for c in r.contexts])[r.context_id])
-    return np.asarray(shown)
+    return np.asarray(shown | (host.is_paired & (serves | has_operator)))
 
 
 def _trains(recording: Recording) -> NDArray[np.bool_]:

@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 
 from tracegen.analysis import pauses
 from tracegen.analysis.cut_replays import cut_replays
-from tracegen.analysis.host import GRAPH_REPLAY, Host, joined_events
+from tracegen.analysis.host import Host, joined_events
 from tracegen.analysis.intervals import Intervals
 from tracegen.traces.arrays import NO_TIME, Ints, no_ints, rows_by
 from tracegen.traces.launches import Launches
 from tracegen.traces.recording import Recording, Transfers
+from tracegen.traces.replays import GRAPH_REPLAY
 
 _API = r"_*(cuda|cu|hip)\w*?({})\w*$"
 _LAUNCH, _COPY, _FILL, _SYNC, _BEGIN_CAPTURE, _END_CAPTURE = (

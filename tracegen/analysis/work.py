@@ -8,11 +8,12 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from tracegen.analysis.host import BACKWARD, GRAPH_REPLAY, Host, calls_of
+from tracegen.analysis.host import BACKWARD, Host, calls_of
 from tracegen.analysis.repeats import kinds_of
 from tracegen.analysis.step_marks import windows_of
 from tracegen.traces.arrays import NO_TIME, Ints, no_ints, rows_by
 from tracegen.traces.recording import Recording
+from tracegen.traces.replays import GRAPH_REPLAY
 
 _LOSS = re.compile(r"(?<!aux_)(?<!z_)loss(?!y)|cross_?entropy", re.IGNORECASE)
 """Each layer of a mixture of experts may have auxiliary losses."""

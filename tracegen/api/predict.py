@@ -211,7 +211,7 @@ class Labeller:
         max_bytes: int,
         max_array_bytes: int,
         step: int | None,
-        capture: str | Path | None = None,
+        capture: str | Path | None,
     ) -> None:
         typed(labels, Labels, "labels")
         self._limits: list[int] = [typed(max_bytes, int, "max_bytes"), typed(max_array_bytes, int, "max_array_bytes")]

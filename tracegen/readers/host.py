@@ -150,7 +150,7 @@ class Host:
         wanted, keys = calls.matched(correlations, process_id, name)
         rows, rank = np.flatnonzero(np.isin(keys, wanted)), _indices(self.thread_ids, sorted(self.thread_ids))
         rows = rows[np.lexsort((calls.start[rows], rank[calls.thread[rows]]))]
-        encloses = np.array([label[0] != "overhead" for label in labels], bool)
+        encloses = self._encloses()
         stacks = Numbering[tuple[int, ...]]({(): 0})
         stack = stacks.of(_sweep(table(self._spans, _WIDTH), table(self._calls, _WIDTH)[rows], rank, encloses))
         stack_id = np.append(stack, 0)[first_with(wanted, keys[rows], np.flatnonzero(stack))]
@@ -162,12 +162,16 @@ class Host:
         context_id, contexts = distinct_contexts(([labels[j] for j in listed[i]] for i in used), self._make_call)
         return context_id[stack_id], contexts
 
+    def _encloses(self) -> NDArray[np.bool_]:
+        """For each label, whether its spans count as lying around a call. The profiler's own work does not."""
+        return np.array([label[0] != "overhead" for label in self.labels], bool)
+
     def around(self, rows: Ints) -> list[tuple[Enclosing, ...]]:
         """The spans around each of these rows of `calls()`, outermost first."""
         spans, calls, labels = table(self._spans, _WIDTH), table(self._calls, _WIDTH)[rows], list(self.labels)
         numbered, order = spans.copy(), np.lexsort((calls[:, 0], calls[:, _THREAD]))
         numbered[:, _LABEL] = range(len(spans))
-        encloses = np.array([label[0] != "overhead" for label in labels], bool)[spans[:, _LABEL]]
+        encloses = self._encloses()[spans[:, _LABEL]]
         stacks = list(_sweep(numbered, calls[order], np.arange(len(self.thread_ids), dtype=np.int32), encloses))
         call = cache(self._make_call)
 

@@ -9,7 +9,6 @@ from tracegen.analysis.compared_file import File
 from tracegen.analysis.comparison import Comparison
 from tracegen.analysis.findings import duration, plain
 from tracegen.analysis.ranks import Rank
-from tracegen.analysis.variants import with_variants
 from tracegen.labels.demangling import differences, short_name
 from tracegen.report.page import COLOURS, write_page
 from tracegen.report.prediction import link_to_comparison
@@ -80,7 +79,7 @@ def change_tables(compared: Comparison, most: int, longest: int) -> Iterator[Tab
     Names are cut to `longest` characters. Times that do not measure the same thing have no change.
     """
     files, measure = compared.files, f"per {compared.step}" if compared.in_steps else "in all"
-    titles, (kernels, variants) = [file.title for file in files], with_variants(compared.kernels)
+    titles, variants = [file.title for file in files], compared.variants
     measures = [f"per {step_of(file.mean['kind'])}" if file.steps else "in all" for file in files]
     if len(set(measures)) > 1:
         titles, measure = [f"{title} {own}" for title, own in zip(titles, measures, strict=True)], "in each file"
@@ -108,7 +107,7 @@ def change_tables(compared: Comparison, most: int, longest: int) -> Iterator[Tab
         yield largest("Kernels: launches and mean time per launch", "kernel", compared.per_launch, "of")
     yield table(f"Classes: summed time {measure}", ["class"], [*compared.classes, compared.all_kernels])
     for kind, title in (("copy", "Copies"), ("kernel", "Kernels"))[: 1 if compared.per_launch else 2]:
-        changes = [row for row in kernels if row.kind == kind]
+        changes = [row for row in compared.joined_kernels if row.kind == kind]
         yield largest(f"{title}: count and summed time {measure}", kind, changes)
 
 

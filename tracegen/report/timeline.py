@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 from isal import igzip
 
-from tracegen.analysis.call_costs import gpu_kinds
 from tracegen.analysis.communication import communicating_copies
 from tracegen.analysis.efficiency import PARTIAL, Operator, described
 from tracegen.analysis.host import Host, joined_events
 from tracegen.analysis.idle import unrecorded_gaps
-from tracegen.analysis.limits import Limit
+from tracegen.analysis.limits import limit_rows
 from tracegen.analysis.ranges import copies_by_range
 from tracegen.analysis.summary import Summary
 from tracegen.costs.operators import worker
 from tracegen.labels.demangling import differences, short_name
 from tracegen.labels.taxonomy import L2
+from tracegen.readers.values import Numbering
 from tracegen.traces.launches import PHASES, ROWS, SOURCES, Launches
 from tracegen.traces.recording import Ints, Recording
 
@@ -48,10 +48,8 @@ def timeline_data(launches: Launches, summary: Summary) -> dict[str, Any]:
     kinds, kind_id = np.unique(np.concatenate([moves.kind, graphs.kind, ["unrecorded"]]), return_inverse=True)
     kind_id += len(r.names)
     (calls, call_of), short = _calls(r, summary["operators"]), list(map(short_name, r.names))
-    places: dict[tuple[str | int, ...], int] = {("", "", "", -1): 0}
-    place_of = [
-        places.setdefault((*place, call), len(places)) for place, call in zip(launches.places(), call_of, strict=True)
-    ]
+    places = Numbering[tuple[str | int, ...]]({("", "", "", -1): 0})
+    place_of = places.of((*place, call) for place, call in zip(launches.places(), call_of, strict=True))
     parts: dict[str, Items] = {
         "steps": _steps(launches),
         "ranges": {
@@ -61,7 +59,7 @@ def timeline_data(launches: Launches, summary: Summary) -> dict[str, Any]:
         },
         "launches": {
             "start": r.start_ns, "duration": r.duration_ns, "device": r.device, "lane": _streams(launches),
-            "row": launches.shown, "name": r.name_id, "place": np.array(place_of, np.int32)[r.context_id],
+            "row": launches.shown, "name": r.name_id, "place": place_of.astype(np.int32)[r.context_id],
             "l2": launches.shown_l2, "source": launches.source, "step": schedule.step, "phase": schedule.phase,
             "stream": r.stream,
         },
@@ -82,7 +80,7 @@ def timeline_data(launches: Launches, summary: Summary) -> dict[str, Any]:
     }  # fmt: skip
     columns = dict(_COLUMNS)
     if summary["limits"]:
-        columns["limit"], parts["launches"]["limit"] = ("<i4", -1), _limit_rows(r, summary["limits"])
+        columns["limit"], parts["launches"]["limit"] = ("<i4", -1), limit_rows(r, summary["limits"])
     order, lanes = _arranged(parts)
     gap = np.diff(_joined(parts, "start")[order], prepend=r.start_ns.min())
     return {
@@ -128,19 +126,6 @@ def _calls(r: Recording, operators: Sequence[Operator]) -> tuple[list[int], list
                 break
         of_contexts.append(row)
     return of_rows, of_contexts
-
-
-def _limit_rows(r: Recording, limits: Sequence[Limit]) -> Ints:
-    """For each launch, the row of its kernel, kind of GPU, grid and block."""
-    gpus, gpu_id = gpu_kinds(r)
-    rows = {(row["name"], row["gpu"], *(row["grid"] or [0]), *(row["block"] or [0])): i for i, row in enumerate(limits)}
-    keys = np.column_stack([r.name_id, gpu_id, np.nan_to_num(r.shape[:, :6]).astype(np.int64)])
-    keys, index = np.unique(keys, axis=0, return_inverse=True)
-    found = []
-    for name, gpu, *sizes in keys.tolist():
-        grid, block = (part if all(part) else [0] for part in (sizes[:3], sizes[3:]))
-        found.append(rows[r.names[name], gpus[gpu].name, *grid, *block])
-    return np.array(found)[index]
 
 
 def _joined(parts: dict[str, Items], key: str, kind: str = "i8", absent: int = 0) -> Any:
