@@ -33,9 +33,9 @@ def not_compared(why: str) -> Verdict:
 
 
 def verdict(compared: Comparison, allowed: float) -> Verdict:
-    """Fail if any like steps are slower by more than `allowed` and than their noise.
+    """Fail if any matching steps are slower by more than `allowed` and by more than their spread.
 
-    To pass, like steps must also be at least half of each file's.
+    To pass, at least half of each file's steps must also have a match in the other.
     """
     likes = [like for like in compared.like if like.length.alike and all(like.length.times)]
     if not likes:
@@ -52,9 +52,9 @@ def verdict(compared: Comparison, allowed: float) -> Verdict:
         (f"{like:,} of {steps:,} steps in {file.name}" for like, steps, file in counts if like < steps), " and "
     )
     if any(2 * like < steps for like, steps, _ in counts):
-        return not_compared(f"only {part} have their like in the other file. Profile the same work in both runs.")
-    rest += f" Only {part} have their like in the other file." * bool(part)
-    why = "the spread of the steps. Profile more steps to tell such a change" if over else limit
+        return not_compared(f"only {part} match a step of the other file. Profile the same work in both runs.")
+    rest += f" Only {part} match a step of the other file." * bool(part)
+    why = "the spread of the steps. Profile more steps to detect a change of this size" if over else limit
     return Verdict(PASSED, f"Passed: {'at worst, ' * (len(rows) > 1)}{_course(rows[0])}, which is within {why}.{rest}")
 
 

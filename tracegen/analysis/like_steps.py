@@ -1,4 +1,4 @@
-"""Sets each group of a file's steps, such as a server's steps of one batch, against its like in the other files."""
+"""Matches each group of a file's steps, such as a server's steps of one batch, with the same in the other files."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -25,7 +25,10 @@ class Like(NamedTuple):
 
 
 def like_steps(means: list[MeanStep], basis: Basis, typical: list[Change]) -> list[Like]:
-    """The groups that all files have, the commonest first. Where the `typical` step is one, it stands for that."""
+    """The groups that all files have, the commonest first.
+
+    If the typical step is one of these groups, its row in `typical` is used for it, and comes first.
+    """
     first, *others = groups = [basis.groups(mean) for mean in means]
     main = means[0]["kinds"][0]["batches"] if means[0]["kinds"] else []
     whole = basis.what in ("steps", "step time") and (len(main) == 1 or not all(groups))
@@ -44,7 +47,7 @@ def like_steps(means: list[MeanStep], basis: Basis, typical: list[Change]) -> li
 
 
 def _spread(timing: Timing, commonest: Timing) -> list[float]:
-    """A few steps show little of their spread, so the commonest steps' counts too, widened for the smaller number."""
+    """A rare group's spread is at least that of the commonest group, widened since it has fewer steps."""
     own, lent = timing["spread"] or NO_SPREAD, commonest["spread"] or NO_SPREAD
     wider = sqrt(commonest["steps"] / timing["steps"] / 2) if timing["steps"] < _RARE else 0
     return [min(own[0], max(lent[0] ** wider, 1 / REACH)), max(own[1], min(lent[1] ** wider, REACH))]
@@ -53,7 +56,7 @@ def _spread(timing: Timing, commonest: Timing) -> list[float]:
 def _pooled(likes: list[Like]) -> Iterator[Like]:
     """Among many rare batches, one would be slow by chance, so the one with the median change stands for all.
 
-    One whose 3 or more steps are longer than any spread excuses still stands alone.
+    A batch of 3 or more steps is still judged alone if it is slower by more than any spread could explain.
     """
     rare = defaultdict(list)
     for like in likes:

@@ -24,9 +24,9 @@ REACH = 1.25
 
 
 def spread(values: Floats, like: Ints, in_median: NDArray[np.bool_] | None = None) -> Spread | None:
-    """The range of the median, or None if no two values are alike, which those with one number in `like` are.
+    """The range of the median. Values with the same number in `like` form a group, and None means no group has two.
 
-    Several groups count by their sizes. `in_median` selects the values that the median is of, if it is not of all.
+    Groups are weighted by their sizes. `in_median` selects the values for the median, if those are not all.
     """
     sums, groups = np.zeros(3), rows_by(like).values()
     for rows in groups:

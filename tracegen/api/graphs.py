@@ -10,7 +10,7 @@ from tracegen.traces.recording import Recording
 
 
 def pairing_with(capture: str | Path | None, max_bytes: int) -> Callable[[Recording, object], Recording]:
-    """Read the capture, if any. The result pairs a Recording with it, and takes that one's name for its messages."""
+    """Read the capture, if any. Return a function that pairs a Recording with it, given its name for messages."""
     if capture is None or capture == "":
         return lambda recording, _: recording
     if not isinstance(capture, str | os.PathLike):

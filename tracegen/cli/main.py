@@ -53,7 +53,7 @@ COMMANDS = {
 
 
 def command() -> NoReturn:
-    """Be the whole process. A `predict` without PyTorch has nothing to clean up, and skips Python's slow exit."""
+    """Run `main` and exit. A `predict` without PyTorch has nothing to clean up, and skips Python's slow exit."""
     status = main()
     if sys.argv[1:2] == ["predict"] and "torch" not in sys.modules:
         with suppress(OSError):  # then the usual exit reports it

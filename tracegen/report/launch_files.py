@@ -1,6 +1,6 @@
 """Writes `launches.csv`, `kernels.csv` and `perfetto.json`, quickly enough for millions of launches.
 
-Both are large and can be made again from the profile, so nothing waits for them to reach the disk.
+The first and the last are large and can be made again from the profile, so they are written without `fsync`.
 """
 
 import heapq
