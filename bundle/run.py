@@ -1,7 +1,8 @@
 """Captures from this folder alone, without make, a network or a compiler.
 
     python run.py check OUT [backend=NAME]
-        The doctor, the GPU tests, and a small capture, training and evaluation, within three minutes.
+        The doctor, the GPU tests, and a small capture, training and evaluation, within three minutes,
+        or nine on a GPU that takes one process at a time.
         Leaves check.log and check.tar.gz in OUT.
 
     python run.py capture OUT [budget_s=510] [backend=NAME] [any other setting in project/configs/starter.yaml]
@@ -26,8 +27,8 @@ import tempfile
 import threading
 import time
 import zipfile
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
@@ -38,6 +39,10 @@ CHECK_S = 170
 _SHARING_S = 45
 _BACKENDS = ("nsight", "launch", "estimate")
 _SAMPLE = ("kernel=ops", "only=activation_[gr]elu/*/dt-fp16")
+_MOTIF_TESTS = ("test_motifs.py",)
+_COUNTER_TESTS = ("test_channels.py", "test_commands.py")
+_ASK_MODE = """from tracegen.capture import device
+print("shared" if device.allows_two_processes() or not device.driver_version() else "exclusive")"""
 
 
 class Refusal(Exception):
@@ -139,11 +144,20 @@ def check(runner: Runner, out: Path, settings: Sequence[str]) -> int:
     """Run the doctor, the GPU tests and a small pipeline, and write `check.tar.gz` to `out`. Returns the exit status.
 
     The steps run in three parallel lanes. All that use ncu share one, since only one process can hold the counters.
+    On a GPU that takes one process at a time, the lanes run one after another, and get three times as long.
     """
     results: list[Result] = []
+    lanes: list[Future[None]] = []
+    exclusive = "exclusive" in runner.run("mode", ["-c", _ASK_MODE], CHECK_S).output.splitlines()
+    other_tests = {path.name for path in PROJECT.glob("tests/gpu/test_*.py")} - {*_MOTIF_TESTS, *_COUNTER_TESTS}
+
+    def start(lane: Callable[..., None], *arguments: str) -> None:
+        lanes.append(pool.submit(lane, *arguments))
+        if exclusive:
+            wait(lanes)
 
     def step(name: str, *arguments: str | Path) -> Result:
-        results.append(result := runner.run(name, arguments, CHECK_S))
+        results.append(result := runner.run(name, arguments, CHECK_S * (3 if exclusive else 1)))
         return result
 
     def tests(name: str, *files: str) -> None:
@@ -156,19 +170,17 @@ def check(runner: Runner, out: Path, settings: Sequence[str]) -> int:
             step("evaluate", PROJECT / "evaluate.py")
 
     with ThreadPoolExecutor() as pool:
-        lanes = [
-            pool.submit(tests, "motifs", "test_motifs.py"),
-            pool.submit(tests, "timelines", "test_timelines.py", "test_training.py"),
-        ]
+        start(tests, "motifs", *_MOTIF_TESTS)
+        start(tests, "others", *sorted(other_tests))
         doctor = step("doctor", "-m", "tracegen", "doctor").output
         has_counters = "backend=nsight: ready" in doctor
         backend = _backend(settings) or ("nsight" if has_counters else "launch")
         captured = step("capture", PROJECT / "tracegen/run.py", *_SAMPLE, "root=corpus", f"backend={backend}")
         if captured.status == 0:
-            lanes.append(pool.submit(train_and_evaluate))
+            start(train_and_evaluate)
         if has_counters or "backend=launch: ready" not in doctor:
             wait(lanes[:2], _SHARING_S)  # the tests of counter values should have the GPU to themselves
-            tests("counters", "test_channels.py", "test_commands.py")
+            tests("counters", *_COUNTER_TESTS)
         for lane in lanes:
             lane.result()
 

@@ -21,6 +21,11 @@ with contextlib.suppress(ImportError):  # `make test-gpu` needs only pytest
     settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """Once this process holds a GPU in exclusive mode, no worker can use it. So the tests that hold it go last."""
+    items.sort(key=lambda item: item.get_closest_marker("holds_gpu") is not None)
+
+
 def pytest_collection_finish():
     gc.freeze()
 

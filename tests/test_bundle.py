@@ -5,6 +5,8 @@ import re
 import subprocess
 import sys
 import tarfile
+import threading
+import time
 import tomllib
 import zipfile
 
@@ -12,6 +14,7 @@ import pytest
 from builders import recording
 
 from bundle import make as bundle
+from bundle import run as commands
 from tracegen.corpus.layout import Location
 from tracegen.system.errors import InputError
 from tracegen.traces.recording_file import write_recording
@@ -120,6 +123,35 @@ def test_run_py_refuses_in_one_line(make, tmp_path):
     assert (folder / "out/starter.tar.gz").read_text() == "no archive"
     (folder / "machine.txt").write_text("sparc")
     assert "is for Linux on sparc" in run_py(folder, "check", "out", status=2)
+
+
+class StandInRunner:
+    """Every step passes. Unless the GPU is exclusive, the first three steps wait for each other."""
+
+    def __init__(self, work, mode):
+        self.work, self.mode, self.say = work, mode, print
+        self.files, self.running, self.most_at_once = [], set(), 0
+        self.together = threading.Barrier(1 if mode == "exclusive" else 3, timeout=60)
+
+    def run(self, name, arguments, until_s):
+        self.files += [word for word in arguments if "tests/gpu" in str(word)]
+        self.running.add(name)
+        self.most_at_once = max(self.most_at_once, len(self.running))
+        if name in ("motifs", "others", "doctor"):
+            self.together.wait()
+        time.sleep(0.01)
+        self.running.remove(name)
+        printed = self.mode if name == "mode" else "backend=nsight: ready\nbackend=launch: ready"
+        return commands.Result(name, 0, 0, printed)
+
+
+@pytest.mark.parametrize("mode", ["shared", "exclusive"])
+def test_check_runs_every_gpu_test_once_and_takes_turns_on_an_exclusive_gpu(tmp_path, monkeypatch, mode):
+    monkeypatch.setattr(commands, "PROJECT", bundle.CHECKOUT)
+    runner = StandInRunner(tmp_path, mode)
+    assert commands.check(runner, tmp_path, []) == 0
+    assert sorted(runner.files) == sorted(bundle.CHECKOUT.glob("tests/gpu/test_*.py"))
+    assert (runner.most_at_once == 1) == (mode == "exclusive")
 
 
 @pytest.mark.slow

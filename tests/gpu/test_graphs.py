@@ -4,7 +4,7 @@ import pytest
 
 from tracegen import predict
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.holds_gpu]
 
 
 def test_a_replay_gets_the_operators_of_its_capture(tmp_path):

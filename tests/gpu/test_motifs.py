@@ -8,7 +8,7 @@ from tracegen.workloads.base import Skip
 from tracegen.workloads.cuda.build import LIBRARIES, architecture, build_libraries
 from tracegen.workloads.cuda.motifs import MOTIFS
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.holds_gpu]
 
 
 @pytest.fixture(scope="module")

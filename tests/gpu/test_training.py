@@ -3,7 +3,7 @@ import json
 import pytest
 from builders import planted_corpus
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.holds_gpu]
 
 
 def test_a_model_trains_on_the_gpu_and_scores_on_the_cpu(tracegen, tmp_path):
