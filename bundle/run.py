@@ -41,8 +41,10 @@ _BACKENDS = ("nsight", "launch", "estimate")
 _SAMPLE = ("kernel=ops", "only=activation_[gr]elu/*/dt-fp16")
 _MOTIF_TESTS = ("test_motifs.py",)
 _COUNTER_TESTS = ("test_channels.py", "test_commands.py")
-_ASK_MODE = """from tracegen.capture import device
-print("shared" if device.allows_two_processes() or not device.driver_version() else "exclusive")"""
+_ASK_MODE = (
+    "from tracegen.capture import device; "
+    "print('shared' if device.allows_two_processes() or not device.driver_version() else 'exclusive')"
+)
 
 
 class Refusal(Exception):
