@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tracegen.capture.backends import Backend, Outcome
+from tracegen.capture.backends import PROBE, Backend, Outcome
 from tracegen.capture.nsight import Nsight
 from tracegen.capture.order import balanced
 from tracegen.capture.sweep import BACKENDS, sweep
@@ -45,8 +45,8 @@ def time_swept(sample: Sequence[Workload], root: Path, backend: type[Backend]) -
 def time_alone(sample: Sequence[Workload], root: Path, backend: type[Backend]) -> tuple[float, int]:
     """Capture each workload in a process of its own. Return the seconds and the number of traces that were timed.
 
-    Workloads that fail are not timed. With `Nsight`, only ncu is restarted, and one worker takes all the timelines.
-    The first workload has to wait for that worker to start, so it is not timed either.
+    Workloads that fail are not timed. With `Nsight`, the time includes the start of ncu, but not that of the worker
+    that takes the timelines.
     """
     if backend is not Nsight:
         runs = [time_swept([workload], root, backend) for workload in sample]
@@ -55,12 +55,13 @@ def time_alone(sample: Sequence[Workload], root: Path, backend: type[Backend]) -
 
     class NcuEach(Nsight):
         def capture(self, workloads: Iterable[Workload]) -> Iterator[Outcome]:
-            for number, workload in enumerate(workloads):
+            for workload in workloads:
+                self.record(PROBE)  # starts the timeline worker, which in exclusive mode ends before each ncu
                 started, captured = time.perf_counter(), False
                 for outcome in super().capture([workload]):
                     captured = isinstance(outcome.result, Recording)
                     yield outcome
-                if number and captured:
+                if captured:
                     times.append(time.perf_counter() - started)
 
     sweep(sample, root, on_one_device(NcuEach))
@@ -109,8 +110,7 @@ def main() -> None:
     channels = "launch" if options.backend == "launch" else "counters"
 
     sample = balanced(ops.workloads())[: options.swept]
-    count = options.alone + (backend is Nsight)  # with Nsight, the first workload is not timed
-    some = sample[:: max(len(sample) // count, 1)][:count]
+    some = sample[:: max(len(sample) // options.alone, 1)][: options.alone]
     with tempfile.TemporaryDirectory() as folder:
         swept_root, alone_root = Path(folder, "swept"), Path(folder, "alone")
         swept_s, swept = time_swept(sample, swept_root, backend)

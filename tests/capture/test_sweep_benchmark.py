@@ -3,17 +3,21 @@
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 from capture.test_passes import workload
 
 from benchmarks import sweep as benchmark
 from tracegen.capture.nsight import Nsight
 
 
-def test_alone_restarts_only_ncu_and_times_neither_the_first_workload_nor_a_failure(gpu, tmp_path, monkeypatch):
-    monkeypatch.setattr(benchmark, "time", SimpleNamespace(perf_counter=lambda: len(gpu("starts"))))
+@pytest.mark.parametrize("exclusive", [False, True])
+def test_alone_times_one_start_of_ncu_per_workload_and_no_failure(gpu, tmp_path, monkeypatch, exclusive):
+    if exclusive:
+        monkeypatch.setenv("EXCLUSIVE", "1")
+    monkeypatch.setattr(benchmark, "time", SimpleNamespace(perf_counter=lambda: len(gpu("workers"))))
     sample = [workload("first"), workload("mismatch", fault=lambda: ("tanh",)), workload("last")]
-    assert benchmark.time_alone(sample, tmp_path / "c", Nsight) == (1, 1)
-    assert gpu("workers") == ["timeline", "ncu", "ncu", "ncu"]
+    assert benchmark.time_alone(sample, tmp_path / "c", Nsight) == (2, 2)
+    assert gpu("workers") == (["timeline", "ncu"] * 3 if exclusive else ["timeline", "ncu", "ncu", "ncu"])
     assert len(benchmark.channel_means(tmp_path / "c", "counters")) == 2
 
 
