@@ -41,6 +41,11 @@ _BACKENDS = ("nsight", "launch", "estimate")
 _SAMPLE = ("kernel=ops", "only=activation_[gr]elu/*/dt-fp16")
 _MOTIF_TESTS = ("test_motifs.py",)
 _COUNTER_TESTS = ("test_channels.py", "test_commands.py")
+_EVIDENCE = (
+    "corpus", "runs/*/report.html", "runs/*/metrics.json",
+    "*/*[0-9]/**/failures", "counters/corpus0/kernels", "counters/*[0-9]/o/ncu.log", "others/*[0-9]/*.json.gz",
+)  # fmt: skip
+"""What `check` packs: the pipeline's results, and what the GPU tests leave, so that a failure can be studied later."""
 _ASK_MODE = (
     "from tracegen.capture import device; "
     "print('shared' if device.allows_two_processes() or not device.driver_version() else 'exclusive')"
@@ -187,7 +192,7 @@ def check(runner: Runner, out: Path, settings: Sequence[str]) -> int:
             lane.result()
 
     with tarfile.open(out / "check.tar.gz", "w:gz", compresslevel=3) as tar:
-        for pattern in ("corpus", "runs/*/report.html", "runs/*/metrics.json", "*/*[0-9]/failures"):
+        for pattern in _EVIDENCE:
             for path in runner.work.glob(pattern):
                 tar.add(path, path.relative_to(runner.work).as_posix())
     for result in results:

@@ -154,6 +154,18 @@ def test_check_runs_every_gpu_test_once_and_takes_turns_on_an_exclusive_gpu(tmp_
     assert (runner.most_at_once == 1) == (mode == "exclusive")
 
 
+def test_check_packs_what_failed_gpu_tests_leave(tmp_path):
+    evidence = {
+        "others/test_a0/failures/m/v/failure.json", "others/test_b0/corpus/failures/m/v/failure.json",
+        "others/test_c0/replays.json.gz", "counters/test_d0/o/ncu.log", "counters/corpus0/kernels/m/recording.npz",
+    }  # fmt: skip
+    for name in (*evidence, "motifs/cache0/libraries/gather.so"):
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).touch()
+    commands.check(StandInRunner(tmp_path, "shared"), tmp_path, [])
+    assert {name for name in names_in(tmp_path / "check.tar.gz") if "." in name} == evidence
+
+
 @pytest.mark.slow
 def test_the_commands_rehearse_and_a_second_capture_goes_on(make, tmp_path):
     folder, out = make(), tmp_path / "the output"

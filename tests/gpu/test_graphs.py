@@ -29,6 +29,9 @@ def test_a_replay_gets_the_operators_of_its_capture(tmp_path):
     profiler.export_chrome_trace(str(tmp_path / "capture.json.gz"))
 
     with profile(activities=activities) as profiler:
+        for _ in range(32):  # CUPTI 12.6 to 13.0 can lose the first kernels of a second profile
+            x.neg_()
+        torch.cuda.synchronize()
         for _ in range(3):
             graph.replay()
         torch.cuda.synchronize()
