@@ -49,8 +49,9 @@ gpu-bundle: install
 	$(BIN)/python bundle/make.py build/gpu-bundle "--kernelbench=$(KERNELBENCH)" \
 		"--backendbench=$(BACKENDBENCH)" "--bench_cases=$(BENCH_CASES)"
 
-# Works in a folder of its own, where the default corpus is the starter and what is imported there.
+# Works in a folder of its own, where the default corpus is the starter alone.
 # The profiles are downloaded, unless SHARED is a folder with copies of them.
+# The benchmark comes last, since it can take hours.
 APART := cd build/models && ../../$(BIN)/tracegen
 
 models: install
@@ -58,11 +59,13 @@ models: install
 ifdef MEASURED
 	$(APART) train experiment=l2_classifier channels=counters folds=5 out=counters $(ARGS)
 	$(APART) show data/combined
-	$(APART) benchmark folds=5 out=benchmark $(ARGS)
 	cp build/models/counters/model.ckpt models/counters.ckpt
 endif
 	$(APART) train experiment=launch_classifier data=public "data.source=$(abspath $(SHARED))" folds=5 out=launch $(ARGS)
 	cp build/models/launch/model.ckpt models/launch.ckpt
+ifdef MEASURED
+	$(APART) benchmark folds=5 out=benchmark $(ARGS)
+endif
 
 lint: install
 	$(BIN)/ruff check .
