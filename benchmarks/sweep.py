@@ -56,7 +56,7 @@ def time_alone(sample: Sequence[Workload], root: Path, backend: type[Backend]) -
     class NcuEach(Nsight):
         def capture(self, workloads: Iterable[Workload]) -> Iterator[Outcome]:
             for workload in workloads:
-                self.record(PROBE)  # starts the timeline worker, which in exclusive mode ends before each ncu
+                self.record(PROBE)  # starts the timeline worker before the clock, if it is not running
                 started, captured = time.perf_counter(), False
                 for outcome in super().capture([workload]):
                     captured = isinstance(outcome.result, Recording)

@@ -45,11 +45,14 @@ _EVIDENCE = (
     "corpus", "runs/*/report.html", "runs/*/metrics.json",
     "*/*[0-9]/**/failures", "counters/corpus0/kernels", "counters/*[0-9]/o/ncu.log", "others/*[0-9]/*.json.gz",
 )  # fmt: skip
-"""What `check` packs: the pipeline's results, and what the GPU tests leave, so that a failure can be studied later."""
+"""What `check` packs: the pipeline's results, and what the GPU tests leave, so that a failure can be studied later.
+
+pytest gives each test a folder `LANE/NAME0`, which `*[0-9]` matches."""
 _ASK_MODE = (
     "from tracegen.capture import device; "
     "print('shared' if device.allows_two_processes() or not device.driver_version() else 'exclusive')"
 )
+"""A program that says whether the GPU takes one process at a time. A rehearsal without a driver counts as shared."""
 
 
 class Refusal(Exception):

@@ -22,7 +22,7 @@ with contextlib.suppress(ImportError):  # `make test-gpu` needs only pytest
 
 
 def pytest_collection_modifyitems(items):
-    """Once this process holds a GPU in exclusive mode, no worker can use it. So the tests that hold it go last."""
+    """Tests that use CUDA in this process go last: under EXCLUSIVE_PROCESS, its context locks all workers out."""
     items.sort(key=lambda item: item.get_closest_marker("holds_gpu") is not None)
 
 
